@@ -1,0 +1,1 @@
+"""Multinomial logit with polynomial decision boundaries, in statsmodels style."""

@@ -1,0 +1,1 @@
+"""Running a function over row blocks: threads, Dask and progress."""

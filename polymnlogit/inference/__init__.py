@@ -1,0 +1,1 @@
+"""What follows from a finished fit: covariances, tests, margins, boundaries, densities."""

@@ -1,0 +1,1 @@
+"""The statsmodels subclasses and their results, which assemble the other layers."""

@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: objectives, solvers, separation and mixtures."""

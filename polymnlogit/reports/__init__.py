@@ -1,0 +1,1 @@
+"""Labelled tables as text, HTML, LaTeX and plots. No statistics are computed here."""
