@@ -1,0 +1,88 @@
+"""One value as text: numbers that stay readable, and labels that stay text in any markup."""
+
+from __future__ import annotations
+
+import math
+import re
+import unicodedata
+from numbers import Integral, Real
+
+import numpy as np
+import pandas as pd
+
+_P_VALUE = re.compile(r"(P|Pr) ?\(?>.*|p[ _-]?values?", re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(inf|\d+\.?\d*(e[+-]?\d+)?)")
+# Decimals by size: at least three significant digits, and a log-likelihood keeps its fraction.
+_DECIMALS = ((1e-2, 5), (1e3, 4), (1e6, 3), (1e9, 1))
+_LATEX = str.maketrans(
+    {
+        **{character: "\\" + character for character in "&%$#_{}"},
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def format_number(value: object) -> str:
+    """A number with at least three significant digits. Missing is blank; text is kept.
+
+    Examples
+    --------
+    >>> [format_number(x) for x in (944, -1700.1234, 0.00206, 3e-12, float("inf"), float("nan"))]
+    ['944', '-1700.123', '0.00206', '3.000e-12', '+inf', '']
+    """
+    if value is None or value is pd.NA:
+        return ""
+    if isinstance(value, Integral | np.timedelta64) or not isinstance(value, Real):
+        return str(value)
+    number = float(value)
+    if math.isnan(number):
+        return ""
+    if math.isinf(number):
+        return f"{number:+}"
+    if number == 0:
+        return "0"
+    if abs(number) >= 1e-3:
+        for limit, decimals in _DECIMALS:
+            if abs(number) < limit:
+                return f"{number:.{decimals}f}"
+    return f"{number:.3e}"
+
+
+def format_cell(value: object, column: str) -> str:
+    """A cell of the named column: p values and z statistics get three decimals."""
+    fixed = column in ("z", "t") or _P_VALUE.fullmatch(column)
+    if fixed and isinstance(value, float | np.floating) and abs(float(value)) < 1e6:
+        return f"{value:.3f}"
+    return format_number(value)
+
+
+def one_line(label: object) -> str:
+    """A label as one line of text; the levels of a tuple are joined."""
+    text = ", ".join(map(str, label)) if isinstance(label, tuple) else str(label)
+    return "".join(" " if unicodedata.category(c) in ("Cc", "Zl", "Zp") else c for c in text)
+
+
+def display_width(text: str) -> int:
+    """The terminal columns that the text fills: two for a wide character, none for an accent."""
+    if text.isascii():
+        return len(text)
+    spacing = (c for c in text if unicodedata.category(c) not in ("Mn", "Me", "Cf"))
+    return sum(2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in spacing)
+
+
+def escape_latex(text: str) -> str:
+    """LaTeX that prints the text as it is."""
+    escaped = re.sub(r"-(?=-)", "-{}", text.translate(_LATEX))
+    # After the \\ that ends a row, a bracket or a star would be read as its argument.
+    return "{}" + escaped if escaped.lstrip().startswith(("[", "*")) else escaped
+
+
+def escape_csv(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
+    return "'" + text if runs else text
