@@ -1,0 +1,21 @@
+"""Sphinx settings. Build with `make docs`."""
+
+from importlib.metadata import version as installed_version
+
+project = "polymnlogit"
+author = "The polymnlogit developers"
+release = installed_version("polymnlogit")
+
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+exclude_patterns = ["_build"]
+html_theme = "furo"
+html_show_copyright = False
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+default_role = "code"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+napoleon_google_docstring = False
+napoleon_use_ivar = True
+napoleon_use_rtype = False
