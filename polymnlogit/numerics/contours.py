@@ -95,7 +95,7 @@ def _join(points: Array, segments: Array, begin: Array, finish: Array) -> Iterat
     """Chain the visible stretches of segments, which are pairs of columns of `points`."""
     seen = np.flatnonzero(begin < finish).tolist()
     starting_at = {segments[s, 0]: s for s in seen if begin[s] == 0}
-    after = {s: starting_at.get(segments[s, 1]) if finish[s] == 1 else None for s in seen}
+    after = {s: starting_at.get(segments[s, 1], -1) if finish[s] == 1 else -1 for s in seen}
     source, target = points[:, segments[:, 0]], points[:, segments[:, 1]]
     heads, tails = (source * (1 - t) + target * t for t in (begin, finish))
     continued = set(after.values())
