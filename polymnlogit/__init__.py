@@ -1,1 +1,22 @@
-"""Multinomial logit with polynomial decision boundaries, in statsmodels style."""
+"""Multinomial logit with polynomial decision boundaries, in statsmodels style.
+
+Importing the package adds `polymnlogit` to `statsmodels.formula.api`.
+"""
+
+import statsmodels.formula.api as _smf
+
+from polymnlogit import datasets
+from polymnlogit.design.poly import poly
+from polymnlogit.models.logit import PolyMNLogit
+from polymnlogit.models.saving import load
+from polymnlogit.models.separation import SeparationWarning
+
+__all__ = [
+    "PolyMNLogit",
+    "SeparationWarning",
+    "datasets",
+    "load",
+    "poly",
+]
+
+_smf.polymnlogit = PolyMNLogit.from_formula

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
@@ -47,6 +47,10 @@ class Rows(ABC, Generic[T]):
         """All the blocks, in this process."""
         return self.map_reduce(lambda block: [block])
 
+    def stream(self) -> Iterator[T]:
+        """The blocks one after another, with only a few held at once if they are local."""
+        return iter(self.collect())
+
     def sample(self, fraction: float) -> list[T]:
         """About this fraction of each block, the same rows every time."""
         return self.map(partial(_thin, fraction)).collect()
@@ -89,8 +93,11 @@ class LocalRows(Rows[T]):
     def cache(self) -> Rows[T]:
         return LocalRows(self.collect())
 
+    def stream(self) -> Iterator[T]:
+        return ordered_map(self._prepare, self._blocks) if self._steps else iter(self._blocks)
+
     def collect(self) -> list[T]:
-        return list(ordered_map(self._prepare, self._blocks) if self._steps else self._blocks)
+        return list(self.stream())
 
     def map_reduce(self, function: Callable[[T], U], combine: Callable[[U, U], U] = add) -> U:
         return reduce(combine, ordered_map(lambda b: function(self._prepare(b)), self._blocks))

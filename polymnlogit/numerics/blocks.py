@@ -86,3 +86,8 @@ def take_rows(array: Array | None, rows: slice | Array) -> Any:
     if array is None:
         return None
     return array[..., rows] if isinstance(rows, slice) else array.take(rows, axis=-1)
+
+
+def block_size(n_features: int, n_classes: int) -> int:
+    """Rows that about fill a core's cache, and are enough to hide Python's overhead."""
+    return int(np.clip(2**18 // (n_features + 2 * n_classes), 512, 32_000))

@@ -1,0 +1,128 @@
+"""The axes of the working basis, whose features are products of one function from each axis.
+
+A variable's functions are the Chebyshev polynomials of (x − center) / scale. A categorical's are
+1 and the indicators of its levels after the first. Function 0 is the constant on both.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.design.factors import Quantity
+from polymnlogit.design.notices import listing
+from polymnlogit.design.sheets import Key, Sheet
+from polymnlogit.numerics.blocks import Array
+
+# The share of the rows left outside [−1, 1] at each end, so that a long tail cannot squeeze the
+# rest into a sliver of it.
+_TAIL = 0.02
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    quantity: Quantity
+    part: int | None  # the column, if the quantity has several
+    center: float
+    scale: float
+    degree: int
+
+    @property
+    def key(self) -> Key:
+        return self.quantity.code, False
+
+    def values(self, sheet: Sheet) -> Array:
+        values = sheet.values[self.key]
+        return values if self.part is None else values[:, self.part]
+
+    def functions(self, sheet: Sheet, slot: Callable[[int], Array], bound: float | None) -> Any:
+        """T₁ … T_degree, each written to `slot(order)`. Scaled values are held within ±bound."""
+        first = np.subtract(self.values(sheet), self.center, out=slot(1))
+        if self.scale != 1:
+            first *= 1 / self.scale
+        if bound is not None:
+            np.clip(first, -bound, bound, out=first)
+        functions: list[Any] = [1.0, first]
+        twice = 2 * first if self.degree > 1 else first
+        for order in range(2, self.degree + 1):
+            function = np.multiply(twice, functions[-1], out=slot(order))
+            function -= functions[-2]
+            functions.append(function)
+        return functions
+
+    def expand(self, coefficients: Sequence[Fraction]) -> dict[int, Fraction]:
+        """The Chebyshev coefficients of a polynomial given by those of 1, x, x², …"""
+        center, half_scale = Fraction(self.center), Fraction(self.scale) / 2
+        series: dict[int, Fraction] = {}
+        for coefficient in reversed(coefficients):
+            previous, series = series, {0: coefficient}
+            for order, value in previous.items():
+                series[order] = series.get(order, 0) + center * value
+                for neighbour in (order + 1, abs(order - 1)):
+                    series[neighbour] = series.get(neighbour, 0) + half_scale * value
+        return {order: value for order, value in series.items() if value}
+
+
+def place(some: Array, low: float, high: float, degree: int) -> tuple[float, float]:
+    """A centre and a scale with few binary digits that take the bulk to about [−1, 1]."""
+    some = np.sort(some)
+    cut = int(_TAIL * len(some))
+    start, end = float(some[cut]), float(some[-1 - cut])
+    if start == end:
+        start, end = low, high
+    middle, half = start / 2 + end / 2, end / 2 - start / 2
+    unit = 2.0 ** round(math.log2(half or abs(middle) or 1))
+    if not half or degree == 1 and abs(middle) <= 2 * half:
+        return 0.0, unit  # zeros stay zeros, which keeps the user's own indicators exact
+    step = unit / 16
+    return round(middle / step) * step, unit if degree == 1 else math.ceil(half / step) * step
+
+
+@dataclass(frozen=True)
+class Categorical:
+    name: str
+    quantity: Quantity
+    levels: tuple[Any, ...]
+    shares: tuple[float, ...]  # of the total weight
+
+    @property
+    def key(self) -> Key:
+        return self.quantity.code, True
+
+    def codes(self, sheet: Sheet) -> Array:
+        return level_codes(sheet.values[self.key], self.levels, self.name)
+
+    def functions(self, sheet: Sheet, slot: Callable[[int], Array], bound: float | None) -> Any:
+        codes = self.codes(sheet)
+        return [1.0] + [np.equal(codes, at, out=slot(at)) for at in range(1, len(self.levels))]
+
+    def expand(self, by_level: Sequence[Fraction]) -> dict[int, Fraction]:
+        """The coefficients of the function that takes these values on the levels."""
+        first = by_level[0]
+        series = {at: value - first for at, value in enumerate(by_level) if value != first}
+        return {0: first, **series} if first else series
+
+
+def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Array:
+    """The position of each value among the levels, and −1 where it is missing."""
+    position = {level: at for at, level in enumerate(levels)}
+    labels = values.categories.tolist()
+    table = [position.get(label, -2) for label in labels] + [-1]
+    codes = np.array(table, dtype=np.int16).take(values.codes)
+    if -2 in table and (codes == -2).any():
+        unseen = [labels[code] for code in np.unique(values.codes[codes == -2])]
+        raise ValueError(
+            f"{name} has the level {listing(unseen)}, which the fit never saw; its levels are "
+            f"{listing(levels)}. Recode those rows or leave them out"
+        )
+    return codes
+
+
+Axis = Variable | Categorical

@@ -1,0 +1,175 @@
+"""The design: reported columns, and the well-conditioned features that span them exactly."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from polymnlogit.design.axes import Axis, Variable
+from polymnlogit.design.exact import as_sparse
+from polymnlogit.design.factors import Quantity
+from polymnlogit.design.notices import listing, rows_phrase
+from polymnlogit.design.scope import Scope, readable
+from polymnlogit.design.sheets import Sheet, evaluate_all
+from polymnlogit.design.sources import complete_rows
+from polymnlogit.design.tables import as_numbers, is_dates, is_labels
+from polymnlogit.numerics.blocks import Array
+
+Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant has none
+
+# Features stay below 10 to this power however far a new row lies, so that exponents are finite.
+_LARGEST_POWER = 250
+
+
+@dataclass(frozen=True)
+class Column:
+    """A reported column, as an exact combination of features."""
+
+    name: str
+    expansion: dict[int, Fraction]
+    powers: dict[int, int]  # the degree in each variable's axis
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A column of the data that the formula uses. Dates are given in days since 1970."""
+
+    typical: Any  # the weighted mean, or the most common level
+    low: float = math.nan
+    high: float = math.nan
+    levels: tuple[Any, ...] | None = None  # None if the formula uses it as a number
+    is_date: bool = False
+
+
+@dataclass(frozen=True)
+class Design:
+    """Everything needed to turn new rows into features."""
+
+    scope: Scope
+    predictors: dict[Any, Predictor]
+    axes: tuple[Axis, ...]
+    features: tuple[Feature, ...]
+    columns: tuple[Column, ...]
+    # For each right-hand side, the main one first: its terms, with their columns' positions.
+    sides: tuple[dict[str, tuple[int, ...]], ...]
+    # Quantities such as ranks and lags, whose values depend on the other rows.
+    unrepeatable: tuple[str, ...] = ()
+
+    def side_columns(self, side: int) -> list[int]:
+        return list(dict.fromkeys(at for term in self.sides[side].values() for at in term))
+
+    def is_constant(self, column: int) -> bool:
+        return not any(self.features[at] for at in self.columns[column].expansion)
+
+    @cached_property
+    def expansion(self) -> sparse.csr_array:
+        """(columns, features): the reported columns are `expansion @ features`."""
+        return as_sparse([column.expansion for column in self.columns], len(self.features))
+
+    @cached_property
+    def total_degrees(self) -> list[int]:
+        """Each feature's degree in the variables."""
+        return [
+            sum(order for axis, order in feature if isinstance(self.axes[axis], Variable))
+            for feature in self.features
+        ]
+
+    @cached_property
+    def _quantities(self) -> list[Quantity]:
+        return list(dict.fromkeys(axis.quantity for axis in self.axes))
+
+    def encode(self, sheet: Sheet, *, bounded: bool = False) -> Array:
+        """The features (features, rows) of a sheet."""
+        features = np.empty((len(self.features), len(sheet)))
+        if not len(sheet):
+            return features
+        row_of = dict(zip(self.features, features, strict=True))
+        bound = 10 ** (_LARGEST_POWER / max(1, *self.total_degrees)) / 2 if bounded else None
+        functions = []
+        for at, axis in enumerate(self.axes):
+
+            def slot(order: int, at: int = at) -> Array:
+                row = row_of.get(((at, order),))
+                return np.empty(len(sheet)) if row is None else row
+
+            functions.append(axis.functions(sheet, slot, bound))
+        for feature, row in row_of.items():
+            if not feature:
+                row.fill(1)
+            elif len(feature) > 1:
+                first, second, *rest = (functions[axis][order] for axis, order in feature)
+                np.multiply(first, second, out=row)
+                for function in rest:
+                    row *= function
+        return features
+
+    def sheet(self, frame: pd.DataFrame) -> Sheet:
+        """The quantities on the rows of `frame` that have them all. Its index tells which."""
+        if self.unrepeatable:
+            raise ValueError(
+                f"{listing(self.unrepeatable)} depends on the other rows, so it has no meaning on "
+                "new ones; compute it as a column of the data first"
+            )
+        frame, _ = complete_rows(frame)
+        for name, predictor in self.predictors.items() if len(frame) else ():
+            if predictor.levels is None and is_dates(frame[name]) != predictor.is_date:
+                wanted = "dates; use pandas.to_datetime" if predictor.is_date else "numbers"
+                raise ValueError(f"column {name!r} is {frame[name].dtype}; the fit had {wanted}")
+        sheet, _ = evaluate_all(self._quantities, self.scope, frame)
+        for axis in self.axes if len(sheet) else ():
+            if axis.key not in sheet.values:
+                raise ValueError(f"{axis.name} holds numbers, but the fit had categories")
+        for (code, labelled), values in sheet.values.items():
+            if not labelled and (count := np.isinf(values).sum()):
+                raise infinite_values(readable(code), rows_phrase(count))
+        return sheet
+
+    def features_of(self, frame: pd.DataFrame) -> Array:
+        """The features (features, rows) of new rows, NaN for incomplete ones."""
+        sheet = self.sheet(frame[list(self.predictors)].reset_index(drop=True))
+        complete = self.encode(sheet, bounded=True)
+        if len(sheet) == len(frame):
+            return complete
+        features = np.full((len(self.features), len(frame)), np.nan)
+        features[:, sheet.frame.index] = complete
+        return features
+
+    def outside(self, frame: pd.DataFrame) -> Array:
+        """Which rows have a numeric predictor outside the range that the fit saw."""
+        outside = np.zeros(len(frame), dtype=bool)
+        for name, predictor in self.predictors.items():
+            if predictor.levels is None:
+                values = as_numbers(frame[name], f"column {name!r}")
+                outside |= (values < predictor.low) | (values > predictor.high)
+        return outside
+
+    def frame_at(self, values: Mapping[Any, Any]) -> pd.DataFrame:
+        """Rows with these values, scalars or arrays, and the other predictors at typical ones."""
+        if unknown := [name for name in values if name not in self.predictors]:
+            raise ValueError(
+                f"{listing(unknown)} is not a predictor; the predictors are "
+                f"{listing(self.predictors)}"
+            )
+        size = max((len(v) for v in values.values() if pd.api.types.is_list_like(v)), default=1)
+        columns = {}
+        for name, predictor in self.predictors.items():
+            value = values.get(name, predictor.typical)
+            column = pd.Series(value if pd.api.types.is_list_like(value) else [value] * size)
+            if predictor.is_date and not is_dates(column):
+                column = pd.to_datetime(column, unit=None if is_labels(column) else "D")
+            columns[name] = column.reset_index(drop=True)
+        return pd.DataFrame(columns, index=pd.RangeIndex(size))
+
+
+def infinite_values(name: str, where: str = "some rows") -> ValueError:
+    return ValueError(
+        f"{name} is infinite in {where}; correct them, or set them to NaN to leave them out"
+    )

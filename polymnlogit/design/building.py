@@ -1,0 +1,141 @@
+"""Building the design from a formula's factors and the survey of the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.design.axes import Axis, Categorical, Variable, place
+from polymnlogit.design.basis import Column, Design, Feature, Predictor
+from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
+from polymnlogit.design.factors import Factor, Quantity
+from polymnlogit.design.limits import check_columns
+from polymnlogit.design.notices import listing, warn
+from polymnlogit.design.parsing import Term
+from polymnlogit.design.scope import Scope, column_code
+from polymnlogit.design.sheets import Key
+from polymnlogit.design.survey import Levels, Survey
+
+# Squares of features must stay finite, so a feature may reach 10 to this power.
+_LARGEST_POWER = 140
+# A predictor with more labels than this is free text, which a saved model should not hold.
+_MOST_LEVELS_KEPT = 5_000
+
+
+def build_design(
+    sides: Sequence[Sequence[Term]],
+    factors: Mapping[str, Factor],
+    keys: Mapping[Quantity, Key],
+    survey: Survey,
+    scope: Scope,
+    predictors: dict[Any, Predictor],
+) -> Design:
+    products: dict[str, Product] = {}
+    names_by_term = []
+    for terms in sides:
+        coded = list(coded_terms(terms, factors, keys, survey.found))
+        _register([column for _, columns in coded for column in columns], products)
+        names_by_term.append({term_name(t): [c.name for c in columns] for t, columns in coded})
+        if empty := [term_name(term) for term, columns in coded if not columns]:
+            warn(f"{listing(empty)} is omitted: its factor has a single level in the rows used")
+    position = {name: at for at, name in enumerate(products)}
+    layouts = tuple(
+        {term: tuple(position[name] for name in names) for term, names in side.items() if names}
+        for side in names_by_term
+    )
+    axes = _axes(list(products.values()), keys, survey)
+    features, columns = _expand(list(products.values()), axes)
+    return Design(scope, predictors, tuple(axes.values()), features, columns, layouts)
+
+
+def _register(columns: Sequence[Product], products: dict[str, Product]) -> None:
+    seen: set[str] = set()
+    repeated = []
+    for column in columns:
+        if products.setdefault(column.name, column).parts != column.parts:
+            raise ValueError(
+                f"two different columns are both called {column.name!r}; rename the variable, or "
+                "make the labels of its levels distinct"
+            )
+        if column.name in seen:
+            repeated.append(column.name)
+        seen.add(column.name)
+    if repeated:
+        warn(f"the formula gives {listing(repeated)} twice; the repeat is omitted")
+
+
+def _axes(
+    products: Sequence[Product], keys: Mapping[Quantity, Key], survey: Survey
+) -> dict[AxisId, Axis]:
+    degrees: dict[AxisId, int] = {}
+    for axis, values in (part for column in products for part in column.parts.items()):
+        degrees[axis] = max(degrees.get(axis, 0), len(values) - 1)
+    quantities = {key: quantity for quantity, key in reversed(list(keys.items()))}
+    axes: dict[AxisId, Axis] = {}
+    for (key, part), degree in degrees.items():
+        quantity, seen = quantities[key], survey.found[key]
+        name = quantity.name if quantity.column is None else str(quantity.column)
+        if isinstance(seen, Levels):
+            levels = tuple(seen.in_order())
+            shares = tuple(seen.weights[level] / survey.weight for level in levels)
+            quantity = quantity if quantity.column is None else replace(quantity, kind="labels")
+            axes[key, part] = Categorical(name, quantity, levels, shares)
+            continue
+        low, high = float(seen.low[part or 0]), float(seen.high[part or 0])
+        center, scale = place(seen.some[:, part or 0], low, high, degree)
+        reach = 2 * max(high - center, center - low, scale) / scale
+        if degree * math.log10(reach) > _LARGEST_POWER:
+            raise ValueError(
+                f"{name} runs from {low:g} to {high:g}, far beyond the bulk of its values: its "
+                f"power {degree} overflows. Look for a missing-value code, or take logarithms"
+            )
+        name = name if part is None else f"{name}[{part}]"
+        quantity = replace(quantity, kind="numbers")
+        axes[key, part] = Variable(name, quantity, part, center, scale, degree)
+    return axes
+
+
+def _expand(
+    products: Sequence[Product], axes: Mapping[AxisId, Axis]
+) -> tuple[tuple[Feature, ...], tuple[Column, ...]]:
+    position = {axis: at for at, axis in enumerate(axes)}
+
+    @cache
+    def series(axis: AxisId, values: tuple[Fraction, ...]) -> list[tuple[Feature, Fraction]]:
+        expanded = sorted(axes[axis].expand(values).items())
+        return [(((position[axis], order),) if order else (), value) for order, value in expanded]
+
+    features: dict[Feature, int] = {}
+    columns = []
+    for column in products:
+        ids = sorted(column.parts, key=position.__getitem__)
+        parts = [series(axis, column.parts[axis]) for axis in ids]
+        check_columns(max(len(features), math.prod(map(len, parts))), "the working basis")
+        expansion = {}
+        for chosen in product(*parts):
+            feature: Feature = sum((pair for pair, _ in chosen), ())
+            value = math.prod((value for _, value in chosen), start=Fraction(1))
+            expansion[features.setdefault(feature, len(features))] = value
+        powers = {position[axis]: len(column.parts[axis]) - 1 for axis in ids if not axis[0][1]}
+        columns.append(Column(column.name, expansion, powers))
+    return tuple(features), tuple(columns)
+
+
+def describe_predictor(name: Any, survey: Survey, is_date: bool) -> Predictor:
+    code = column_code(name)
+    if (code, True) in survey.found:
+        seen = survey.found[code, True]
+        levels = seen.in_order()
+        typical = max(levels, key=seen.weights.__getitem__)
+        return Predictor(typical, levels=tuple(levels) if len(levels) <= _MOST_LEVELS_KEPT else ())
+    seen = survey.found[code, False]
+    low, high = float(seen.low[0]), float(seen.high[0])
+    mean = float(np.clip(seen.weighted_sum[0] / survey.weight, low, high))
+    return Predictor(mean, low, high, is_date=is_date)

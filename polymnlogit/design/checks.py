@@ -1,0 +1,92 @@
+"""Data that can be read but probably do not mean what the user thinks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.design.basis import infinite_values
+from polymnlogit.design.factors import Quantity
+from polymnlogit.design.notices import listing, rows_phrase, warn
+from polymnlogit.design.scope import readable
+from polymnlogit.design.sheets import Key
+from polymnlogit.design.sources import Dropped, describe
+from polymnlogit.design.survey import Levels, Survey
+from polymnlogit.design.tables import numbers_as_text, text_remedy
+
+# Up to this many labels such as "1" and "2" may well be codes. More are numbers read as text.
+_MOST_NUMERIC_CODES = 10
+# Text with more levels than this is more often an identifier or a date than a factor.
+_MOST_QUIET_LEVELS = 100
+_PLACEHOLDERS = {"", "-", "--", ".", "?", "n/a", "na", "nan", "null", "#n/a", "#value!", "#div/0!"}
+
+
+def check_rows(survey: Survey, dropped: Dropped, missing: str) -> None:
+    causes = [f"{name} is missing in {rows_phrase(n)}" for name, n in dropped.missing_by_column]
+    undefined = [f"{name} is NaN in {rows_phrase(n)}" for name, n in dropped.undefined_by_term]
+    if dropped.missing and missing == "raise":
+        raise ValueError(
+            f"{'; '.join(causes + undefined)}. Fill them in, or pass missing='drop' to leave "
+            "those rows out"
+        )
+    if not survey.n_rows:
+        causes += undefined + ["every weight left is zero"] * bool(dropped.weightless)
+        cause = "; ".join(causes) or "the data, or the subset, are empty"
+        raise ValueError(f"there are no rows to fit: {cause}")
+    if undefined:
+        warn(f"{'; '.join(undefined)} with no missing value; such rows are dropped")
+
+
+def check_finite(survey: Survey, keys: Mapping[Quantity, Key]) -> None:
+    names = {key: q.name if q.column is None else describe(q.column) for q, key in keys.items()}
+    for key, seen in survey.found.items():
+        if isinstance(seen, Levels):
+            infinite = np.inf in seen.weights or -np.inf in seen.weights
+        else:
+            infinite = not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all())
+        if infinite:
+            name = names.get(key) or describe(key[0]) if key[0][0] == "<" else names.get(key)
+            raise infinite_values(name or readable(key[0]))
+
+
+def check_levels(name: str, seen: Levels, explicit: bool) -> None:
+    """A predictor's levels. `explicit` says that the user asked for categories with C()."""
+    labels = list(seen.weights)
+    if not explicit and seen.declared is None and any(isinstance(x, str) for x in labels):
+        numeric = numbers_as_text(labels)
+        remedy = f"{name} {text_remedy(labels)}. If these are categories, wrap it in C(...)"
+        if len(numeric) > max(_MOST_NUMERIC_CODES, len(labels) / 2):
+            raise ValueError(remedy)
+        if len(numeric) > len(labels) / 2:
+            warn(f"{remedy}; it is fitted as {len(labels)} categories")
+            return
+        if len(labels) > _MOST_QUIET_LEVELS:
+            warn(
+                f"{name} is text with {len(labels):,} distinct values, such as {labels[0]!r}, and "
+                "each gets a coefficient. Convert dates and numbers, or wrap it in C(...) if meant"
+            )
+    check_labels(name, labels)
+
+
+def check_labels(name: str, labels: Iterable[Any]) -> None:
+    spellings: dict[str, list[Any]] = {}
+    for label in labels:
+        spellings.setdefault(" ".join(str(label).split()).casefold(), []).append(label)
+    if alike := [group for group in spellings.values() if len(group) > 1]:
+        warn(
+            f"{name} has labels that differ only by case, spaces or type: {listing(alike, 3)}. "
+            "They are kept apart; merge them with .str.strip().str.lower() if they are one"
+        )
+    blanks = [x for key in _PLACEHOLDERS for x in spellings.get(key, ()) if not _is_code(x)]
+    if blanks:
+        warn(
+            f"{name} has the label {listing(sorted(blanks))}, which is fitted like any other. If "
+            "it marks a missing value, name it in na_values= when reading the file"
+        )
+
+
+def _is_code(label: Any) -> bool:
+    """North America, and the partner of "+", are real labels."""
+    return not isinstance(label, str) or label in ("NA", "Na", "-")

@@ -1,0 +1,166 @@
+"""The reported columns of a formula, in patsy's order, coding and names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import product
+from typing import Any
+
+import numpy as np
+import patsy
+
+from polymnlogit.design.factors import Factor, Monomials, Plain, Quantity
+from polymnlogit.design.limits import check_columns
+from polymnlogit.design.notices import listing
+from polymnlogit.design.parsing import Term
+from polymnlogit.design.sheets import Key
+from polymnlogit.design.survey import Levels
+
+INTERCEPT = "Intercept"
+
+AxisId = tuple[Key, int | None]
+_ZERO, _ONE = Fraction(0), Fraction(1)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A column: on each axis, a variable's polynomial in rising powers, or a value by level."""
+
+    name: str
+    parts: dict[AxisId, tuple[Fraction, ...]]
+
+
+def term_name(term: Term) -> str:
+    return ":".join(name.strip("`") if name[0] == "`" else name for name in term) or INTERCEPT
+
+
+def coded_terms(
+    terms: Sequence[Term], factors: Mapping[str, Factor], keys: Mapping[Quantity, Key], found: Any
+) -> Iterator[tuple[Term, list[Product]]]:
+    """Each term with its columns."""
+    categorical = {name for term in terms for name in term if keys[factors[name].quantities[0]][1]}
+    total = 0
+    for term, subterms in _subterms(terms, categorical):
+        columns = []
+        for subterm in subterms:
+            widths = (_width(factors[name], full, keys, found) for name, full in subterm)
+            total += math.prod(widths)
+            check_columns(total, f"the formula, with the term {term_name(term)},")
+            coded = [_columns(name, factors[name], full, keys, found) for name, full in subterm]
+            # The leftmost factor varies fastest.
+            columns += [_multiply(chosen[::-1]) for chosen in product(*coded[::-1])]
+        yield term, columns
+
+
+def _subterms(terms: Sequence[Term], categorical: set[str]) -> Iterator[tuple[Term, list[Any]]]:
+    """The parts of each term, as (factor, whether it is coded in full) pairs."""
+    if not categorical:
+        yield from ((term, [[(name, True) for name in term]]) for term in terms)
+        return
+    # patsy decides from the kinds of the factors alone, so two rows stand in for the data.
+    lookups = {name: patsy.LookupFactor(name) for term in terms for name in term}
+    stand_in = {name: np.array(["a", "b"] if name in categorical else [0.0, 1]) for name in lookups}
+    described = [patsy.Term([lookups[name] for name in term]) for term in terms]
+    (info,) = patsy.design_matrix_builders([described], lambda: iter([stand_in]), eval_env=0)
+    for term, subterms in info.term_codings.items():
+        parts = []
+        for subterm in subterms:
+            reduced = [f for f, c in subterm.contrast_matrices.items() if c.matrix.shape[1] == 1]
+            parts.append([(factor.name(), factor not in reduced) for factor in subterm.factors])
+        yield tuple(factor.name() for factor in term.factors), parts
+
+
+def _width(factor: Factor, full: bool, keys: Mapping[Quantity, Key], found: Any) -> int:
+    if isinstance(factor, Monomials):
+        return len(factor.exponents)
+    seen = found[keys[factor.quantities[0]]]
+    return len(seen.weights) - (not full) if isinstance(seen, Levels) else len(seen.low)
+
+
+def _columns(
+    name: str, factor: Factor, full: bool, keys: Mapping[Quantity, Key], found: Any
+) -> list[Product]:
+    name = term_name((name,))
+    if isinstance(factor, Monomials):
+        return _monomial_columns(name, factor, keys, found)
+    key = keys[factor.quantities[0]]
+    if isinstance(found[key], Levels):
+        return _contrast_columns(name, factor, full, key, found[key].in_order())
+    if len(found[key].low) == 1:
+        return [Product(name, {(key, None): (_ZERO, _ONE)})]
+    return [Product(f"{name}[{j}]", {(key, j): (_ZERO, _ONE)}) for j in range(len(found[key].low))]
+
+
+def _monomial_columns(
+    name: str, factor: Monomials, keys: Mapping[Quantity, Key], found: Any
+) -> list[Product]:
+    for quantity in factor.quantities:
+        if len(found[keys[quantity]].low) > 1:
+            raise ValueError(f"{name}: {quantity.name} has several columns; list them one by one")
+    degree = max(map(max, factor.exponents))
+    if factor.recurrences is None:
+        bases = [[(*[_ZERO] * p, _ONE) for p in range(degree + 1)]] * len(factor.quantities)
+    else:
+        bases = [_orthogonal_polynomials(recurrence) for recurrence in factor.recurrences]
+    axes = [(keys[quantity], None) for quantity in factor.quantities]
+    return [
+        Product(label, {axes[at]: bases[at][power] for at, power in enumerate(monomial) if power})
+        for label, monomial in zip(factor.names, factor.exponents, strict=True)
+    ]
+
+
+def _orthogonal_polynomials(recurrence: Sequence[Any]) -> list[tuple[Fraction, ...]]:
+    exact = [(Fraction(shift), Fraction(norm)) for shift, norm in recurrence]
+    polynomials: list[tuple[Fraction, ...]] = [(), (1 / exact[0][1],)]
+    for (shift, norm), (_, next_norm) in zip(exact, exact[1:], strict=False):
+        before, last = polynomials[-2:]
+        terms = zip((_ZERO, *last), (*last, _ZERO), (*before, _ZERO, _ZERO), strict=True)
+        polynomials.append(tuple((a - shift * b - norm * c) / next_norm for a, b, c in terms))
+    return polynomials[1:]
+
+
+def _contrast_columns(
+    name: str, factor: Plain, full: bool, key: Key, levels: list[Any]
+) -> list[Product]:
+    order = levels
+    if factor.levels is not None:
+        if unlisted := [level for level in levels if level not in factor.levels]:
+            raise ValueError(f"{name}: the data hold {listing(unlisted)}; add them to levels=")
+        order = [level for level in dict.fromkeys(factor.levels) if level in levels]
+    contrast = factor.contrast if factor.contrast is not None else patsy.Treatment
+    contrast = contrast() if isinstance(contrast, type) else contrast
+    try:
+        if hasattr(contrast, "code_with_intercept"):
+            code = contrast.code_with_intercept if full else contrast.code_without_intercept
+            contrast = code(order)
+        elif not isinstance(contrast, patsy.ContrastMatrix):
+            width = np.shape(contrast)[1]
+            contrast = patsy.ContrastMatrix(contrast, [f"[custom{j}]" for j in range(width)])
+        if len(contrast.matrix) != len(order):
+            raise ValueError(f"it has {len(contrast.matrix)} rows")
+    except (patsy.PatsyError, ValueError, TypeError, IndexError) as error:
+        raise ValueError(
+            f"{name}: the contrast does not suit the levels {listing(order)} ({error})"
+        ) from None
+    position = {level: at for at, level in enumerate(order)}
+    matrix = contrast.matrix[[position[level] for level in levels]]
+    exact = {value: Fraction(value) for value in np.unique(matrix).tolist()}
+    return [
+        Product(name + suffix, {(key, None): tuple(exact[value] for value in column.tolist())})
+        for suffix, column in zip(contrast.column_suffixes, matrix.T, strict=True)
+    ]
+
+
+def _multiply(columns: Sequence[Product]) -> Product:
+    parts: dict[AxisId, tuple[Fraction, ...]] = {}
+    for axis, new in (part for column in columns for part in column.parts.items()):
+        if axis not in parts:
+            parts[axis] = new
+        elif axis[0][1]:
+            parts[axis] = tuple(a * b for a, b in zip(parts[axis], new, strict=True))
+        else:
+            parts[axis] = tuple(np.convolve(np.array(parts[axis]), np.array(new)))
+    return Product(":".join(column.name for column in columns) or INTERCEPT, parts)

@@ -1,0 +1,143 @@
+"""The outcome: class labels, or a column of targets for each class."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.design.axes import level_codes
+from polymnlogit.design.checks import check_labels
+from polymnlogit.design.factors import Quantity
+from polymnlogit.design.limits import check_classes
+from polymnlogit.design.notices import listing, warn
+from polymnlogit.design.sheets import Sheet
+from polymnlogit.design.survey import Survey
+from polymnlogit.design.tables import numbers_as_text
+from polymnlogit.numerics.blocks import Array
+
+OUTCOME = "<outcome>"
+
+# Numeric labels beyond this many, or fractional ones beyond a handful, suggest a measurement.
+_MOST_NUMERIC_CLASSES, _MOST_FRACTIONAL_CLASSES = 30, 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    classes: tuple[Any, ...]
+    dropped: tuple[Any, ...] = ()  # classes without a row of positive weight
+    target_columns: tuple[int, ...] | None = None  # None for labels
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(list(self.classes), tupleize_cols=False)
+
+    def position(self, label: Any, argument: str) -> int:
+        """Where a class is. `1`, `1.0` and `"1"` all find the label 1.0."""
+        found = find_label(label, self.classes)
+        if found is None:
+            gone = find_label(label, self.dropped) is not None
+            cause = "has no rows in this fit" if gone else "is not a class"
+            raise ValueError(
+                f"{argument} names {label!r}, which {cause}; the classes are {listing(self.classes)}"
+            )
+        return found
+
+    def encode(self, sheet: Sheet) -> Array:
+        """Class numbers (rows,), or targets (classes, rows)."""
+        if self.target_columns is None:
+            if not len(sheet):
+                return np.empty(0, dtype=np.int16)
+            return level_codes(sheet.values[OUTCOME, True], self.classes, self.name)
+        if not len(sheet):
+            return np.empty((len(self.classes), 0))
+        return np.ascontiguousarray(sheet.values[OUTCOME, False].T[list(self.target_columns)])
+
+
+def find_label(label: Any, labels: Sequence[Any]) -> int | None:
+    for matches in (
+        lambda known: pd.api.types.is_hashable(label) and label is not pd.NA and known == label,
+        lambda known: str(known) == str(label),
+        lambda known: (
+            isinstance(label, str) and not isinstance(known, str) and known == _number(label)
+        ),
+    ):
+        for at, known in enumerate(labels):
+            if matches(known) is True or matches(known) is np.True_:
+                return at
+    return None
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def learn_outcome(quantities: Sequence[Quantity], survey: Survey, lost: Collection[Any]) -> Outcome:
+    """`lost` holds the labels of the rows that were dropped."""
+    names = [q.name if q.column is None else q.column for q in quantities]
+    if len(quantities) == 1:
+        outcome = _from_labels(quantities[0], str(names[0]), survey, lost)
+    else:
+        outcome = _from_targets(names, survey)
+    if len(outcome.classes) < 2:
+        raise ValueError(
+            f"outcome {outcome.name!r} has only {len(outcome.classes)} class in the rows used "
+            f"({listing(outcome.classes)}); at least two are needed. Check subset, weights and "
+            "missing values"
+        )
+    if outcome.dropped:
+        warn(f"the class {listing(outcome.dropped)} has no rows to fit, and is dropped")
+    return outcome
+
+
+def _from_labels(quantity: Quantity, name: str, survey: Survey, lost: Collection[Any]) -> Outcome:
+    seen = survey.found[OUTCOME, True]
+    check_classes(len(seen.weights), name)
+    classes = seen.in_order()
+    numeric = numbers_as_text(classes)
+    fractional = any(isinstance(x, float) and not x.is_integer() for x in classes)
+    most = _MOST_FRACTIONAL_CLASSES if fractional else _MOST_NUMERIC_CLASSES
+    proportions = fractional and all(isinstance(x, int | float) and 0 <= x <= 1 for x in classes)
+    sparse = len(numeric) > max(4, survey.nobs / 2)
+    explicit = seen.declared is not None or quantity.name.startswith("C(")
+    if not explicit and (len(numeric) > most or proportions or sparse):
+        warn(
+            f"outcome {name!r} looks continuous, yet each of its {len(classes):,} values is fitted "
+            "as a class. Group it first; give proportions as columns, 'p + q ~ ...'; or write "
+            f"C({name}) if the values are classes"
+        )
+    check_labels(f"outcome {name!r}", classes)
+    unused = [x for x in dict.fromkeys([*(seen.declared or ()), *lost]) if x not in seen.weights]
+    return Outcome(name, tuple(classes), tuple(unused))
+
+
+def _from_targets(names: Sequence[Any], survey: Survey) -> Outcome:
+    name = " + ".join(map(str, names))
+    check_classes(len(names), name)
+    seen = survey.found[OUTCOME, False]
+    used = [at for at in range(len(names)) if seen.high[at] > 0]
+    if np.all(np.abs(seen.some.sum(axis=1) - 100) <= 0.5 * len(names)):
+        warn(
+            f"the rows of {name} all sum to about 100, and are fitted as 100 observations each. If "
+            "they are percentages, divide them by 100, or the standard errors are ten times too small"
+        )
+    unused = tuple(label for at, label in enumerate(names) if at not in used)
+    return Outcome(name, tuple(names[at] for at in used), unused, tuple(used))
+
+
+def stack_targets(quantities: Sequence[Quantity], columns: Sequence[Array]) -> Array:
+    """The targets as (rows, classes)."""
+    for quantity, column in zip(quantities, columns, strict=True):
+        if column.ndim != 1 or (column < 0).any() or np.isinf(column).any():
+            raise ValueError(
+                f"target {quantity.name!r} has negative or infinite values, or several columns; "
+                "targets are counts or probabilities, finite and at least 0"
+            )
+    return np.array(columns, dtype=float).T

@@ -1,0 +1,66 @@
+"""How well a model fits its own rows: likelihoods and the table of predictions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from polymnlogit.execution.rows import Rows
+from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.linear import CoefficientMap
+from polymnlogit.numerics.newton import minimize
+from polymnlogit.numerics.softmax import Softmax
+
+LogProbabilities = Callable[[Block], Array]
+
+
+def row_likelihoods(log_probabilities: LogProbabilities, block: Block) -> Array:
+    """w Σ y log S for each row."""
+    logs = log_probabilities(block)
+    targets = block.targets(len(logs))
+    return block.weighted((targets * np.where(targets > 0, logs, 0)).sum(axis=0))
+
+
+def log_likelihood(rows: Rows[Block], log_probabilities: LogProbabilities) -> float:
+    return float(rows.map(partial(row_likelihoods, log_probabilities)).map_reduce(np.sum))
+
+
+def confusion(rows: Rows[Block], log_probabilities: LogProbabilities) -> Array:
+    """The total of w y by observed class (down) and most probable class (across)."""
+    return rows.map_reduce(partial(_confusion, log_probabilities))
+
+
+def _confusion(log_probabilities: LogProbabilities, block: Block) -> Array:
+    logs = log_probabilities(block)
+    predicted = logs.argmax(axis=0) == np.arange(len(logs))[:, None]
+    return block.weighted(block.targets(len(logs))) @ predicted.T
+
+
+def null_likelihood(rows: Rows[Block] | None, class_totals: Array) -> float:
+    """That of the model with intercepts alone. It needs the `rows` only if they have offsets."""
+    if rows is None:
+        return float(class_totals @ np.log(class_totals / class_totals.sum()))
+    count = len(class_totals)
+    objective = Softmax(rows.map(_constant_only).cache(), CoefficientMap.intercepts(count))
+    return -minimize(objective, np.zeros(count - 1)).derivatives.value
+
+
+def _constant_only(block: Block) -> Block:
+    return replace(block, features=np.ones((1, len(block))))
+
+
+def residuals(log_probabilities: LogProbabilities, block: Block, *, pearson: bool) -> Array:
+    """Observed shares less probabilities, (classes, rows). NaN for an unlabelled row."""
+    logs = log_probabilities(block)
+    targets, fitted, rest = block.targets(len(logs)), np.exp(logs), -np.expm1(logs)
+    shares = targets / targets.sum(axis=0)
+    response = np.where(shares == 1, rest, shares - fitted)
+    if not pearson:
+        return response
+    trials = block.weighted(targets.sum(axis=0)) / (
+        1 if block.frequencies is None else block.frequencies
+    )
+    return np.where(response == 0, 0, response / np.sqrt(fitted * rest / trials))

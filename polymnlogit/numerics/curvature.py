@@ -1,0 +1,147 @@
+"""The information of the softmax model in one block of rows.
+
+With mass m, it is Σ m Sⱼ Sₖ (eⱼ − eₖ)(eⱼ − eₖ)ᵀ ⊗ φφᵀ over rows and pairs of classes j < k. All
+terms are positive, so nothing cancels however near 1 a probability is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.numerics.blocks import Array
+from polymnlogit.numerics.linear import CoefficientMap, slices, stack_roots
+
+# With more classes than this, one large product is quicker than a small one for each pair.
+_MOST_CLASSES_BY_PAIRS = 12
+
+
+@cache
+def class_pairs(n_classes: int) -> tuple[Array, ...]:
+    return np.triu_indices(n_classes, 1)
+
+
+def _pair_weights(probabilities: Array, mass: Array | None) -> Array:
+    first, second = class_pairs(len(probabilities))
+    weights = (probabilities if mass is None else probabilities * mass)[first]
+    weights *= probabilities[second]
+    return weights
+
+
+@dataclass(frozen=True)
+class Moments:
+    """The moment trick: as TᵢTⱼ = (Tᵢ₊ⱼ + T|ᵢ₋ⱼ|)/2, a few sums give all products of features."""
+
+    linear: tuple[int, ...]  # the feature that is T₁ of each variable
+    orders: Array  # (moments, variables)
+    to_products: sparse.csr_array  # (features², moments)
+
+    @staticmethod
+    def of(orders: Array) -> Moments | None:
+        """For features of these Chebyshev orders (features, variables), if the trick pays."""
+        size, count = orders.shape
+        linear = [np.flatnonzero((orders == unit).all(axis=1)) for unit in np.eye(count, dtype=int)]
+        if not 1 <= count <= 3 or not all(map(len, linear)) or orders[0].any():
+            return None
+        signs = np.array(list(product((1, -1), repeat=count)))
+        terms = np.abs(orders[:, None, None] + orders[None, :, None] * signs).reshape(-1, count)
+        extent = tuple(terms.max(axis=0) + 1)
+        needed, which = np.unique(np.ravel_multi_index(tuple(terms.T), extent), return_inverse=True)
+        if 3 * len(needed) > size * (size + 1):
+            return None
+        entries = np.repeat(np.arange(size * size), len(signs))
+        matrix = sparse.csr_array((np.full(len(which), 1 / len(signs)), (entries, which)))
+        moments = np.column_stack(np.unravel_index(needed, extent))
+        return Moments(tuple(int(at[0]) for at in linear), moments, matrix)
+
+    def sums(self, features: Array, weights: Array) -> Array:
+        """Σ weights × each moment, as (weights, moments)."""
+        tables = [
+            _chebyshev(features[at], highest)
+            for at, highest in zip(self.linear, self.orders.max(axis=0), strict=True)
+        ]
+        if len(tables) == 1:
+            return (weights @ tables[0].T)[:, self.orders[:, 0]]
+        sums = np.empty((len(weights), len(self.orders)))
+        # Moments that differ only in the last variable stand together, and take one product.
+        starts = np.flatnonzero(np.diff(self.orders[:, :-1], axis=0, prepend=-1).any(axis=1))
+        for start, end in zip(starts, [*starts[1:], len(self.orders)], strict=True):
+            factor = tables[0][self.orders[start, 0]]
+            if len(tables) == 3:
+                factor = factor * tables[1][self.orders[start, 1]]
+            last = self.orders[start:end, -1]
+            sums[:, start:end] = (weights @ (tables[-1][: last[-1] + 1] * factor).T)[:, last]
+        return sums
+
+
+def _chebyshev(x: Array, highest: int) -> Array:
+    table, twice = np.empty((highest + 1, len(x))), 2 * x
+    table[0], table[1] = 1, x
+    for order in range(2, highest + 1):
+        np.multiply(twice, table[order - 1], out=table[order])
+        table[order] -= table[order - 2]
+    return table
+
+
+def pair_sums(
+    features: Array, probabilities: Array, mass: Array | None, moments: Moments | None
+) -> Array:
+    """For each pair of classes Σ m Sⱼ Sₖ φφᵀ, flattened, or the moments that give it."""
+    (size, n_rows), n_classes = features.shape, len(probabilities)
+    first, second = class_pairs(n_classes)
+    if moments is not None:
+        sums = np.zeros((len(first), len(moments.orders)))
+        for rows in slices(n_rows, len(first), 2**21):
+            weights = _pair_weights(probabilities[:, rows], None if mass is None else mass[rows])
+            sums += moments.sums(features[:, rows], weights)
+        return sums
+    if n_classes <= _MOST_CLASSES_BY_PAIRS:
+        sums, scaled = np.empty((len(first), size, size)), np.empty_like(features)
+        for out, weights in zip(sums, np.sqrt(_pair_weights(probabilities, mass)), strict=True):
+            np.multiply(features, weights, out=scaled)
+            np.matmul(scaled, scaled.T, out=out)
+        return sums.reshape(len(first), -1)
+    weighted = probabilities if mass is None else probabilities * np.sqrt(mass)
+    total = np.zeros((n_classes * size,) * 2)
+    for rows in slices(n_rows, n_classes * size, 2**21):
+        scaled = (weighted[:, None, rows] * features[:, rows]).reshape(len(total), -1)
+        total += scaled @ scaled.T
+    return total.reshape(n_classes, size, n_classes, size)[first, :, second].reshape(len(first), -1)
+
+
+def assemble(sums: Array, shape: tuple[int, int], moments: Moments | None) -> Array:
+    """The information for all the coefficients, flattened, from `pair_sums`."""
+    n_classes, size = shape
+    blocks = (sums if moments is None else (moments.to_products @ sums.T).T).reshape(-1, size, size)
+    first, second = class_pairs(n_classes)
+    information = np.zeros((n_classes, n_classes, size, size))
+    information[first, second] = information[second, first] = -blocks
+    every = np.arange(n_classes)
+    information[every, every] = -information.sum(axis=1)
+    return information.transpose(0, 2, 1, 3).reshape(n_classes * size, -1)
+
+
+def information_root(
+    features: Array, probabilities: Array, mass: Array | None, linear: CoefficientMap
+) -> Array:
+    """The root of the information by QR, which loses half as many digits as forming it.
+
+    A multinomial draw is a chain of K − 1 binary ones: class k, or a later class.
+    """
+    n_classes = len(probabilities)
+    later = np.cumsum(probabilities[::-1], axis=0)[::-1]  # the sum from each class on
+    root = np.zeros((linear.size,) * 2)
+    for cls in range(n_classes - 1):
+        variance = probabilities[cls] * later[cls + 1] / later[cls] * (1 if mass is None else mass)
+        used = np.flatnonzero(variance > 0)
+        for rows in (used[s] for s in slices(len(used), 1, max(2048, 4 * linear.size))):
+            contrast = np.zeros((n_classes, len(rows)))
+            contrast[cls], contrast[cls + 1 :] = 1, probabilities[cls + 1 :, rows]
+            contrast[cls + 1 :] /= -later[cls + 1, rows]
+            contrast *= np.sqrt(variance[rows])
+            root = stack_roots(root, linear.pull_rows(contrast, features[:, rows]).T)
+    return root

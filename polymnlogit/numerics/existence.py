@@ -1,0 +1,115 @@
+"""The verdict on whether the estimate exists. Each kind but "undetermined" comes with a proof."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.cells import dead_cells, without_dead_cells
+from polymnlogit.numerics.certificate import certified
+from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.newton import Solution, minimize
+from polymnlogit.numerics.recession import Cone, find_cone
+from polymnlogit.numerics.softmax import Softmax
+
+Kind = Literal["none", "quasi-complete", "complete", "undetermined"]
+
+# The probability above which a cell is first guessed to be live, in each attempt. The last
+# attempt guesses nothing. Between attempts Newton's method goes on, to sharpen the guess.
+_GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, 2.0)
+_FURTHER_STEPS = 20
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`point` is where the proof was made, and `factor` V gives the covariance V Vᵀ.
+
+    Under separation both are those of the limiting model, but for the parameters along the cone.
+    """
+
+    kind: Kind
+    point: Array
+    factor: Array
+    loss: float  # the infimum
+    cone: Cone | None = None
+
+
+def judge(objective: Softmax, solution: Solution) -> Verdict:
+    """The verdict, starting from where Newton's method stopped."""
+    for attempt, guess in enumerate(_GUESSES):
+        # Only a loss that has all but vanished is worth the pass.
+        if solution.derivatives.value < 1e-3 * objective.mass and _all_dead(
+            objective, solution.point
+        ):
+            everything = Cone(np.eye(objective.size), np.arange(objective.size), solution.point)
+            return Verdict("complete", solution.point, np.empty((objective.size, 0)), 0, everything)
+        if proved := _proved_minimum(objective, solution):
+            if attempt and proved.stop != "converged":
+                proved = _refined(objective, minimize(objective, proved.point))
+            return _at_minimum("none", proved)
+        if attempt or solution.stop != "maxiter":
+            cone = find_cone(objective.rows, objective.linear, solution.point, guess)
+            if cone is not None and len(cone.pivots):
+                verdict = _limiting_model(objective, solution.point, cone)
+                if verdict is not None:
+                    return verdict
+        solution = _go_on(objective, solution)
+    return _at_minimum("undetermined", _refined(objective, solution))
+
+
+def _all_dead(objective: Softmax, direction: Array) -> bool:
+    """Whether each row has just one live cell along this direction."""
+    n_classes = objective.linear.shape[0]
+    dead = objective.rows.map_reduce(partial(_count_dead, objective.linear.change(direction)))
+    return dead == (n_classes - 1) * objective.totals.n_rows
+
+
+def _count_dead(direction: Array, block: Block) -> int:
+    return int(np.count_nonzero(dead_cells(direction, block)))
+
+
+def _go_on(objective: Softmax, solution: Solution) -> Solution:
+    if solution.stop == "maxiter" or solution.decrement > 1e-12 * objective.mass:
+        solution = minimize(objective, solution.point)
+        if solution.stop == "converged":
+            return solution
+    # A far row or a light one can hold the curvature long after the loss has stopped changing.
+    return replace(minimize(objective, solution.point, tol=0, maxiter=_FURTHER_STEPS), stop="flat")
+
+
+def _refined(objective: Softmax, solution: Solution) -> Solution:
+    return replace(solution, derivatives=objective.refined(solution.point, solution.derivatives))
+
+
+def _proved_minimum(objective: Softmax, solution: Solution) -> Solution | None:
+    solution = _refined(objective, solution)
+    return solution if certified(objective, solution.point, solution.derivatives) else None
+
+
+def _at_minimum(kind: Kind, solution: Solution) -> Verdict:
+    here = solution.derivatives
+    return Verdict(kind, solution.point, inverse_root(here.root), here.value)
+
+
+def _limiting_model(objective: Softmax, point: Array, cone: Cone) -> Verdict | None:
+    """If the model without the dead cells has an estimate, no other cell can die."""
+    if _all_dead(objective, cone.direction):
+        return Verdict("complete", point, np.empty((objective.size, 0)), 0.0, cone)
+    kept = np.setdiff1d(np.arange(objective.size), cone.pivots)
+    rows = objective.rows.map(partial(without_dead_cells, objective.linear.change(cone.direction)))
+    linear = objective.linear.only(kept)
+    limiting = Softmax(rows.cache(), linear, objective.moments, totals=objective.totals)
+    along = cone.basis @ point[cone.pivots]
+    solution = minimize(limiting, (point - along)[kept])
+    for _ in range(3):
+        if proved := _proved_minimum(limiting, solution):
+            along[kept] += proved.point + proved.step * (proved.stop == "converged")
+            factor = np.zeros((objective.size, len(kept)))
+            factor[kept] = inverse_root(proved.derivatives.root)
+            return Verdict("quasi-complete", along, factor, proved.derivatives.value, cone)
+        solution = _go_on(limiting, solution)
+    return None

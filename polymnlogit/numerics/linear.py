@@ -1,0 +1,129 @@
+"""Linear algebra that the solvers share: the map to coefficients, and roots of information."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import linalg, sparse
+
+from polymnlogit.numerics.blocks import Array
+
+
+@dataclass(frozen=True)
+class CoefficientMap:
+    """The features' coefficients (classes, features) are `matrix @ θ + shift`, unflattened."""
+
+    matrix: sparse.csr_array
+    shift: Array
+    shape: tuple[int, int]
+
+    @staticmethod
+    def intercepts(n_classes: int) -> CoefficientMap:
+        """The map of the model whose only feature is the constant."""
+        matrix = sparse.csr_array(np.eye(n_classes)[:, 1:])
+        return CoefficientMap(matrix, np.zeros(n_classes), (n_classes, 1))
+
+    @property
+    def size(self) -> int:
+        return self.matrix.shape[1]
+
+    @cached_property
+    def _transposed(self) -> sparse.csr_array:
+        return sparse.csr_array(self.matrix.T)
+
+    @cached_property
+    def varying(self) -> Array:
+        """Which classes have exponents that depend on θ."""
+        return np.diff(self.matrix.indptr).reshape(self.shape).any(axis=1)
+
+    def coefficients(self, point: Array) -> Array:
+        return (self.matrix @ point + self.shift).reshape(self.shape)
+
+    def change(self, steps: Array) -> Array:
+        """What a step in θ, or each column of steps, adds: (classes, features, ...)."""
+        return (self.matrix @ steps).reshape(self.shape + steps.shape[1:])
+
+    def pull(self, derivatives: Array) -> Array:
+        """Derivatives by θ (size, ...) from those by the coefficients (classes, features, ...)."""
+        return self._transposed @ derivatives.reshape((len(self.shift), *derivatives.shape[2:]))
+
+    def pull_twice(self, hessian: Array) -> Array:
+        return self._transposed @ (self._transposed @ hessian).T
+
+    def pull_rows(self, by_class: Array, features: Array) -> Array:
+        """Derivatives by θ (size, rows), from those by the exponents (classes, rows)."""
+        return self.pull(by_class[:, None, :] * features)
+
+    def only(self, kept: Array) -> CoefficientMap:
+        """The map with all other parameters held at zero."""
+        return CoefficientMap(self.matrix[:, kept], self.shift, self.shape)
+
+
+def triangular_root(rows: Array) -> Array:
+    """The square upper-triangular R with RᵀR = rowsᵀrows."""
+    size = rows.shape[1]
+    root = np.zeros((size, size))
+    if rows.size:
+        root[: len(rows)] = np.linalg.qr(rows, mode="r")
+    return root
+
+
+def stack_roots(*roots: Array) -> Array:
+    return triangular_root(np.vstack(roots))
+
+
+def cholesky_root(
+    matrix: Array, worst_condition: float, sizes: Array | None = None
+) -> Array | None:
+    """The root of a matrix, or None if rounding in it would spoil the inverse.
+
+    `sizes` says what its diagonal's rounding errors are relative to, if not to the diagonal.
+    """
+    sizes = np.sqrt(np.diag(matrix) if sizes is None else sizes)
+    if not len(sizes):
+        return matrix
+    if not (np.isfinite(matrix).all() and (sizes > 0).all()):
+        return None
+    root, failed = linalg.lapack.dpotrf(matrix / sizes / sizes[:, None])
+    if failed or linalg.lapack.dpocon(root, 1.0)[0] * worst_condition < 1:
+        return None
+    return root * sizes
+
+
+def condition(root: Array) -> float:
+    """An estimate of a root's condition number once its columns have unit length."""
+    norms = np.linalg.norm(root, axis=0)
+    if not len(root):
+        return 1.0
+    if not (np.diag(root) != 0).all() or not norms.all():
+        return np.inf
+    reciprocal = linalg.lapack.dtrcon(root / norms)[0]
+    return 1 / reciprocal if reciprocal > 0 else np.inf
+
+
+def solve_root(root: Array, right: Array, *, transposed: bool = False) -> Array:
+    if not len(root):
+        return right
+    return linalg.solve_triangular(root, right, trans=int(transposed), check_finite=False)
+
+
+def inverse_root(root: Array) -> Array:
+    """V with V Vᵀ the inverse of the information. NaN if it is singular."""
+    if not np.diag(root).all():
+        return np.full_like(root, np.nan)
+    return solve_root(root, np.eye(len(root)))
+
+
+def unit_rows(rows: Array) -> Array:
+    largest = np.abs(rows).max(axis=1, keepdims=True, initial=0)
+    rows = rows / np.where(largest > 0, largest, 1)
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)
+
+
+def slices(length: int, width: int, budget: int = 2**19) -> Sequence[slice]:
+    """Stretches of rows short enough that `width` numbers for each take little memory."""
+    size = max(16, budget // max(width, 1))
+    return [slice(start, start + size) for start in range(0, length, size)]

@@ -1,0 +1,153 @@
+"""A whole fit of the softmax model: the start, the solver, and the verdict on existence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polymnlogit.numerics import firth
+from polymnlogit.numerics.blocks import EPS, Array, Block
+from polymnlogit.numerics.existence import Verdict, judge
+from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
+from polymnlogit.numerics.shortcut import warm_start
+from polymnlogit.numerics.softmax import Softmax, fit_block
+
+# Where rounding ends the descent, a relative decrement below this still counts as converged.
+CLOSE_ENOUGH = 1e-12
+# Under separation the loss is brought this near its infimum, relative to the total weight.
+_NEAR_THE_LIMIT = 1e-12
+
+
+@dataclass(frozen=True)
+class Maximum:
+    point: Array
+    loss: float  # without any penalty
+    value: float  # with it
+    factor: Array  # V, with V Vᵀ the inverse information
+    converged: bool
+    stop: str
+    history: Array  # (iterations + 1, 3): value, decrement, step
+    verdict: Verdict | None  # None for a penalised fit
+
+
+class Log:
+    """Records the iterations of one or more runs of a solver as one history."""
+
+    def __init__(self, report: Callable[[Iteration], None] | None = None) -> None:
+        self.rows: list[tuple[float, float, float]] = []
+        self._report = report
+
+    def __call__(self, iteration: Iteration) -> None:
+        if self.rows:
+            iteration = replace(iteration, step=iteration.step or 1.0)
+            if self._report is not None:
+                self._report(iteration)
+        self.rows.append((iteration.value, iteration.decrement, iteration.step))
+
+    def left_of(self, maxiter: int) -> int:
+        return max(0, maxiter - len(self.rows))
+
+
+def maximize(
+    objective: Softmax,
+    start: Array | None = None,
+    *,
+    use_firth: bool = False,
+    tol: float | None = None,
+    maxiter: int | None = None,
+    log: Log | None = None,
+) -> Maximum:
+    """Without a start, large data take the shortcut. A user's limits are never exceeded."""
+    log, limit = log or Log(), MAXITER if maxiter is None else maxiter
+    zero = np.zeros(objective.size)
+    if use_firth:
+        penalised = firth.Firth(objective)
+        start = _better_start(penalised, start, limit, log)
+        options = {"tol": tol, "maxiter": log.left_of(limit), "observe": log}
+        solution = minimize(penalised, start, memory=firth.MEMORY, **options)  # type: ignore[arg-type]
+        return conclude(objective, solution, log, penalised=True)
+
+    warm = None if start is not None else warm_start(objective, maxiter=limit // 2, observe=log)
+    start = warm if warm is not None else _better_start(objective, start, limit, log)
+    solution = minimize(objective, start, tol=tol, maxiter=log.left_of(limit), observe=log)
+    if warm is not None and solution.stop in ("flat", "stalled"):
+        # Separation, most likely: only Newton's own path is free of the order of the rows.
+        log.rows.clear()
+        solution = minimize(objective, zero, tol=tol, maxiter=limit, observe=log)
+    as_asked = tol is not None or maxiter is not None and solution.stop == "maxiter"
+    return conclude(objective, solution, log, as_asked=as_asked)
+
+
+def _better_start(
+    objective: Softmax | firth.Firth, start: Array | None, limit: int, log: Log
+) -> Array:
+    """From a start that is worse than zero, the first step goes straight there."""
+    zero = np.zeros(objective.size)
+    if start is None or not limit or not start.any():
+        return zero if start is None else start
+    if (value := objective.value(start)) <= objective.value(zero):
+        return start
+    log(Iteration(start, value, np.nan, 0.0))
+    return zero
+
+
+def conclude(
+    objective: Softmax,
+    solution: Solution,
+    log: Log,
+    *,
+    penalised: bool = False,
+    as_asked: bool = False,
+) -> Maximum:
+    """Add the covariance and the verdict. `as_asked` keeps the point where the solver left it."""
+    point, here, history = solution.point, solution.derivatives, np.array(log.rows)
+    close = solution.decrement <= CLOSE_ENOUGH * objective.mass
+    converged = solution.stop == "converged" or close and solution.stop != "maxiter"
+    if solution.stop == "converged" and not as_asked:
+        point = point + solution.step
+    if penalised or objective.ridge is not None:
+        factor = inverse_root(objective.refined(solution.point, here).root)
+        loss = objective.loss(point)
+        return Maximum(point, loss, here.value, factor, converged, solution.stop, history, None)
+
+    verdict = judge(objective, solution)
+    loss, factor = here.value, verdict.factor
+    if verdict.cone is not None:
+        point = point if as_asked else near_the_limit(objective, verdict)
+        loss, converged = objective.loss(point), False
+    elif verdict.point is not solution.point and as_asked:
+        factor = inverse_root(objective.refined(point, here).root)
+    elif verdict.point is not solution.point:
+        point, loss, converged = verdict.point, verdict.loss, True
+    converged = bool(converged and verdict.kind == "none")
+    return Maximum(point, loss, loss, factor, converged, solution.stop, history, verdict)
+
+
+def near_the_limit(objective: Softmax, verdict: Verdict) -> Array:
+    """The verdict's point, moved along the cone if Newton's method stopped short."""
+    assert verdict.cone is not None
+    direction = verdict.cone.direction / np.abs(verdict.cone.direction).max()
+    for length in (0, *4.0 ** np.arange(30)):
+        point = verdict.point + length * direction
+        if objective.loss(point) <= verdict.loss + _NEAR_THE_LIMIT * objective.mass:
+            return point
+    return verdict.point
+
+
+def rounding_error(objective: Softmax, point: Array) -> float:
+    """A bound on how far rounding in the exponents moves a fitted probability."""
+    coefficients = objective.linear.coefficients(point)
+    bound = EPS * float((np.abs(coefficients) @ objective.totals.largest).max())
+    if bound < 1e-9:
+        return bound
+    return objective.rows.map_reduce(partial(_rounding_error, coefficients), max)
+
+
+def _rounding_error(coefficients: Array, block: Block) -> float:
+    probabilities = fit_block(coefficients, block)[1]
+    errors = EPS * np.abs(coefficients) @ np.abs(block.features)
+    return float((probabilities * (1 - probabilities) * errors).max(initial=0))

@@ -1,0 +1,208 @@
+"""Newton's method with backtracking and damping, for convex objectives."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+
+from polymnlogit.numerics.blocks import EPS, Array
+from polymnlogit.numerics.linear import condition, solve_root, stack_roots
+
+Stop = Literal["converged", "flat", "stalled", "maxiter"]
+
+MAXITER = 200
+# Decrements are relative to the total weight. At this one, exponents are right to about 1e-10.
+TOLERANCE = 1e-20
+# Below this the objective has stopped changing, even if the parameters have not.
+_FLAT = 1e-14
+# Features are of order 1, so a step this small leaves even a rarely seen coefficient in place.
+_SMALL_STEP = 2e-9
+# Sums of many rounded terms: values that differ by less than this share are equal.
+_NOISE = 1e-13
+_SUFFICIENT_DECREASE = 1e-4
+# On an exponential tail a full step gains 1 − 1/e of the decrement, and on a parabola a half.
+_TAIL_GAIN = 0.6
+_LONGEST, _SHORTEST = 8.0, 1e-3
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    value: float
+    gradient: Array
+    root: Array  # upper-triangular R with RᵀR the Hessian
+    accurate: bool = True  # False if the root is good enough only for a step
+
+
+class Objective(Protocol):
+    mass: float
+
+    @property
+    def metric(self) -> Array:
+        """The root of a fixed positive definite matrix, to damp with."""
+
+    def value(self, point: Array) -> float: ...
+
+    def derivatives(self, point: Array) -> Derivatives: ...
+
+
+@dataclass(frozen=True)
+class Iteration:
+    point: Array
+    value: float
+    decrement: float  # gᵀH⁻¹g: twice the decrease that a full step promises
+    step: float  # the multiple of the Newton step that led here
+
+
+@dataclass(frozen=True)
+class Solution:
+    point: Array
+    derivatives: Derivatives
+    step: Array  # the full Newton step from here
+    decrement: float
+    stop: Stop
+
+
+Observer = Callable[[Iteration], None]
+Secants = Sequence[tuple[Array, Array]]
+
+
+def newton_step(root: Array, gradient: Array, value: float) -> Array:
+    """−H⁻¹g. Where H is nearly singular, parts of g that are mere rounding are left out."""
+    if condition(root) < 1e6:
+        return -solve_root(root, solve_root(root, gradient, transposed=True))
+    norms = np.linalg.norm(root, axis=0)
+    if not np.isfinite(norms).all() or gradient[norms == 0].any():
+        return np.full_like(gradient, np.inf)
+    norms[norms == 0] = 1
+    _, singular, directions = np.linalg.svd(root / norms)
+    parts = directions @ (gradient / norms)
+    parts[np.abs(parts) <= 8 * EPS * np.sqrt(abs(value))] = 0
+    return -(parts / np.maximum(singular, EPS) ** 2) @ directions / norms
+
+
+def secant_step(solve: Callable[[Array], Array], gradient: Array, secants: Secants) -> Array:
+    """The L-BFGS step. `solve(g)` is the step of the Hessian that the secants correct."""
+    factors = []
+    for moved, turned in reversed(secants):
+        factors.append(moved @ gradient / (moved @ turned))
+        gradient = gradient - factors[-1] * turned
+    step = solve(gradient)
+    for (moved, turned), factor in zip(secants, reversed(factors), strict=True):
+        step -= (factor + turned @ step / (moved @ turned)) * moved
+    return step
+
+
+def minimize(
+    objective: Objective,
+    start: Array,
+    *,
+    tol: float | None = None,
+    maxiter: int = MAXITER,
+    memory: int = 0,
+    observe: Observer | None = None,
+) -> Solution:
+    """Minimise from `start`. `memory` secants correct a Hessian that is only approximate.
+
+    With `tol`, the relative decrement alone decides. Without, the step must vanish too, and the
+    fit stops as "flat" where it does not although the objective has stopped changing.
+    """
+    search, secants = _Search(objective), deque[tuple[Array, Array]](maxlen=memory)
+    point, here, length, iteration = start, objective.derivatives(start), 0.0, 0
+    last_size, flat = np.inf, 0
+    while True:
+        step = secant_step(
+            lambda g, h=here: newton_step(h.root, g, h.value), here.gradient, secants
+        )  # type: ignore[misc]
+        decrement = float(-here.gradient @ step) if np.isfinite(step).all() else np.inf
+        if observe is not None:
+            observe(Iteration(point, here.value, decrement, length))
+
+        relative, size = decrement / objective.mass, np.abs(step).max(initial=0)
+        settled = size <= _SMALL_STEP * np.abs(point).max(initial=1)
+        stuck = tol is None and relative <= _FLAT and size > (0.9 if memory else 0.5) * last_size
+        last_size, flat = size, flat + 1 if stuck else 0
+        if relative <= TOLERANCE and settled if tol is None else relative <= tol:
+            return Solution(point, here, step, decrement, "converged")
+        if flat >= (5 if memory else 2) or iteration >= maxiter:
+            return Solution(point, here, step, decrement, "flat" if flat >= 2 else "maxiter")
+
+        found = search.advance(point, here, step)
+        if found is None:
+            return Solution(point, here, step, decrement, "stalled")
+        moved, turned = found[0] - point, found[1].gradient - here.gradient
+        if memory and moved @ turned > 0:
+            secants.append((moved, turned))
+        (point, here, length), iteration = found, iteration + 1
+
+
+class _Search:
+    """Finds a lower point along the Newton step, damping the step when that fails."""
+
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self._damping = 0.0
+        self._expect_full_step = True
+
+    def advance(
+        self, point: Array, here: Derivatives, full: Array
+    ) -> tuple[Array, Derivatives, float] | None:
+        for _ in range(40):
+            step = self._damped(here, full)
+            length, there = self._line(point, here, step)
+            self._adapt(here, step, length)
+            if length:
+                moved = point + length * step
+                return moved, there or self._objective.derivatives(moved), length
+            if self._damping > 1e6:
+                break
+        return None
+
+    def _damped(self, here: Derivatives, full: Array) -> Array:
+        if not self._damping:
+            return full
+        root = stack_roots(here.root, np.sqrt(self._damping) * self._objective.metric)
+        step = newton_step(root, here.gradient, here.value)
+        if np.isfinite(full).all() and here.gradient @ step < 0.9 * (here.gradient @ full):
+            self._damping = 0.0  # it hardly changes the step any more
+        return step
+
+    def _adapt(self, here: Derivatives, step: Array, length: float) -> None:
+        self._expect_full_step = length == 1
+        if length >= 1:
+            self._damping /= 10
+        elif length < 0.1:
+            # The curvature along the step that would have made it the right length.
+            reach = np.linalg.norm(self._objective.metric @ step) ** 2
+            needed = -here.gradient @ step / reach / max(length, _SHORTEST)
+            self._damping = max(4 * self._damping, needed if needed > 0 else 1e-12)
+
+    def _line(
+        self, point: Array, here: Derivatives, step: Array
+    ) -> tuple[float, Derivatives | None]:
+        """The length to take, 0 for none, and the derivatives there if they are known."""
+        objective, promised = self._objective, float(-here.gradient @ step)
+        if not (np.isfinite(step).all() and 0 <= promised < np.inf):
+            return 0.0, None
+        noise = _NOISE * abs(here.value)
+        there = objective.derivatives(point + step) if self._expect_full_step else None
+        length, value = 1.0, there.value if there else objective.value(point + step)
+        while not value <= here.value - _SUFFICIENT_DECREASE * length * promised + noise:
+            excess = value - here.value + length * promised
+            length *= float(np.clip(np.nan_to_num(length * promised / (2 * excess)), 0.1, 0.5))
+            if length < _SHORTEST:
+                return 0.0, None
+            value = objective.value(point + length * step)
+        on_a_tail = length == 1 and here.value - value > _TAIL_GAIN * promised + noise
+        # Going further saves iterations under separation, until there is nothing left to gain.
+        while (
+            on_a_tail and length < _LONGEST and promised * np.exp(-length) > 1e-16 * objective.mass
+        ):
+            further = objective.value(point + 2 * length * step)
+            if not further < value - noise:
+                break
+            length, value = 2 * length, further
+        return length, there if length == 1 else None

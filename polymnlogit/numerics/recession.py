@@ -1,0 +1,155 @@
+"""The cone of directions of recession: its span, a direction inside it, and the signs on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import optimize, sparse
+
+from polymnlogit.execution.rows import Rows
+from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.cells import (
+    CANCELLED,
+    Worst,
+    cancelled_product,
+    null_space,
+    relative_gaps,
+)
+from polymnlogit.numerics.linear import CoefficientMap, stack_roots, unit_rows
+from polymnlogit.numerics.softmax import fit_block
+
+_MOST_ROUNDS = 200
+# A unit functional this near the cone of the constraints lies in it.
+_INSIDE = 1e-9
+
+
+@dataclass(frozen=True)
+class Cone:
+    basis: Array  # (parameters, dimension): the span of the cone
+    pivots: Array  # the rows in which the basis is the identity
+    direction: Array  # kills every cell that any direction of recession does
+
+
+def find_cone(
+    rows: Rows[Block], linear: CoefficientMap, point: Array, least_live: float
+) -> Cone | None:
+    """The largest cone that keeps alive the cells whose probability is above `least_live`.
+
+    The guess only saves time. The direction is checked against every cell, and the caller proves
+    that no other cell can die. None if the linear programs fail.
+    """
+    most = max(100, 2 * linear.size)
+    live = np.zeros((linear.size,) * 2)
+    basis, pivots = null_space(live)
+    while len(pivots):
+        work = partial(_live_cells, linear, point, least_live, _probes(linear, basis), most)
+        live = stack_roots(live, rows.map_reduce(work).rows)
+        dimension, (basis, pivots) = len(pivots), null_space(live)
+        if len(pivots) == dimension:
+            break
+
+    known, direction = np.empty((0, linear.size)), point
+    for _ in range(_MOST_ROUNDS):
+        direction = cancelled_product(basis, direction[pivots])
+        if not len(pivots):
+            return Cone(basis, pivots, direction)
+        work = partial(_surviving_cells, linear, direction, _probes(linear, basis), most)
+        survivors, observed = rows.map_reduce(work)
+        if not len(survivors.rows) + len(observed.rows):
+            return Cone(basis, pivots, direction)
+        count, known = len(known), np.unique(np.vstack([known, survivors.rows]), axis=0)
+        solved = _kill_most(unit_rows(cancelled_product(known, basis)))
+        if solved is None:
+            return None
+        direction = basis @ solved[0]
+        live = stack_roots(live, known[solved[1]], observed.rows)
+        dimension, (basis, pivots) = len(pivots), null_space(live)
+        if len(known) == count and len(pivots) == dimension:
+            return None
+    return None
+
+
+def _probes(linear: CoefficientMap, basis: Array) -> list[Array]:
+    """Directions in general position: a gap that is zero along them is zero on the whole span."""
+    mixtures = np.random.default_rng(0).uniform(-1, 1, (2, basis.shape[1]))
+    return [linear.change(basis @ mixture) for mixture in mixtures]
+
+
+def _movement(probes: list[Array], block: Block) -> Array:
+    return np.maximum(*(np.abs(relative_gaps(probe, block)) for probe in probes))
+
+
+def _live_cells(
+    linear: CoefficientMap, point: Array, least: float, probes: list[Array], most: int, block: Block
+) -> Worst:
+    """Cells that are taken to be live, but whose gaps the span still changes."""
+    probabilities = fit_block(linear.coefficients(point), block)[1]
+    movement = _movement(probes, block)
+    chosen = ((probabilities > least) | block.observed(len(probabilities))) & (movement > CANCELLED)
+    return Worst.of(linear, block, chosen, _scattered(movement), most)
+
+
+def _scattered(values: Array) -> Array:
+    """Scores that pick cells as if at random, so that those picked span as much as they can."""
+    return np.modf(values * 1e6 + values * 1e12 % 1)[0]
+
+
+def _surviving_cells(
+    linear: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
+) -> tuple[Worst, Worst]:
+    """Of the cells whose gaps the span changes: those not yet dead, and the observed ones."""
+    gaps, movement = relative_gaps(linear.change(direction), block), _movement(probes, block)
+    moving, observed = movement > CANCELLED, block.observed(len(gaps))
+    scores = gaps + CANCELLED * movement  # distinct, also where many gaps are 0
+    return (
+        Worst.of(linear, block, moving & ~observed & (gaps <= CANCELLED), scores, most),
+        Worst.of(linear, block, moving & observed, _scattered(movement), most),
+    )
+
+
+def _kill_most(constraints: Array) -> tuple[Array, Array] | None:
+    """A z that makes as many of `constraints @ z` positive as can be, and those that stay 0."""
+    count, size = constraints.shape
+    result = optimize.linprog(
+        np.concatenate([np.zeros(size), -np.ones(count)]),
+        A_ub=sparse.hstack([sparse.csr_array(-constraints), sparse.eye_array(count)]),
+        b_ub=np.zeros(count),
+        bounds=[(None, None)] * size + [(0, 1)] * count,
+    )
+    return (result.x[:size], result.x[size:] < 0.5) if result.success else None
+
+
+def signs_on_cone(
+    rows: Rows[Block], linear: CoefficientMap, cone: Cone, functionals: Array
+) -> Array:
+    """For each row of `functionals`: 0 if it is zero on the cone, ±1 if of one sign, else NaN.
+
+    By Farkas' lemma it is never negative exactly when it is a positive sum of the constraints.
+    What non-negative least squares leaves over is otherwise a direction that makes it negative.
+    """
+    reduced = unit_rows(cancelled_product(functionals, cone.basis))
+    signs = np.sign(cancelled_product(reduced, cone.direction[cone.pivots]))
+    signs[(signs == 0) & reduced.any(axis=1)] = np.nan
+    known = np.empty((0, len(cone.pivots)))
+    for at in range(len(signs)):
+        while abs(signs[at]) == 1:
+            rest = -signs[at] * reduced[at]
+            if len(known):
+                weights = optimize.nnls(known.T, -rest, maxiter=50 * max(known.shape))[0]
+                rest = rest + weights @ known
+            if np.linalg.norm(rest) <= _INSIDE:
+                break
+            work = partial(_violated_cells, linear, cone.basis @ rest, 10 + len(cone.pivots))
+            violated = unit_rows(cancelled_product(rows.map_reduce(work).rows, cone.basis))
+            count, known = len(known), np.unique(np.vstack([known, violated]), axis=0)
+            if len(known) == count:  # `rest` is in the cone, and may settle others too
+                signs[signs * (reduced @ rest) < -1e-6 * np.linalg.norm(rest)] = np.nan
+                signs[at] = np.nan
+    return signs
+
+
+def _violated_cells(linear: CoefficientMap, direction: Array, most: int, block: Block) -> Worst:
+    gaps = relative_gaps(linear.change(direction), block)
+    return Worst.of(linear, block, gaps < -CANCELLED, gaps, most)
