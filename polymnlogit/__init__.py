@@ -7,11 +7,17 @@ import statsmodels.formula.api as _smf
 
 from polymnlogit import datasets
 from polymnlogit.design.poly import poly
+from polymnlogit.models.densities import ClassDensities
+from polymnlogit.models.gsp import GSP
+from polymnlogit.models.jndde import JNDDE
 from polymnlogit.models.logit import PolyMNLogit
 from polymnlogit.models.saving import load
 from polymnlogit.models.separation import SeparationWarning
 
 __all__ = [
+    "GSP",
+    "JNDDE",
+    "ClassDensities",
     "PolyMNLogit",
     "SeparationWarning",
     "datasets",

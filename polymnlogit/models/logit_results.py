@@ -18,7 +18,7 @@ from polymnlogit.inference import prediction
 from polymnlogit.inference.estimate import critical_value
 from polymnlogit.inference.intervals import profile_intervals
 from polymnlogit.inference.nesting import has_free_intercepts
-from polymnlogit.models import fitting, hypotheses, logit_summary, predicting
+from polymnlogit.models import density_fitting, fitting, hypotheses, logit_summary, predicting
 from polymnlogit.models.prediction_results import PredictionResults
 from polymnlogit.models.results import ClassResults
 from polymnlogit.models.saving import stored_as
@@ -274,6 +274,8 @@ class PolyMNLogitResults(ClassResults):
     def compare_lr_test(self, restricted: PolyMNLogitResults) -> tuple[float, float, int]:
         """The likelihood-ratio statistic, p value and degrees of freedom against a nested fit."""
         return hypotheses.compare_lr_test(self, restricted)
+
+    get_density = density_fitting.get_density
 
     def summary_frame(self, alpha: float = 0.05, *, eform: bool = False) -> pd.DataFrame:
         """The coefficient tables as one frame by (class, term).

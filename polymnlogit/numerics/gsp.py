@@ -66,23 +66,36 @@ class Perceptron:
         _, slopes, _, within, shares = self._forward(params, self.block)
         return outer_rows(self._pulls(slopes, within, shares)[1:], self.block.features)
 
+    def complete_information(self, params: Array) -> Array:
+        """The information a unit weight if each row's subclass were observed."""
+
+        def information(block: Block) -> Array:
+            shares = normalize(block.exponents(self.coefficients(params)))[1]
+            return softmax_information(shares, block.outcome.sum(axis=0), block.features)
+
+        width = len(self.block.features)
+        total = in_blocks(self.block).map_reduce(information)
+        return total[width:, width:] / self.block.outcome.sum()
+
+    def shares(self, params: Array) -> Array:
+        """Each subclass's mean probability over the rows."""
+        mass = self.block.outcome.sum(axis=0)
+        return normalize(self.block.exponents(self.coefficients(params)))[1] @ mass / mass.sum()
+
     def diverges(self, params: Array) -> bool:
         """Whether the cost is approached, not attained: the weights are on their way to infinity.
 
         Saturated outputs alone do not show it, as a minimum may hold them. The cost must also
         be flat, or still draw Newton's method onwards.
         """
-        features, mass = self.block.features, self.block.outcome.sum(axis=0)
-        shares = normalize(self.block.exponents(self.coefficients(params)))[1]
-        information = softmax_information(shares, mass / mass.sum(), features)
-        if np.linalg.eigvalsh(information[len(features) :, len(features) :])[0] > _SATURATED:
+        if np.linalg.eigvalsh(self.complete_information(params))[0] > _SATURATED:
             return False
         point = self.derivatives(params)
         curvatures, axes = np.linalg.eigh(point.hessian)
         if curvatures[0] <= FLAT * curvatures[-1]:
             return True
         step = self.coefficients(axes @ (point.gradient @ axes / curvatures))
-        return bool(np.abs(step @ features).max() > _STILL_MOVING)
+        return bool(np.abs(step @ self.block.features).max() > _STILL_MOVING)
 
     def _forward(self, params: Array, block: Block) -> tuple[float, Array, Array, Array, Array]:
         exponents = block.exponents(self.coefficients(params))
@@ -112,12 +125,13 @@ class Perceptron:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The best start, and the cost a unit weight at which each ended on the search sample."""
+    """The best start, and the cost a unit weight at which each start ended on the search sample."""
 
     params: Array
     descent: Descent
     diverged: bool
     costs: Array
+    agreeing: int
 
 
 def fit(
@@ -140,7 +154,10 @@ def fit(
     params, descent = min(tied, key=lambda end: small.diverges(end[0]))
     if len(perceptron.block) > seeds.SEARCH_ROWS:
         params, descent = descend(perceptron, params)
-    return Solution(params, descent, perceptron.diverges(params), costs)
+    coefficients = perceptron.coefficients(params)
+    coefficients = coefficients[perceptron.subclasses.by_size(perceptron.shares(params))]
+    params = (coefficients[1:] - coefficients[0]).ravel()
+    return Solution(params, descent, perceptron.diverges(params), costs, len(tied))
 
 
 def _start(perceptron: Perceptron, rng: np.random.Generator, *, wild: bool) -> Array:

@@ -27,8 +27,6 @@ from polymnlogit.numerics.mixture import (
 )
 from polymnlogit.numerics.mixture_newton import Descent, minimize
 
-# The information matrix has this many rows at most: 72 MB, and seconds to decompose.
-MAX_PARAMETERS = 3000
 # With one component EM has a closed form, and beyond this size it beats Newton's method.
 _NEWTON_PARAMETERS = 300
 # A pass of EM is cheap and gains little, so it gets this many for each of Newton's.
@@ -69,8 +67,8 @@ class Fitter:
     held: Array | None = None
     advance: Callable[[float], None] | None = None
 
-    def search(self, block: Block, n_starts: int) -> tuple[Candidate, Array]:
-        """The best fit of several starts, and each one's log-likelihood on the search sample."""
+    def search(self, block: Block, n_starts: int) -> tuple[Candidate, list[Candidate]]:
+        """The best fit of several starts, and where each ended on the search sample."""
         sample = seeds.search_sample(block, self.rng)
         settled = self.held is not None or max(self.family.subclasses.counts) == 1
         if settled and self.family.n_components == 1 and not block.outcome[-1].any():
@@ -80,7 +78,7 @@ class Fitter:
         best = max(candidates, key=lambda candidate: candidate.merit)
         if len(block) > seeds.SEARCH_ROWS:
             best = self.improve(best.network, block)
-        return best, np.array([candidate.loglike for candidate in candidates])
+        return best, candidates
 
     def start(self, block: Block, number: int) -> Network:
         """A first network: subclasses that share one covariance, then the central components."""

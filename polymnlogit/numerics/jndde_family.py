@@ -51,6 +51,21 @@ class Network:
             np.tile(self.central.covariances, (len(means), 1, 1)),
         )
 
+    def in_order(self) -> Network:
+        """The same densities, with the larger subclasses and components first."""
+        grid = len(self.subclasses), len(self.central)
+        log_shares = self.joint.log_weights.reshape(grid)
+        subclasses = self.subclasses.by_size(np.exp(log_shares).sum(axis=1))
+        components = np.argsort(-np.exp(log_shares).sum(axis=0), kind="stable")
+        # The first subclass has a zero exponent, so its density is the central one.
+        first = subclasses[0]
+        means = self.joint.means.reshape(*grid, -1)[first, components]
+        central = Mixture(
+            log_shares[first, components], means, self.central.covariances[components]
+        )
+        coefficients = self.coefficients[subclasses] - self.coefficients[first]
+        return Network(central, coefficients, self.subclasses)
+
     @staticmethod
     def from_tied(mixture: Mixture, subclasses: Subclasses) -> Network:
         """The network of a mixture whose components, one a subclass, share their covariance."""

@@ -11,12 +11,17 @@ from scipy.linalg import eigh
 
 from polymnlogit.numerics.blocks import EPS, Array
 
+# The Hessian has this many rows at most: 72 MB, and seconds to decompose.
+MAX_PARAMETERS = 3000
 # Curvature below this fraction of the largest is rounding error.
 FLAT = 1e-14
 # Added to the metric's diagonal, relatively, so that it factorises when a component has died.
 _JITTER = 1e-13
 # When rounding hides every further gain, a predicted gain below this still counts as converged.
 _ROUNDING_DECREMENT = 1e-7
+# With less than this share of the complete-data information in some direction, the estimate
+# lies on a ridge, as when two subclasses coincide. Regular fits keep 1e-4 or more.
+_REGULAR = 1e-6
 
 
 class Derivatives(NamedTuple):
@@ -61,6 +66,15 @@ def principal_curvatures(point: Derivatives) -> tuple[Array, Array]:
     except np.linalg.LinAlgError:
         ridge = np.sqrt(EPS) * np.abs(point.metric).max() * np.eye(len(point.metric))
         return eigh(point.hessian, point.metric + ridge, check_finite=False)
+
+
+def inverse_factor(information: Array, complete: Array) -> Array | None:
+    """V with V V' the inverse of the information, or None if that is not regular.
+
+    `complete` is the information that would be had if nothing were hidden.
+    """
+    curvatures, axes = principal_curvatures(Derivatives(0.0, np.empty(0), information, complete))
+    return axes / np.sqrt(curvatures) if curvatures[0] > _REGULAR * abs(curvatures[-1]) else None
 
 
 def minimize(

@@ -29,13 +29,11 @@ def search_sample(block: Block, rng: np.random.Generator) -> Block:
         chance = np.minimum(shares.mean(axis=0) * SEARCH_ROWS, 1)
         kept = np.flatnonzero(rng.random(len(block)) < chance)
         block = block.take(kept)
-        block = Block(block.features, block.outcome / chance[kept], offset=block.offset)
-    keys = block.features if block.offset is None else np.vstack([block.features, block.offset])
-    order = np.lexsort(keys[::-1])
-    first = np.flatnonzero(np.r_[True, np.diff(keys[:, order], axis=1).any(axis=0)])
+        block = Block(block.features, block.outcome / chance[kept])
+    order = np.lexsort(block.features[::-1])
+    first = np.flatnonzero(np.r_[True, np.diff(block.features[:, order], axis=1).any(axis=0)])
     targets = np.add.reduceat(block.outcome[:, order], first, axis=1)
-    distinct = block.take(order[first])
-    return Block(distinct.features, targets, offset=distinct.offset)
+    return Block(block.features.take(order[first], axis=1), targets)
 
 
 def _squared_distances(centres: Array, points: Array) -> Array:

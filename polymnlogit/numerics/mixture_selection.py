@@ -46,9 +46,11 @@ class Trial:
         return self.n_parameters * np.log(nobs) - 2 * nobs * self.loglike
 
 
-def fit_central(block: Block, coefficients: Array, rng: np.random.Generator, count: int) -> Trial:
-    """The closed form: hold each class's row (b, w), and fit the central mixture."""
-    family = Family(len(block.features), count, Subclasses((1,) * len(coefficients)), Shape())
+def fit_central(
+    block: Block, coefficients: Array, subclasses: Subclasses, rng: np.random.Generator, count: int
+) -> Trial:
+    """The closed form: hold each subclass's row (b, w), and fit the central mixture."""
+    family = Family(len(block.features), count, subclasses, Shape())
     best = Fitter(family, rng, _TOL, _NEWTON_PASSES, held=coefficients).search(block, _STARTS)[0]
     size = len(family.free(coefficients=False))
     return Trial(

@@ -60,6 +60,10 @@ class Subclasses:
         ends = np.cumsum(self.counts).tolist()
         return [slice(end - count, end) for end, count in zip(ends, self.counts, strict=True)]
 
+    def by_size(self, sizes: Array) -> Array:
+        """The order that puts each class's largest subclass first, so that all starts agree."""
+        return np.lexsort([-sizes, self.owner])
+
     def pool(self, exponents: Array) -> tuple[Array, Array]:
         """Each class's log-sum-exp, and each subclass's share of its class."""
         pooled, within = zip(*(normalize(exponents[own]) for own in self.slices), strict=True)

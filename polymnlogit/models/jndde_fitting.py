@@ -1,0 +1,153 @@
+"""Running a JNDDE fit in standardised variables, and telling the user what happened."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from polymnlogit.design.axes import Variable
+from polymnlogit.design.notices import listing, warn
+from polymnlogit.design.parameters import build_map
+from polymnlogit.design.sample import Facts, Sample
+from polymnlogit.inference import covariance
+from polymnlogit.inference.density_routes import Scaling, weighted_targets
+from polymnlogit.models import subclasses as shared
+from polymnlogit.models.density_fitting import density_variables, floor_caution
+from polymnlogit.models.saving import stored_as
+from polymnlogit.numerics import jndde
+from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.jndde_family import Family, Network
+from polymnlogit.numerics.mixture import Mixture
+from polymnlogit.numerics.mixture_newton import Descent, inverse_factor
+
+stored_as("Mixture")(Mixture)
+
+# Starts within this of each other, a row, ended at one optimum. The stochastic rule is noisier.
+_SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
+
+
+@stored_as("JNDDEFit")
+@dataclass(frozen=True)
+class JNDDEFit:
+    core: shared.SubclassFit
+    mixture: Mixture  # over the original variables, by (subclass, central component)
+    llf_joint: float
+    n_parameters: int
+    method: str
+    floor_binds: bool
+    unlabelled: float  # counted as `nobs` is
+
+
+def linear_axes(facts: Facts) -> list[Variable]:
+    """The axis of each variable, if the formula is an intercept and a sum of numeric columns."""
+    design, names = facts.design, density_variables(facts, "JNDDE")
+    columns = [design.columns[at] for at in design.side_columns(0)]
+    axes = {a.quantity.column: a for a in design.axes if isinstance(a, Variable)}
+    plain = {at for at, axis in enumerate(design.axes) if axis.quantity.column is not None}
+    terms = [c for c in columns if any(design.features[at] for at in c.expansion)]
+    if odd := [c.name for c in terms if sum(c.powers.values()) != 1 or not set(c.powers) <= plain]:
+        raise ValueError(
+            f"JNDDE is linear in the data's own columns, and cannot take {listing(odd)}. Raise "
+            "subclasses for curved boundaries, compute a transform as a column first, or use "
+            "get_density() on a PolyMNLogit fit"
+        )
+    if len(terms) == len(columns) or len(terms) != len(names) or len(design.axes) != len(names):
+        raise ValueError("JNDDE needs the intercept and each variable once, as in 'y ~ x1 + x2'")
+    return [axes[name] for name in names]
+
+
+class Problem:
+    """The rows in standardised variables, and the way back."""
+
+    def __init__(self, sample: Sample, family: Family) -> None:
+        self.sample, self.family = sample, family
+        design, axes = sample.facts.design, linear_axes(sample.facts)
+        self._features = [design.features.index(((design.axes.index(a), 1),)) for a in axes]
+        self._working = Scaling(*np.array([(axis.center, axis.scale) for axis in axes]).T)
+        self._rows = Block.concatenate(sample.blocks.collect())
+        points, targets = self._read(self._rows)
+        spherical = family.shape.covariance == "spherical"
+        self.scaling = Scaling.of(points, targets.sum(axis=0), common=spherical)
+        self.block = Block(self.scaling.apply(points), targets)
+
+    def _read(self, block: Block) -> tuple[Array, Array]:
+        points = self._working.undo(block.features[self._features])
+        return points, weighted_targets(len(self.family.subclasses.counts), block)
+
+    def solve(self, fitter: jndde.Fitter, n_starts: int, request: covariance.Request) -> JNDDEFit:
+        """Fit, and warn of what went wrong."""
+        best, ends = fitter.search(self.block, n_starts)
+        network, facts, subclasses = (
+            best.network.in_order(),
+            self.sample.facts,
+            self.family.subclasses,
+        )
+        cautions, factor = [], None
+        if best.floored:
+            cautions.append(
+                floor_caution(self.family.shape.floor) + ", and there are no standard errors"
+            )
+        if not best.descent.converged:
+            cautions.append(shared.not_converged(best.descent))
+        for caution in cautions:
+            warn(caution, ConvergenceWarning)
+        if not cautions and (factor := self._factor(network, request)) is None:
+            cautions.append(shared.NOT_REGULAR)
+        chosen = max(ends, key=lambda end: end.merit)
+        if spikes := sum(end.loglike > chosen.loglike for end in ends):
+            cautions.append(
+                f"{spikes} of the starts reached a higher likelihood by shrinking a component to "
+                "the variance floor, and were set aside"
+            )
+
+        method, total = "sgd" if fitter.stochastic else "batch", self.block.outcome.sum()
+        loglikes, shift = np.array([end.loglike for end in ends]), self.scaling.log_volume
+        parameters = build_map(facts.design, len(subclasses), shared.slots_of(facts, subclasses))
+        to_working = self._to_features()[list(parameters.pivots)]
+        core = shared.SubclassFit(
+            parameters,
+            shared.estimate_of(
+                to_working @ network.coefficients[1:].ravel(),
+                None if factor is None else to_working @ factor[self.family.n_central - 1 :],
+            ),
+            Descent(
+                best.descent.reason, (best.descent.history + [shift, 0, 0]) * [total, total, 1]
+            ),
+            (shift - loglikes) * total,
+            int(np.sum(np.abs(loglikes - chosen.loglike) < _SAME_OPTIMUM[method])),
+            np.exp(network.joint.log_weights).reshape(len(subclasses), -1).sum(axis=1),
+            request.kind,
+            tuple(cautions),
+        )
+        frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
+        return JNDDEFit(
+            core,
+            network.joint.rescaled(self.scaling.centre, self.scaling.scale),
+            float((best.loglike - shift) * total),
+            len(self.family.free()),
+            method,
+            best.floored,
+            float((unlabelled if frequencies is None else frequencies[unlabelled]).sum()),
+        )
+
+    def _to_features(self) -> Array:
+        """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""
+        features, scaling = self.sample.facts.design.features, self.scaling
+        one = np.zeros((len(features), 1 + len(self._features)))
+        one[features.index(())] = np.r_[1, scaling.apply(self._working.centre[:, None])[:, 0]]
+        one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
+        return np.kron(np.eye(len(self.family.subclasses))[:, 1:], one)
+
+    def _factor(self, network: Network, request: covariance.Request) -> Array | None:
+        """The factor of the covariance of the free natural parameters."""
+        factor = inverse_factor(*jndde.information(self.family, network, self.block))
+        if factor is None:
+            return None
+
+        def scores(block: Block) -> Array:
+            points, targets = self._read(block)
+            return jndde.scores(self.family, network, Block(self.scaling.apply(points), targets))
+
+        return covariance.sandwich(request, self.sample, scores, factor, len(factor))[0]
