@@ -3,8 +3,8 @@ import sys
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -26,13 +26,12 @@ def test_scikit_learns_checks_pass(options):
     assert sum(outcome["status"] == "passed" for outcome in outcomes) > 50
 
 
-def test_weighted_probabilities_equal_scikit_learns_on_polynomial_features():
+def test_weighted_probabilities_equal_a_glm_on_scikit_learns_polynomial_features():
     weights = np.random.default_rng(0).uniform(0, 2, len(Y))
-    ours = PolyMNLogitClassifier(degree=2).fit(X, Y, weights)
-    columns = make_pipeline(StandardScaler(), PolynomialFeatures(2, include_bias=False))
-    features = columns.fit_transform(X)
-    theirs = LogisticRegression(C=1e12, solver="newton-cg", tol=1e-10).fit(features, Y, weights)
-    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(features), atol=1e-6)
+    ours = PolyMNLogitClassifier(degree=2).fit(X, ANES["vote"], weights)
+    features = make_pipeline(StandardScaler(), PolynomialFeatures(2)).fit_transform(X)
+    theirs = sm.GLM(ANES["vote"], features, sm.families.Binomial(), var_weights=weights).fit()
+    np.testing.assert_allclose(ours.predict_proba(X)[:, 1], theirs.fittedvalues, atol=1e-8)
 
 
 @pytest.mark.parametrize("options", [{}, {"penalty": "firth"}, {"penalty": "ridge", "alpha": 30}])
