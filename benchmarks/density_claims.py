@@ -114,8 +114,11 @@ def train(split: Split, unlabelled: bool = False) -> tuple[str, pd.DataFrame]:
     return formula, pd.concat([data, split.frame(split.unlabelled)]) if unlabelled else data
 
 
-def jndde(split: Split, subclasses: int, unlabelled: bool = False) -> np.ndarray:
-    results = JNDDE.from_formula(*train(split, unlabelled), subclasses=subclasses).fit(rng=0)
+def jndde(
+    split: Split, subclasses: int, unlabelled: bool = False, components: int = 1
+) -> np.ndarray:
+    sizes = {"subclasses": subclasses, "n_components": components}
+    results = JNDDE.from_formula(*train(split, unlabelled), **sizes).fit(rng=0)
     return results.predict(split.frame(split.test_x))
 
 
@@ -148,6 +151,7 @@ def mixtures(split: Split, subclasses: int) -> np.ndarray:
 METHODS = {
     "JNDDE": jndde,
     "JNDDE + unlabelled": partial(jndde, unlabelled=True),
+    "same, 2 components": partial(jndde, unlabelled=True, components=2),
     "GSP": gsp,
     "PolyMNLogit": logit,
     "PolyMNLogit, Firth": partial(logit, penalty="firth"),

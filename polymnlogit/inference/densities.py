@@ -12,12 +12,13 @@ import numpy as np
 
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.mixture import Mixture
-from polymnlogit.numerics.quadrature import LogProbabilities
+from polymnlogit.numerics.quadrature import LogProbabilities, even_normals
 
 # A plot reaches this many standard deviations beyond each component that matters.
 _VIEW = 3.3
-# Draws over the variables that a plot leaves out. All points share them, so curves are smooth.
-_HIDDEN_DRAWS = 128
+# A plot averages over 2 to this power draws of the variables that it leaves out. All its points
+# share them, so curves are smooth.
+_HIDDEN_POWER = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,8 +99,8 @@ class JointDensity:
         masses = np.exp(self.log_masses)[:, None]
         if self.owner is not None:
             return (self.owner == np.arange(len(masses))[:, None]) @ parts / masses
-        half = np.random.default_rng(0).standard_normal((len(order) - size, _HIDDEN_DRAWS // 2))
-        draws = np.hstack([half, -half]) if len(half) else np.empty((0, 1))
+        hidden, rng = len(order) - size, np.random.default_rng(0)
+        draws = even_normals(hidden, _HIDDEN_POWER, rng) if hidden else np.empty((0, 1))
         total = np.zeros((len(masses), points.shape[1]))
         for at, factor in enumerate(np.linalg.cholesky(covariances)):
             scores = seen.whiteners[at] @ (points - seen.means[at][:, None])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import logit
 
 from polymnlogit.design.notices import listing
 from polymnlogit.design.sources import gather
@@ -26,8 +27,8 @@ from polymnlogit.reports.summary import Summary
 
 # The shares of each class that the contours enclose, outermost first.
 _CONTOURS = np.array([0.9, 0.5])
-# Priors this far from the class shares are worth a note.
-_STRAY = 0.02
+# A prior whose log odds are this far from its class's share of the data is worth a note.
+_STRAY = 0.2
 
 
 def points_of(frame: pd.DataFrame, names: Sequence[Any]) -> Array:
@@ -68,7 +69,7 @@ class ClassDensities:
     >>> res = polymnlogit.PolyMNLogit.from_formula("species ~ sepal_length", iris).fit()
     >>> res.get_density(1).pdf({"sepal_length": [5.0]}).round(2)
        setosa  versicolor  virginica
-    0    0.78        0.15       0.01
+    0    0.79        0.09       0.01
     """
 
     def __init__(self, results: Any, joint: JointDensity, origin: Origin) -> None:
@@ -201,7 +202,7 @@ class ClassDensities:
         origin, totals = self._origin, self._results._totals.class_totals
         classes = pd.DataFrame({"prior": self.priors, "share in data": totals / totals.sum()})
         notes = list(origin.notes)
-        if (classes["prior"] - classes["share in data"]).abs().max() > _STRAY:
+        if np.abs(np.diff(logit(classes.to_numpy()))).max() > _STRAY:
             notes.append(
                 "The priors differ from the classes' shares of the labelled rows. Unless those "
                 "rows were chosen by class, the densities fit poorly: try more components."
@@ -219,7 +220,7 @@ class ClassDensities:
         ]
         tables = [("Class", classes), *self._tables()]
         if origin.selection is not None:
-            tables.append(("Components", origin.selection))
+            tables.append(("Components tried", origin.selection))
         return Summary("Class Densities", facts, tables, notes)
 
     def plot(self, variables: Any = None, *, ax: Any = None) -> Any:

@@ -14,7 +14,7 @@ from polymnlogit.design.sample import Facts
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import density_routes as routes
 from polymnlogit.models.densities import ClassDensities, Origin, output_at, points_of
-from polymnlogit.models.subclasses import one_of, whole_number
+from polymnlogit.models.subclasses import one_of, sentences, whole_number
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.mixture import VARIANCE_FLOOR
 from polymnlogit.numerics.mixture_selection import Trial
@@ -116,7 +116,7 @@ def fit(
             partial(output_at, results, "log"),
         )
         joint, trials = routes.estimate(block, scaling, classifier, coefficients, subclasses, count)
-    notes = [f"{text[0].upper()}{text[1:]}." for text in _warn_of(trials[0])]
+    notes = sentences(_warn_of(trials[0]))
     if count is None and trials[0].n_components == max(t.n_components for t in trials):
         notes.append("BIC chose the most components that it tried; n_components can ask for more.")
     if joint.coverage < 1 - _NOTICEABLE:

@@ -158,7 +158,7 @@ class GSP(ClassModel):
                 advance=advance,
             )
             core = problem.conclude(found, unit, request)
-        return GSPResults(self, GSPFit(core, name))
+            return GSPResults(self, GSPFit(core, name, problem.perceptron.shares(found.params)))
 
 
 def _read_cost(cost: Any) -> tuple[str, Cost, float]:
@@ -226,7 +226,6 @@ class _Problem:
             ),
             found.costs * scale,
             found.agreeing,
-            self.perceptron.shares(found.params),
             request.kind,
             tuple(cautions),
         )

@@ -13,6 +13,7 @@ from polymnlogit.models.densities import ClassDensities
 from polymnlogit.models.describing import data_facts
 from polymnlogit.models.saving import stored_as
 from polymnlogit.models.subclasses import SubclassFit, SubclassResults
+from polymnlogit.numerics.blocks import Array
 from polymnlogit.reports.summary import Summary
 
 
@@ -21,6 +22,7 @@ from polymnlogit.reports.summary import Summary
 class GSPFit:
     core: SubclassFit
     cost: str
+    shares: Array  # each subclass's mean probability
 
 
 @stored_as("GSPResults")
@@ -98,7 +100,7 @@ class GSPResults(SubclassResults):
                 else [("Total cost", self.objective)]
             ),
         ]
-        shares = pd.DataFrame({"mean probability": self._core.shares}, self._subclass_index)
+        shares = pd.DataFrame({"mean probability": self._fit.shares}, self._subclass_index)
         tables = [("Class, subclass", shares), *self._coefficient_tables(yname, xname, alpha)]
         return Summary(
             title or "Generalized Softmax Perceptron Results", facts, tables, self._notes()

@@ -62,7 +62,7 @@ class JNDDE(ClassModel):
     ...     "species ~ petal_length + petal_width", few, subclasses=1
     ... )
     >>> int((model.fit().predict(iris, which="class") == iris.species).sum())
-    144
+    145
     """
 
     _specification: _Specification

@@ -26,6 +26,8 @@ stored_as("Mixture")(Mixture)
 
 # Starts within this of each other, a row, ended at one optimum. The stochastic rule is noisier.
 _SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
+# Labels that say nothing may lose this much log-likelihood to their class shares by chance.
+_OVERRULED = 3.0
 
 
 @stored_as("JNDDEFit")
@@ -79,58 +81,66 @@ class Problem:
     def solve(self, fitter: jndde.Fitter, n_starts: int, request: covariance.Request) -> JNDDEFit:
         """Fit, and warn of what went wrong."""
         best, ends = fitter.search(self.block, n_starts)
-        network, facts, subclasses = (
-            best.network.in_order(),
-            self.sample.facts,
-            self.family.subclasses,
-        )
-        cautions, factor = [], None
-        if best.floored:
-            cautions.append(
-                floor_caution(self.family.shape.floor) + ", and there are no standard errors"
-            )
-        if not best.descent.converged:
-            cautions.append(shared.not_converged(best.descent))
-        for caution in cautions:
-            warn(caution, ConvergenceWarning)
-        if not cautions and (factor := self._factor(network, request)) is None:
-            cautions.append(shared.NOT_REGULAR)
-        chosen = max(ends, key=lambda end: end.merit)
+        network, chosen = best.network.in_order(), max(ends, key=lambda end: end.merit)
+        usable = best.descent.converged and not best.floored
+        factor = self._factor(network, request) if usable else None
+        cautions = self._warn_of(best) + [shared.NOT_REGULAR] * (usable and factor is None)
         if spikes := sum(end.loglike > chosen.loglike for end in ends):
             cautions.append(
                 f"{spikes} of the starts reached a higher likelihood by shrinking a component to "
                 "the variance floor, and were set aside"
             )
 
+        facts, subclasses = self.sample.facts, self.family.subclasses
         method, total = "sgd" if fitter.stochastic else "batch", self.block.outcome.sum()
         loglikes, shift = np.array([end.loglike for end in ends]), self.scaling.log_volume
         parameters = build_map(facts.design, len(subclasses), shared.slots_of(facts, subclasses))
         to_working = self._to_features()[list(parameters.pivots)]
+        point = to_working @ network.coefficients[1:].ravel()
+        factor = None if factor is None else to_working @ factor[-len(point) :]
+        history = (best.descent.history + [shift, 0, 0]) * [total, total, 1]
         core = shared.SubclassFit(
-            parameters,
-            shared.estimate_of(
-                to_working @ network.coefficients[1:].ravel(),
-                None if factor is None else to_working @ factor[self.family.n_central - 1 :],
-            ),
-            Descent(
-                best.descent.reason, (best.descent.history + [shift, 0, 0]) * [total, total, 1]
-            ),
-            (shift - loglikes) * total,
-            int(np.sum(np.abs(loglikes - chosen.loglike) < _SAME_OPTIMUM[method])),
-            np.exp(network.joint.log_weights).reshape(len(subclasses), -1).sum(axis=1),
-            request.kind,
-            tuple(cautions),
+            parameters=parameters,
+            estimate=shared.estimate_of(point, factor),
+            descent=Descent(best.descent.reason, history),
+            starts=(shift - loglikes) * total,
+            agreeing=int(np.sum(np.abs(loglikes - chosen.loglike) < _SAME_OPTIMUM[method])),
+            cov_type=request.kind,
+            cautions=tuple(cautions),
         )
         frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
         return JNDDEFit(
-            core,
-            network.joint.rescaled(self.scaling.centre, self.scaling.scale),
-            float((best.loglike - shift) * total),
-            len(self.family.free()),
-            method,
-            best.floored,
-            float((unlabelled if frequencies is None else frequencies[unlabelled]).sum()),
+            core=core,
+            mixture=network.joint.rescaled(self.scaling.centre, self.scaling.scale),
+            llf_joint=float((best.loglike - shift) * total),
+            n_parameters=len(self.family.free()),
+            method=method,
+            floor_binds=best.floored,
+            unlabelled=float(
+                (unlabelled if frequencies is None else frequencies[unlabelled]).sum()
+            ),
         )
+
+    def _warn_of(self, best: jndde.Candidate) -> list[str]:
+        cautions = []
+        if best.floored:
+            cautions.append(floor_caution(self.family.shape.floor))
+            cautions[-1] += ", and there are no standard errors"
+        if not best.descent.converged:
+            cautions.append(shared.not_converged(best.descent))
+        for caution in cautions:
+            warn(caution, ConvergenceWarning)
+        if (
+            self.block.outcome[-1].any()
+            and jndde.label_gain(best.network, self.block) < -_OVERRULED
+        ):
+            cautions.append(
+                "the unlabelled rows have overruled the labels: the fit predicts the labelled rows "
+                "worse than their class shares do. Its clusters are not the classes. Add "
+                "subclasses or components, or leave the unlabelled rows out"
+            )
+            warn(cautions[-1])
+        return cautions
 
     def _to_features(self) -> Array:
         """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""

@@ -12,7 +12,7 @@ from polymnlogit.models.densities import ClassDensities, Origin
 from polymnlogit.models.describing import data_facts
 from polymnlogit.models.jndde_fitting import JNDDEFit
 from polymnlogit.models.saving import stored_as
-from polymnlogit.models.subclasses import SubclassResults
+from polymnlogit.models.subclasses import SubclassResults, sentences
 from polymnlogit.reports.summary import Summary
 
 
@@ -65,7 +65,7 @@ class JNDDEResults(SubclassResults):
         """The fitted class densities."""
         fit, chosen = self._fit, self.model._specification
         owner = chosen.subclasses.owner.repeat(chosen.n_components)
-        notes = [f"{text[0].upper()}{text[1:]}." for text in fit.core.cautions if fit.floor_binds]
+        notes = sentences(fit.core.cautions[:1]) if fit.floor_binds else []
         origin = Origin("jndde", chosen.n_components, chosen.subclasses, None, tuple(notes))
         return ClassDensities(self, JointDensity.closed_form(fit.mixture, owner), origin)
 

@@ -115,6 +115,11 @@ def generator(rng: Any) -> np.random.Generator:
         ) from error
 
 
+def sentences(cautions: Sequence[str]) -> list[str]:
+    """The texts of warnings, as notes for a summary."""
+    return [f"{text[0].upper()}{text[1:]}." for text in cautions]
+
+
 def estimate_of(point: Array, factor: Array | None) -> Estimate:
     """Without a factor, every standard error is NaN."""
     return Estimate(point, np.full((len(point), 1), np.nan) if factor is None else factor)
@@ -138,7 +143,6 @@ class SubclassFit:
     descent: Descent
     starts: Array
     agreeing: int  # starts that ended where the best one did
-    shares: Array  # of each subclass
     cov_type: str
     cautions: tuple[str, ...]
 
@@ -233,7 +237,7 @@ class SubclassResults(ClassResults):
     def _search_facts(self) -> list[tuple[str, object]]:
         core = self._core
         return [
-            ("Covariance Type", core.cov_type),
+            ("Covariance Type", core.cov_type if self.bse.notna().any() else "none"),
             ("Converged", str(self.converged)),
             ("Starts at this optimum", f"{core.agreeing} of {len(core.starts)}"),
         ]
@@ -259,13 +263,13 @@ class SubclassResults(ClassResults):
         ]
 
     def _notes(self) -> list[str]:
-        notes = [f"{text[0].upper()}{text[1:]}." for text in self._core.cautions]
+        notes = sentences(self._core.cautions)
+        if self._core.agreeing == 1 < len(self._core.starts):
+            notes.append("Only one start found this optimum, so more may find a better one.")
         notes.append(
             f"Coefficients are log odds against subclass 1 of class {self.classes[0]!r}. "
             "Subclasses are numbered by size within their class."
         )
-        if self._core.agreeing == 1 < len(self._core.starts):
-            notes.insert(-1, "Only one start found this optimum, so more may find a better one.")
         if self.bse.notna().any():
             if max(self.model._subclasses.counts) > 1:
                 notes[-1] += " The z tests cannot tell whether a subclass is needed; compare BIC."

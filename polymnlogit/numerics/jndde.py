@@ -179,6 +179,13 @@ class Fitter:
         return objective.network(params)
 
 
+def label_gain(network: Network, block: Block) -> float:
+    """The labels' log-likelihood given the variables, less that given their class shares alone."""
+    logs = network.subclasses.log_probabilities(network.coefficients @ with_ones(block.features))
+    totals = block.outcome[:-1].sum(axis=1)
+    return float(np.vdot(block.outcome[:-1], logs) - totals @ np.log(totals / totals.sum()))
+
+
 def information(family: Family, network: Network, block: Block) -> tuple[Array, Array]:
     """The observed and the complete-data information in the free natural parameters."""
     params, free = family.params(network), np.ix_(family.free(), family.free())

@@ -72,6 +72,10 @@ class Mixture:
             points[chosen == at] = mean + points[chosen == at] @ factor.T
         return points.T
 
+    def largest_first(self) -> Mixture:
+        order = np.argsort(-self.log_weights, kind="stable")
+        return Mixture(self.log_weights[order], self.means[order], self.covariances[order])
+
     def rescaled(self, centre: Array, scale: Array) -> Mixture:
         """The distribution of centre + scale * x."""
         covariances = self.covariances * np.outer(scale, scale)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -54,7 +54,12 @@ def fit_central(
     best = Fitter(family, rng, _TOL, _NEWTON_PASSES, held=coefficients).search(block, _STARTS)[0]
     size = len(family.free(coefficients=False))
     return Trial(
-        best.network.joint, count, size, best.loglike, best.floored, best.descent.converged
+        best.network.in_order().joint,
+        count,
+        size,
+        best.loglike,
+        best.floored,
+        best.descent.converged,
     )
 
 
@@ -78,7 +83,9 @@ def fit_marginal(block: Block, rng: np.random.Generator, count: int) -> Trial:
         allocation = seeds.split_classes(points, sample.outcome, components, rng, wild=at > 1)
         trials.append(improve(from_moments(moments(points, allocation), shape, tied=False), sample))
     best = max(trials, key=lambda trial: (not trial.floored, trial.loglike))
-    return improve(best.mixture, block) if len(block) > seeds.SEARCH_ROWS else best
+    if len(block) > seeds.SEARCH_ROWS:
+        best = improve(best.mixture, block)
+    return replace(best, mixture=best.mixture.largest_first())
 
 
 def select(fit: Callable[[int], Trial], counts: Iterable[int], nobs: float) -> list[Trial]:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import ndtri
+from scipy.stats import qmc
 
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.mixture import Mixture
@@ -70,17 +71,18 @@ def class_masses(
     return np.sum(masses, axis=0), np.linalg.norm(errors, axis=0)
 
 
+def even_normals(size: int, power: int, rng: np.random.Generator) -> Array:
+    """Standard normal points (size, 2 ** power) from a scrambled Sobol' sequence."""
+    uniform = qmc.Sobol(size, seed=rng, bits=30).random_base2(power)
+    return ndtri(uniform.T + 2.0**-31)  # half a step off the grid, which includes 0
+
+
 def _sobol(
     function: LogProbabilities, size: int, weight: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    from scipy.stats import qmc
-
     power = int(np.ceil(np.log2(max(weight * _SOBOL_POINTS, 256))))
-    means = []
-    for _ in range(_SCRAMBLINGS):
-        # Half a step off the grid, which includes 0.
-        uniform = qmc.Sobol(size, seed=rng, bits=30).random_base2(power) + 2.0**-31
-        means.append(np.exp(function(ndtri(uniform.T))).mean(axis=1))
+    draws = (even_normals(size, power, rng) for _ in range(_SCRAMBLINGS))
+    means = [np.exp(function(scores)).mean(axis=1) for scores in draws]
     return np.mean(means, axis=0), np.std(means, axis=0, ddof=1) / np.sqrt(_SCRAMBLINGS)
 
 

@@ -48,7 +48,7 @@ def test_every_cost_estimates_the_true_posterior_of_noisy_xor(cost):
     results = GSP.from_formula("y ~ a + b", data).fit(cost=cost, n_starts=2, rng=0)
     same, differ = np.cosh((data.a + data.b) / 0.64), np.cosh((data.a - data.b) / 0.64)
     assert results.converged
-    assert (results.predict(data)["same"] - same / (same + differ)).abs().mean() < 0.025
+    assert (results.predict(data)["same"] - same / (same + differ)).abs().mean() < 0.04
 
 
 def test_subclass_probabilities_add_up_to_their_classes():

@@ -130,6 +130,15 @@ def test_a_binding_floor_is_reported_and_leaves_no_standard_errors():
     assert "variance floor" in " ".join(str(results.summary()).split())
 
 
+def test_unlabelled_rows_that_overrule_the_labels_are_reported():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"a": rng.normal(size=1000) + rng.choice([-3, 3], 1000)})
+    data["b"] = rng.normal(size=1000)
+    data["y"] = (data.b > 0).where(data.index < 20)
+    with pytest.warns(UserWarning, match="overruled the labels"):
+        fit(data, subclasses=1)
+
+
 def test_large_data_are_fitted_on_all_rows():
     data = circle(9000)
     results = fit(data, n_starts=1)
