@@ -100,7 +100,8 @@ def condition(root: Array) -> float:
         return 1.0
     if not (np.diag(root) != 0).all() or not norms.all():
         return np.inf
-    reciprocal = linalg.lapack.dtrcon(root / norms)[0]
+    # A triangle is its own LU factorisation; SciPy 1.13 has no dtrcon.
+    reciprocal = linalg.lapack.dgecon(np.triu(root / norms), np.linalg.norm(root / norms, 1))[0]
     return 1 / reciprocal if reciprocal > 0 else np.inf
 
 
