@@ -108,8 +108,9 @@ def _between(part: Design, setter: Any, before: Any, after: Any, points: Points)
 
 
 def _unit_step(design: Design, part: Design, name: Any, kind: str, points: Points) -> Change:
-    ends = (0, 1) if kind == "dummy" else (points.numbers(name) - 1, points.numbers(name) + 1)
-    return _between(part, partial(_set_column, design, name), *ends, points)
+    x = points.numbers(name)
+    before, after = (0, 1) if kind == "dummy" else (x - 1, x + 1)
+    return _between(part, partial(_set_column, design, name), before, after, points)
 
 
 def _rates(part: Design, axes: list[Axis], name: Any, elastic: bool, points: Points) -> Change:

@@ -119,7 +119,7 @@ class MarginProblem:
         values = sums / weight
         by_coefficient = gradients.reshape(values.size, *self.linear.shape).transpose(1, 2, 0)
         jacobian = self.linear.pull(by_coefficient).T / weight
-        undefined = ~np.isfinite(values).all(axis=1) | ~np.isfinite(gradients).all(axis=(1, 2, 3))
+        undefined = ~np.isfinite(values.sum(axis=1) + gradients.sum(axis=(1, 2, 3)))
         is_open = touches[:, None] | self.estimate.unsettled(jacobian).reshape(values.shape)
         root = (jacobian @ self.estimate.factor).reshape(
             *values.shape, self.estimate.factor.shape[1]
