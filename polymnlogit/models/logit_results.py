@@ -19,11 +19,13 @@ from polymnlogit.inference.estimate import critical_value
 from polymnlogit.inference.intervals import profile_intervals
 from polymnlogit.inference.nesting import has_free_intercepts
 from polymnlogit.models import density_fitting, fitting, hypotheses, logit_summary, predicting
+from polymnlogit.models.boundaries import boundaries, boundary_notes, polynomial
+from polymnlogit.models.margins import get_margeff
 from polymnlogit.models.prediction_results import PredictionResults
 from polymnlogit.models.results import ClassResults
 from polymnlogit.models.saving import stored_as
 from polymnlogit.models.separation import Separation
-from polymnlogit.numerics.blocks import Array
+from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.maximum import maximize
 from polymnlogit.numerics.softmax import Totals
 from polymnlogit.reports.summary import Summary
@@ -70,6 +72,14 @@ class PolyMNLogitResults(ClassResults):
     def _reached_supremum(self) -> bool:
         verdict = self._fit.maximum.verdict
         return self.converged or verdict is not None and -self.llf - verdict.loss < 1e-6
+
+    polynomial = polynomial
+    boundaries = boundaries
+
+    def _contrast_errors(self, contrasts: Array, block: Block) -> Array:
+        """The standard error of Σₖ cₖ log Sₖ in each row, for contrasts that sum to zero."""
+        gradients = self._fit.parameters.working.pull_rows(contrasts, block.features)
+        return self._fit.estimate.delta_errors(gradients.T)
 
     def _keep_all(self) -> dict[str, Any]:
         self.separation._keep_all()
@@ -234,6 +244,8 @@ class PolyMNLogitResults(ClassResults):
         logits, errors = both.iloc[:, : len(classes)], both.iloc[:, len(classes) :]
         return PredictionResults(logits.set_axis(classes, axis=1), errors.set_axis(classes, axis=1))
 
+    get_margeff = get_margeff
+
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         coefficients = np.zeros((len(self.classes), len(self.model.exog_names)))
         coefficients[tuple(zip(*self._fit.parameters.slots, strict=True))] = self.params
@@ -302,4 +314,4 @@ class PolyMNLogitResults(ClassResults):
 
         `yname` and `xname` rename the outcome and the terms. `eform` gives relative-risk ratios.
         """
-        return logit_summary.summarize(self, yname, xname, title, alpha, eform, [])
+        return logit_summary.summarize(self, yname, xname, title, alpha, eform, boundary_notes(self))

@@ -14,7 +14,7 @@ from polymnlogit.execution.threads import threads
 from polymnlogit.inference import goodness
 from polymnlogit.inference.estimate import critical_value, p_values, z_values
 from polymnlogit.inference.prediction import Output
-from polymnlogit.models import predicting, saving
+from polymnlogit.models import plotting, predicting, saving
 from polymnlogit.models.base import ClassModel
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.softmax import Totals, block_totals
@@ -219,6 +219,10 @@ class ClassResults(LikelihoodModelResults):
         return pd.DataFrame(
             counts, log.columns.rename("observed"), log.columns.rename("predicted"), copy=True
         )
+
+    plot_probabilities = plotting.plot_probabilities
+    plot_boundaries = plotting.plot_boundaries
+    plot_convergence = plotting.plot_convergence
 
     def remove_data(self) -> None:
         """Forget the training rows. `summary`, and `predict` on new rows, still work."""

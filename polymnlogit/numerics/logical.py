@@ -16,6 +16,7 @@ from scipy.special import log_expit
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.mixture_newton import Derivatives
+from polymnlogit.numerics.softmax import log_probabilities
 
 
 def log_scores(cases: Sequence[Array], exponents: Array) -> Array:
@@ -28,11 +29,6 @@ def log_score_slopes(cases: Sequence[Array], exponents: Array) -> Array:
     """The derivatives (classes, gates, rows) of `log_scores` by the gates' exponents."""
     logs = _gate_logs(exponents)
     return np.stack([_log_sum_derivatives(own, logs)[0] for own in cases])
-
-
-def normalized(logs: Array) -> Array:
-    """Log scores as log probabilities that sum to 1."""
-    return logs - np.logaddexp.reduce(logs)
 
 
 class LogicalError:
@@ -76,7 +72,7 @@ class LogicalError:
 
     def _value(self, coefficients: Array, block: Block) -> float:
         logs = log_scores(self._cases, coefficients @ block.features)
-        logs = normalized(logs) if self._normalize else logs
+        logs = log_probabilities(logs) if self._normalize else logs
         return -float(block.weighted(block.targets(len(logs)) * logs).sum())
 
     def _sums(self, coefficients: Array, block: Block) -> tuple[float, Array, Array]:
@@ -104,17 +100,6 @@ class LogicalError:
         return slopes, curvatures
 
 
-def gate_block(cases: Sequence[Array], gate: int, block: Block) -> Block:
-    """The two-class problem (off, on) that the unnormalised error of AND rules poses one gate.
-
-    Rows whose classes say nothing about the gate are left out.
-    """
-    signs = np.vstack(cases)[:, gate]
-    targets = np.stack([signs < 0, signs > 0]) @ block.targets(len(cases))
-    binary = Block(block.features, targets, block.weights)
-    return binary.take(np.flatnonzero(targets.any(axis=0)))
-
-
 def _mass_and_gram(block: Block) -> tuple[float, Array]:
     mass = np.ones(len(block)) if block.mass is None else block.mass
     return float(mass.sum()), (block.features * mass) @ block.features.T
@@ -137,7 +122,7 @@ def _log_sum_derivatives(cases: Array, logs: tuple[Array, Array]) -> tuple[Array
     cov(a) - diag(u (1 - u) mean(|sign|)).
     """
     on, off = np.exp(logs)
-    shares = np.exp(normalized(_log_cases(cases, logs)))
+    shares = np.exp(log_probabilities(_log_cases(cases, logs)))
     first = ((cases > 0).T @ shares) * off - ((cases < 0).T @ shares) * on
     second = np.zeros((len(first), *first.shape))
     if len(cases) > 1:

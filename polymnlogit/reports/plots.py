@@ -86,12 +86,12 @@ def draw_stretches(ax: Any, edges: Array, leaders: Sequence[int]) -> None:
 def draw_regions(
     ax: Any,
     labels: Labels,
-    grid: tuple[Array, Array],
+    grid: Sequence[Any],
     leads: Mapping[int, Array],
-    borders: Sequence[Array],
+    borders: Sequence[Any],
     *,
     contours: tuple[Array, Sequence[float]] | None,
-    points: tuple[Array, Array] | None,
+    points: tuple[Sequence[Any], Array] | None,
 ) -> None:
     """The plane, tinted by predicted class.
 
@@ -116,7 +116,8 @@ def draw_regions(
             size = float(np.clip(110 / np.sqrt(len(classes)), 2.4, 5))
             # Rare classes go on top of common ones.
             layer = 2 - np.mean(classes == k)
-            ax.plot(*places[:, classes == k], linestyle="", markersize=size, zorder=layer, **dots)
+            own = (values[classes == k] for values in places)
+            ax.plot(*own, linestyle="", markersize=size, zorder=layer, **dots)
             handles[-1] = (handles[-1], Line2D([], [], linestyle="", markersize=5, **dots))
     names = list(labels.classes)
     if contours is not None:

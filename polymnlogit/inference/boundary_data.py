@@ -1,0 +1,71 @@
+"""The training rows as a plot of boundaries shows them: a few points, or shares in bins."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.design.sample import Sample
+from polymnlogit.design.tables import as_numbers
+from polymnlogit.numerics.blocks import Array, Block
+
+# More points than this hide the regions beneath them, and make a vector file slow.
+_MOST_POINTS = 3000
+# However rare a class is, about this many of its rows are drawn.
+_FEWEST_IN_A_CLASS = 30
+# A bin holds about this many rows for each class, within the limits on the number of bins.
+_ROWS_PER_SHARE, _FEWEST_BINS, _MOST_BINS = 20, 6, 25
+
+
+def some_rows(sample: Sample, variables: Sequence[Any], totals: Array) -> tuple[Array, Array]:
+    """The values (variables, n) and main classes of labelled rows: all, or a seeded selection.
+
+    `totals` is the weight of each class.
+    """
+    expected = sample.facts.n_rows * totals / totals.sum()
+    chances = np.maximum(_MOST_POINTS / sample.facts.n_rows, _FEWEST_IN_A_CLASS / expected)
+    parts = sample.map_frames(partial(_select, variables, chances)).collect()
+    values, classes = zip(*parts, strict=True)
+    return np.hstack(values), np.concatenate(classes)
+
+
+def _select(
+    variables: Sequence[Any], chances: Array, frame: pd.DataFrame, block: Block
+) -> tuple[Array, Array]:
+    targets = block.targets(len(chances))
+    classes = targets.argmax(axis=0)
+    draws = np.random.default_rng(frame.index[:1].tolist() + [len(frame)]).random(len(frame))
+    kept = (draws < chances[classes]) & targets.any(axis=0)
+    return np.array([_numbers(frame, name)[kept] for name in variables]), classes[kept]
+
+
+def binned_shares(sample: Sample, variable: Any, some: Array) -> tuple[Array, Array]:
+    """The mean of the variable in each bin, and the weighted shares (classes, bins) of all rows.
+
+    The bins are about equally full, to judge by `some` values. Few distinct values get one each.
+    """
+    n_classes = len(sample.facts.outcome.classes)
+    count = np.clip(sample.facts.nobs // (_ROWS_PER_SHARE * n_classes), _FEWEST_BINS, _MOST_BINS)
+    edges = np.unique(some)[1:]
+    if len(edges) >= _MOST_BINS:
+        edges = np.unique(np.quantile(some, np.arange(1, count) / count))
+    work = partial(_bin_sums, variable, edges, n_classes)
+    moments, sums = sample.map_frames(work).map_reduce(tuple)
+    mass = sums.sum(axis=0)
+    return moments[mass > 0] / mass[mass > 0], sums[:, mass > 0] / mass[mass > 0]
+
+
+def _bin_sums(
+    variable: Any, edges: Array, n_classes: int, frame: pd.DataFrame, block: Block
+) -> tuple[Array, Array]:
+    values, targets = _numbers(frame, variable), block.weighted(block.targets(n_classes))
+    total = partial(np.bincount, np.searchsorted(edges, values, "right"), minlength=len(edges) + 1)
+    return total(values * targets.sum(axis=0)), np.array([total(row) for row in targets])
+
+
+def _numbers(frame: pd.DataFrame, name: Any) -> Array:
+    return as_numbers(frame[name], f"column {name!r}")

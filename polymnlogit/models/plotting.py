@@ -1,0 +1,232 @@
+"""The plots that the results of every model share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.execution.threads import threads
+from polymnlogit.inference import boundaries as geometry
+from polymnlogit.inference.boundaries import Section, choose_section
+from polymnlogit.inference.boundary_data import binned_shares, some_rows
+from polymnlogit.inference.estimate import critical_value
+from polymnlogit.numerics.blocks import Array
+from polymnlogit.reports import figures, plots
+
+# Points along a curve: a few for each pixel column would add nothing.
+_CURVE_POINTS = 400
+_MOST_IN_RUG = 400
+# Contours of the predicted class's probability.
+_LEVELS = (0.6, 0.9)
+# A contour is left out if it encloses less than this share of the plane, or leaves less outside:
+# it would lie on top of the borders.
+_VISIBLE = 0.01
+_MOST_HELD_NAMED = 6
+_ENDS = ("ci_lower", "ci_upper")
+
+
+def plot_probabilities(
+    results: Any,
+    variable: Any = None,
+    *,
+    at: Mapping[Any, Any] | None = None,
+    classes: Sequence[Any] | None = None,
+    alpha: float | None = 0.05,
+    show_data: bool = True,
+    limits: Mapping[Any, tuple[float, float]] | None = None,
+    offset: Mapping[Any, float] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw each class's probability against one variable, and return the Figure.
+
+    Parameters
+    ----------
+    variable : name, optional
+        By default the first numeric predictor that is not in `at`, preferring one in a polynomial.
+    at : dict, optional
+        Values of other predictors; by default their means, or their most common levels.
+    classes : list, optional
+        The classes to draw; by default all.
+    alpha : float or None
+        The bands are pointwise 1 - alpha intervals, for models that have `get_prediction`.
+    show_data : bool
+        Add a rug, and the classes' shares in bins of the variable. The shares are of all rows,
+        whatever their other predictors.
+    limits : dict, optional
+        ``{variable: (low, high)}``; by default the range of the data.
+    offset : dict, optional
+        A number for each class that had an offset in the fit.
+    ax : Axes, optional
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> from matplotlib.figure import Figure
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("PID ~ poly(age, 2) + educ", df).fit()
+    >>> res.plot_probabilities(classes=[0, 6], ax=Figure().subplots()).axes[0].get_xlabel()
+    'age'
+    """
+    section = choose_section(results.model._facts, variable, at, offset, limits, most=1)
+    if classes is None:
+        classes = results.classes
+    classes = list(classes) if pd.api.types.is_list_like(classes) else [classes]
+    shown = [section.facts.outcome.position(label, "classes") for label in classes]
+    if alpha is not None:
+        critical_value(alpha)  # for its error, before there is a figure
+    ax = figures.axes(ax)
+    with threads(), np.errstate(all="ignore"):
+        _draw_curves(results, section, shown, alpha, show_data, ax)
+    return figures.figure_of(ax)
+
+
+def plot_boundaries(
+    results: Any,
+    variables: Any = None,
+    *,
+    at: Mapping[Any, Any] | None = None,
+    show_data: bool = True,
+    limits: Mapping[Any, tuple[float, float]] | None = None,
+    offset: Mapping[Any, float] | None = None,
+    ax: Any = None,
+) -> Any:
+    """Draw the regions of the predicted classes, and return the Figure.
+
+    In two variables, dashed contours show where the predicted class has probability 0.6 and 0.9.
+    In one, the regions lie behind the probability curves.
+
+    Parameters
+    ----------
+    variables : name or pair of names, optional
+        By default the numeric predictors that are not in `at`, and of those only the ones in a
+        polynomial or spline, if there are any.
+    at, limits, offset, ax
+        As in `plot_probabilities`.
+    show_data : bool
+        Add the training rows: about 3,000 of them at most, with some of every class.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> from matplotlib.figure import Figure
+    >>> df = polymnlogit.datasets.load("iris")
+    >>> model = polymnlogit.PolyMNLogit.from_formula("species ~ sepal_length + sepal_width", df)
+    >>> model.fit(penalty="firth").plot_boundaries(ax=Figure().subplots()).axes[0].get_ylabel()
+    'sepal_width'
+    """
+    section = choose_section(results.model._facts, variables, at, offset, limits)
+    ax = figures.axes(ax, size=(6.4, 4.0 if len(section.variables) == 1 else 4.8))
+    with threads(), np.errstate(all="ignore"):
+        if len(section.variables) == 2:
+            _draw_plane(results, section, show_data, ax)
+        else:
+            _draw_curves(results, section, range(len(results.classes)), None, show_data, ax)
+            _draw_stretches(results, section, ax)
+    return figures.figure_of(ax)
+
+
+def plot_convergence(results: Any, *, ax: Any = None) -> Any:
+    """Draw the error and the Newton decrement of each iteration, and return the Figure.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> from matplotlib.figure import Figure
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ selfLR", df).fit()
+    >>> res.plot_convergence(ax=Figure().subplots()).axes[0].get_xlabel()
+    'Iteration'
+    """
+    history = results.history.filter(["error", "decrement"]).dropna(axis=1, how="all")
+    note = "Converged" if results.converged else "Did not converge"
+    kind = getattr(getattr(results, "separation", None), "kind", "none")
+    if not results.converged and kind.endswith("complete"):
+        note = f"{kind.capitalize()} separation: there is no finite optimum"
+    ax = figures.axes(ax)
+    plots.draw_history(ax, history, note)
+    return figures.figure_of(ax)
+
+
+def _draw_curves(
+    results: Any, section: Section, shown: Sequence[int], alpha: Any, show_data: bool, ax: Any
+) -> None:
+    log, (name,), ((low, high),) = (
+        results._outputs["log"].function,
+        section.variables,
+        section.ranges,
+    )
+    grid, band, shares, rug, remark = np.linspace(low, high, _CURVE_POINTS), None, None, None, ""
+    if show_data and results.model._rows is not None:
+        (some,), _ = some_rows(results.model._sample, [name], results._totals.class_totals)
+        centres, observed = binned_shares(results.model._sample, name, some)
+        inside = (low <= centres) & (centres <= high)
+        shares = section.as_given(name, centres[inside]), observed[:, inside]
+        some = np.sort(some[(low <= some) & (some <= high)])
+        rug = np.unique(some[:: 1 + len(some) // _MOST_IN_RUG])
+        grid = np.union1d(grid, rug)  # so that the curves are smooth where the rows crowd
+        rug = section.as_given(name, rug)
+        remark = "shares are of all rows" if section.held else ""
+    probabilities = np.exp(section.evaluate(log, grid))
+    if alpha is not None and hasattr(results, "get_prediction"):
+        given = {} if section.offset is None else {"offset": section.offset}
+        table = results.get_prediction(section.frame(grid), **given).summary_frame(alpha)
+        lower, upper = (table[end].to_numpy().reshape(len(grid), -1).T for end in _ENDS)
+        band = (lower, upper, 1 - alpha) if (upper - lower > 0).any() else None
+    labels, grid = _labels(section, remark), section.as_given(name, grid)
+    plots.draw_probabilities(
+        ax, labels, shown, grid, probabilities, band=band, shares=shares, rug=rug
+    )
+
+
+def _draw_stretches(results: Any, section: Section, ax: Any) -> None:
+    log, ((low, high),) = results._outputs["log"].function, section.ranges
+    edges = np.array([low, *geometry.changes(section, log, beyond=False)[0], high])
+    leaders = section.evaluate(log, (edges[:-1] + edges[1:]) / 2).argmax(axis=0)
+    plots.draw_stretches(ax, section.as_given(section.variables[0], edges), leaders)
+
+
+def _draw_plane(results: Any, section: Section, show_data: bool, ax: Any) -> None:
+    def as_given(points: Any) -> list[Any]:
+        return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
+
+    points, remark = None, ""
+    if show_data and results.model._rows is not None:
+        totals = results._totals.class_totals
+        places, classes = some_rows(results.model._sample, section.variables, totals)
+        points = as_given(places), classes
+        if len(classes) < section.facts.n_rows:
+            remark = f"{len(classes):,} of {section.facts.n_rows:,} rows shown"
+    log, axes = results._outputs["log"].function, section.grid()
+    logs = section.evaluate(log, np.reshape(np.meshgrid(*axes, indexing="ij"), (2, -1)))
+    logs = logs.reshape(-1, *map(len, axes))
+    top = np.exp(logs.max(axis=0))
+    levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
+    plots.draw_regions(
+        ax,
+        _labels(section, remark),
+        as_given(axes),
+        _leads(logs),
+        [as_given(curve.points) for curve in geometry.curves(section, log)],
+        contours=(top, levels) if levels else None,
+        points=points,
+    )
+
+
+def _leads(logs: Array) -> dict[int, Array]:
+    """For each class that is predicted somewhere, its log odds against the best other class."""
+    leaders = np.unique(logs.argmax(axis=0)).tolist()
+    return {k: logs[k] - np.delete(logs, k, axis=0).max(axis=0) for k in leaders}
+
+
+def _labels(section: Section, remark: str) -> plots.Labels:
+    held = [f"{name} = {section.in_words(name, value)}" for name, value in section.held.items()]
+    held += [f"offset of {label} = {value}" for label, value in dict(section.offset or {}).items()]
+    if len(held) > _MOST_HELD_NAMED:
+        held[_MOST_HELD_NAMED:] = [f"and {len(held) - _MOST_HELD_NAMED} more"]
+    note = "; ".join(filter(None, ["At " + ", ".join(held) if held else "", remark]))
+    outcome = section.facts.outcome
+    title = outcome.name if outcome.target_columns is None else "class"
+    return plots.Labels(outcome.classes, title, section.variables, note)
