@@ -38,12 +38,10 @@ class Rules:
 
     Attributes
     ----------
-    texts : each class's rule, as it was written
     gates : the gates' names, in order of first appearance
     cases : for each class, (cases, gates): 1 where the gate is on, -1 off, 0 either
     """
 
-    texts: tuple[str, ...]
     gates: tuple[str, ...]
     cases: tuple[Array, ...]
 
@@ -51,6 +49,12 @@ class Rules:
     def convex(self) -> bool:
         """Whether every rule comes down to ANDs of gates and their negations."""
         return all(len(cases) == 1 for cases in self.cases)
+
+    @property
+    def one_sided(self) -> list[str]:
+        """The gates that every class would have on, or every class off, in rules of ANDs."""
+        columns = zip(self.gates, np.vstack(self.cases).T, strict=True)
+        return [gate for gate, signs in columns if not signs.min() < 0 < signs.max()]
 
     @property
     def partition(self) -> bool:
@@ -79,7 +83,7 @@ def parse_rules(rules: Mapping[Any, str]) -> Rules:
                 f"rules: classes {first!r} and {label!r} have equivalent rules, so nothing could "
                 "tell them apart; change one, or merge the classes"
             )
-    return Rules(tuple(rules.values()), tuple(gates), tuple(cases))
+    return Rules(tuple(gates), tuple(cases))
 
 
 class _Parser:

@@ -145,9 +145,9 @@ def draw_history(ax: Any, history: pd.DataFrame, note: str) -> None:
 
 
 def draw_degrees(
-    ax: Any, values: pd.Series, separated: Array, name: str, chosen: tuple[int, str]
+    ax: Any, values: pd.Series, separated: Array, name: str, chosen: int | None, reason: str
 ) -> None:
-    """`values` against the degree, hollow where `separated`, and the `chosen` degree and why."""
+    """`values` against the degree, hollow where `separated`, with the `chosen` degree."""
     ax.plot(values.index, values, **figures.line_style(0))
     handles, names = [], []
     for rows, face, text in [(~separated, None, "not separated"), (separated, "w", "separated")]:
@@ -155,12 +155,15 @@ def draw_degrees(
         if rows.any():
             handles += ax.plot(values.index[rows], values[rows], "o", **style)
             names.append(text)
-    handles.append(ax.axvline(chosen[0], zorder=1, **figures.line_style(1)))
-    names.append(chosen[1])
+    if not separated.any():
+        handles, names = [], []
+    if chosen is not None:
+        handles.append(ax.axvline(chosen, zorder=1, **figures.line_style(1)))
+        names.append(reason)
     _scale_errors(ax, values.to_numpy())
     figures.label_axes(ax, "Degree", name)
-    first = 0 if separated.any() else -1
-    figures.add_legend(ax, handles[first:], names[first:])
+    if handles:
+        figures.add_legend(ax, handles, names)
 
 
 def _scale_errors(ax: Any, values: Array) -> None:

@@ -1,0 +1,80 @@
+"""The search for a minimum of a logical error that is not convex."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import eigh
+
+from polymnlogit.numerics.blocks import Array
+from polymnlogit.numerics.logical import LogicalError
+from polymnlogit.numerics.mixture_newton import Descent, minimize, principal_curvatures, stiffened
+
+# The predicted gain, per unit of weight, at which to stop: a few times the error's own rounding.
+TOLERANCE = 1e-14
+# Errors per unit of weight that differ by less than this belong to the same minimum.
+_SAME = 1e-9
+# The least curvature, per unit of weight and of squared exponent, of a direction that the data
+# determine. Along a diverging one it falls with the gain, to about the tolerance.
+_FLAT = 1e-8
+# A gate takes part in the flat directions if this share of one's squared length is in it.
+_INVOLVED = 1e-4
+
+
+@dataclass(frozen=True)
+class LocalMinimum:
+    """`factor` V gives the inverse Hessian V Vᵀ, but for the gates that are `undetermined`."""
+
+    point: Array
+    descent: Descent
+    factor: Array
+    undetermined: Array
+
+
+def random_starts(error: LogicalError, count: int, rng: np.random.Generator) -> list[Array]:
+    """Points at which each gate's exponent has a root mean square of about 1."""
+    metric = stiffened(error.gate_metrics.sum(axis=0))
+    sizes, axes = eigh(metric)
+    scales = np.sqrt(len(error.gate_metrics) / len(sizes) / np.maximum(sizes, 1e-16 * sizes[-1]))
+    return [axes @ (scales * rng.standard_normal(len(sizes))) for _ in range(count)]
+
+
+def search(
+    error: LogicalError,
+    screen: LogicalError,
+    starts: Sequence[Array],
+    *,
+    tol: float,
+    maxiter: int,
+    advance: Callable[[float], None],
+) -> LocalMinimum:
+    """Descend from each start, and keep the first of the best.
+
+    `screen` is `error`, or for large data the same on some of the rows. It then only picks the
+    start: where it ends up, its few rows may be separated when all of them are not.
+    """
+    best = None
+    for start in starts if screen is error or len(starts) > 1 else ():
+        point, descent = minimize(screen, start, tol=tol, maxiter=maxiter, advance=advance)
+        value = error.value(point)
+        if best is None or value < best[0] - _SAME:
+            best = value, start, point, descent
+    if best is not None and screen is error:
+        point, descent = best[2:]
+    else:
+        start = starts[0] if best is None else best[1]
+        if best is not None and not _curvature(screen, best[2])[1].any():
+            start = best[2]
+        point, descent = minimize(error, start, tol=tol, maxiter=maxiter, advance=advance)
+    return LocalMinimum(point, descent, *_curvature(error, point))
+
+
+def _curvature(error: LogicalError, point: Array) -> tuple[Array, Array]:
+    """The factor of the inverse Hessian where that is curved, and the gates where it is not."""
+    curvatures, axes = principal_curvatures(error.derivatives(point))
+    curved = curvatures > _FLAT
+    flat = axes[:, ~curved]
+    shares = np.einsum("pa,gpq,qa->g", flat, error.gate_metrics, flat)
+    return axes[:, curved] / np.sqrt(curvatures[curved] * error.mass), shares > _INVOLVED
