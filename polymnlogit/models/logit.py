@@ -169,6 +169,13 @@ class PolyMNLogit(ClassModel):
     def _names(self) -> Any:
         return coefficient_names(self._facts.design, self._facts.outcome, self._specification.slots)
 
+    @property
+    def data(self) -> Any:
+        """The names that statsmodels' tools, such as `summary_col`, look for."""
+        data = super().data
+        data.param_names = [f"{label}:{term}" for label, term in self._index]
+        return data
+
     def fit(
         self,
         start_params: Any = None,
