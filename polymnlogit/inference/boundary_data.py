@@ -18,7 +18,7 @@ _MOST_POINTS = 3000
 # However rare a class is, about this many of its rows are drawn.
 _FEWEST_IN_A_CLASS = 30
 # A bin holds about this many rows for each class, within the limits on the number of bins.
-_ROWS_PER_SHARE, _FEWEST_BINS, _MOST_BINS = 20, 6, 25
+_ROWS_PER_SHARE, _FEWEST_BINS, _MOST_BINS = 20, 8, 25
 
 
 def some_rows(sample: Sample, variables: Sequence[Any], totals: Array) -> tuple[Array, Array]:

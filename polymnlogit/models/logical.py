@@ -162,7 +162,7 @@ class LogicalLogit(ClassModel):
         normalize: bool = False,
         maxiter: int | None = None,
         tol: float | None = None,
-        n_starts: int = 8,
+        n_starts: int | None = None,
         rng: Any = 0,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
@@ -178,8 +178,9 @@ class LogicalLogit(ClassModel):
             False takes the scores as they are. With rules that come down to ANDs the problem is
             then convex, and the fit proves whether its estimate exists. True divides the scores by
             their sum, which makes the fit maximum likelihood.
-        n_starts : int
-            For a fit that is not convex. The first start is the convex fit, if there is one.
+        n_starts : int, optional
+            For a fit that is not convex. The first start is the convex fit, if there is one. By
+            default that is the only start if its estimate is finite, and otherwise there are 8.
         rng : int or numpy.random.Generator
             Seeds the other starts.
         cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional

@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 # Starts are compared on about this many rows, which is plenty to tell one minimum from another.
 _SCREEN_ROWS = 10_000
-_MAXITER = 500
+_MAXITER, _STARTS = 500, 8
 
 
 @stored_as("Gate")
@@ -72,6 +72,7 @@ class _Optimum:
     estimate: Estimate  # with the inverse Hessian for its covariance
     history: Array
     exhausted: bool  # whether it stopped before the objective did
+    n_starts: int | None = None
 
 
 def basis_of(gates: Sequence[Gate]) -> Array:
@@ -84,19 +85,18 @@ def fit(
     model: LogicalLogit,
     normalize: bool,
     options: Options,
-    n_starts: int,
+    n_starts: int | None,
     rng: Any,
     cov_type: Any,
     cov_kwds: Any,
 ) -> LogicalFit:
     sample, rules = model._sample, model._rules
-    if isinstance(n_starts, bool) or not isinstance(n_starts, Integral) or n_starts < 1:
+    if n_starts is not None and not (isinstance(n_starts, Integral) and n_starts >= 1):
         raise ValueError(f"n_starts is {n_starts!r}; give a whole number of at least 1")
     # Scores that do not sum to 1 are no likelihood, and its inverse Hessian no covariance.
     robust = "weights" in sample.facts.weight_kinds or not (normalize or rules.partition)
     request = covariance.read_request(cov_type, cov_kwds, robust)
-    convex = rules.convex and (rules.partition or not normalize)
-    if convex:
+    if rules.convex and (rules.partition or not normalize):
         optimum = _fit_gates(model, options)
     else:
         optimum = _search(model, normalize, options, n_starts, np.random.default_rng(rng))
@@ -115,7 +115,7 @@ def fit(
         error.value(point) * error.mass,
         optimum.history,
         converged,
-        None if convex else int(n_starts),
+        optimum.n_starts,
         request.kind,
         n_groups,
         tuple(cautions),
@@ -156,7 +156,11 @@ def _fit_gates(model: LogicalLogit, options: Options) -> _Optimum:
 
 
 def _search(
-    model: LogicalLogit, normalize: bool, options: Options, n_starts: int, rng: np.random.Generator
+    model: LogicalLogit,
+    normalize: bool,
+    options: Options,
+    n_starts: int | None,
+    rng: np.random.Generator,
 ) -> _Optimum:
     sample, rules = model._sample, model._rules
     gates = tuple(Gate(_gate_map(sample, side)) for side in model._specification.sides)
@@ -164,8 +168,13 @@ def _search(
     screen = error = error_on(sample.blocks)
     if sample.facts.n_rows > 2 * _SCREEN_ROWS:
         screen = error_on(LocalRows(sample.blocks.sample(_SCREEN_ROWS / sample.facts.n_rows)))
-    starts = [_convex_start(model, gates)] if rules.convex else []
-    starts += logical_search.random_starts(error, n_starts - len(starts), rng)
+    starts = []
+    if rules.convex:
+        convex = _fit_gates(model, Options(disp=False))
+        starts.append(_same_point(convex, gates))
+        # A separated gate is saturated, and may leave the descent no slope to follow.
+        n_starts = n_starts or (1 if convex.estimate.cone is None else None)
+    starts += logical_search.random_starts(error, (n_starts or _STARTS) - len(starts), rng)
     with progress("Fitting", options.disp) as advance:
         found = logical_search.search(
             error,
@@ -177,15 +186,12 @@ def _search(
         )
     lost = np.repeat(found.undetermined, [gate.parameters.size for gate in gates])
     cone = np.eye(len(lost))[:, lost] if lost.any() else None
-    # The solver's rows hold the value after a step, and half the decrement before it.
-    values, gains = found.descent.history[:, :2].T
-    history = np.column_stack([np.append(np.nan, values), np.append(2 * gains, np.nan)])
     estimate = Estimate(found.point, found.factor, cone)
-    return _Optimum(gates, estimate, history * error.mass, not found.descent.converged)
+    return _Optimum(gates, estimate, found.history, not found.converged, len(starts))
 
 
-def _convex_start(model: LogicalLogit, gates: Sequence[Gate]) -> Array:
-    convex = _fit_gates(model, Options(disp=False))
+def _same_point(convex: _Optimum, gates: Sequence[Gate]) -> Array:
+    """The convex fit in the parameters of `gates`, which may omit fewer columns."""
     coefficients = basis_of(convex.gates) @ convex.estimate.point
     pairs = zip(gates, coefficients, strict=True)
     return np.concatenate([gate.parameters.point_of(np.stack([0 * q, q])) for gate, q in pairs])

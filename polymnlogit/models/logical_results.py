@@ -213,10 +213,10 @@ class LogicalLogitResults(ClassResults):
             targets,
             weights,
             ("Scores", "sum to 1" if self._is_likelihood else "unnormalised"),
-            ("Method", "convex" if fit.n_starts is None else f"best of {fit.n_starts} starts"),
+            ("Method", "convex" if fit.n_starts is None else f"local, n_starts={fit.n_starts}"),
             ("Covariance Type", fit.cov_type + clusters),
             ("Converged", str(self.converged)),
-            ("Separation", "not proved" if self.separation is None else self.separation.kind),
+            ("Separation", "not checked" if self.separation is None else self.separation.kind),
             nobs,
             dropped,
             ("Free parameters", self._n_parameters),
@@ -232,6 +232,11 @@ class LogicalLogitResults(ClassResults):
         notes = [f"Rules: {rules}.", *(f"{x[0].upper()}{x[1:]}." for x in self._fit.cautions)]
         if self.separation is not None and self.separation.kind != "none":
             notes += self.separation._paragraphs()
+        if self._fit.n_starts is not None:
+            notes.append(
+                "The problem is not convex: other coefficients may fit as well or better. Raise "
+                "n_starts to look for them."
+            )
         if not self._is_likelihood:
             notes.append(
                 "The scores need not sum to 1, so this is not maximum likelihood, and the "

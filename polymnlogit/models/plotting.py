@@ -196,6 +196,9 @@ def _draw_plane(results: Any, section: Section, show_data: bool, ax: Any) -> Non
     if show_data and results.model._rows is not None:
         totals = results._totals.class_totals
         places, classes = some_rows(results.model._sample, section.variables, totals)
+        low, high = section.ranges.T[..., None]
+        inside = ((low <= places) & (places <= high)).all(axis=0)
+        places, classes = places[:, inside], classes[inside]
         points = as_given(places), classes
         if len(classes) < section.facts.n_rows:
             remark = f"{len(classes):,} of {section.facts.n_rows:,} rows shown"

@@ -24,7 +24,12 @@ from polymnlogit.reports import figures, plots
 
 _PLACEHOLDER = "{degree}"
 _COLUMNS = {"aic": "aic", "bic": "bic", "cv": "cv_error", "separating": "error"}
-_REASONS = {"aic": "AIC", "bic": "BIC", "cv": "cross-validation", "separating": "separation"}
+_REASONS = {
+    "aic": "least AIC",
+    "bic": "least BIC",
+    "cv": "least cross-validated error",
+    "separating": "first to separate",
+}
 _AXES = {
     "error": "Error",
     "accuracy": "Accuracy",
@@ -57,13 +62,16 @@ class DegreeSelection:
     criterion: str
 
     def __repr__(self) -> str:
-        verdict = f"Degree {self.degree}, chosen by {_REASONS[self.criterion]}"
+        verdict = f"Degree {self.degree} ({_REASONS[self.criterion]})"
         if self.degree is None:
             verdict = "No degree separates the classes"
         elif self.degree == self.table.index[-1] and self.criterion != "separating":
             verdict += ". It is the highest tried, so a higher one may be better"
         table = self.table.drop(columns=["llf", "converged"])
-        return f"{verdict}.\n{table.to_string(float_format='{:.6g}'.format, na_rep='')}"
+        digits = {"accuracy": "{:.4f}", "lr_df": "{:.0f}", "lr_pvalue": "{:.3g}"}
+        formats = {name: text.format for name, text in digits.items()}
+        text = table.to_string(formatters=formats, float_format="{:.2f}".format, na_rep="")
+        return f"{verdict}.\n{text}"
 
     def plot(self, which: str = "error", *, ax: Any = None) -> Any:
         """Draw a column of the table against the degree, and return the Figure.
@@ -73,7 +81,7 @@ class DegreeSelection:
         if which not in (choices := [name for name in _AXES if name in self.table]):
             raise ValueError(f"which is {which!r}; choose among {listing(choices)}")
         ax, separated = figures.axes(ax), self.table["separation"].str.endswith("complete")
-        reason = f"chosen by {_REASONS[self.criterion]}"
+        reason = _REASONS[self.criterion]
         plots.draw_degrees(
             ax, self.table[which], separated.to_numpy(dtype=bool), _AXES[which], self.degree, reason
         )

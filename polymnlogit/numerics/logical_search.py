@@ -10,7 +10,7 @@ from scipy.linalg import eigh
 
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.logical import LogicalError
-from polymnlogit.numerics.mixture_newton import Descent, minimize, principal_curvatures, stiffened
+from polymnlogit.numerics.mixture_newton import minimize, principal_curvatures, stiffened
 
 # The predicted gain, per unit of weight, at which to stop: a few times the error's own rounding.
 TOLERANCE = 1e-14
@@ -28,7 +28,8 @@ class LocalMinimum:
     """`factor` V gives the inverse Hessian V Vᵀ, but for the gates that are `undetermined`."""
 
     point: Array
-    descent: Descent
+    history: Array  # (iterations + 1, 2): the total error, and the decrement
+    converged: bool
     factor: Array
     undetermined: Array
 
@@ -52,23 +53,30 @@ def search(
 ) -> LocalMinimum:
     """Descend from each start, and keep the first of the best.
 
-    `screen` is `error`, or for large data the same on some of the rows. It then only picks the
-    start: where it ends up, its few rows may be separated when all of them are not.
+    `screen` is `error`, or for large data the same on some of the rows. Its best point is then a
+    start for `error`, unless it has diverged: a few rows may be separated when all are not.
     """
-    best = None
-    for start in starts if screen is error or len(starts) > 1 else ():
-        point, descent = minimize(screen, start, tol=tol, maxiter=maxiter, advance=advance)
-        value = error.value(point)
-        if best is None or value < best[0] - _SAME:
-            best = value, start, point, descent
-    if best is not None and screen is error:
-        point, descent = best[2:]
-    else:
-        start = starts[0] if best is None else best[1]
-        if best is not None and not _curvature(screen, best[2])[1].any():
-            start = best[2]
-        point, descent = minimize(error, start, tol=tol, maxiter=maxiter, advance=advance)
-    return LocalMinimum(point, descent, *_curvature(error, point))
+
+    def descend(objective: LogicalError, start: Array) -> LocalMinimum:
+        point, descent = minimize(objective, start, tol=tol, maxiter=maxiter, advance=advance)
+        # The solver's rows hold the value after a step, and half the decrement before it.
+        values, gains = descent.history[:, :2].T
+        columns = [np.append(objective.value(start), values), np.append(2 * gains, np.nan)]
+        history = np.column_stack(columns) * objective.mass
+        return LocalMinimum(point, history, descent.converged, *_curvature(objective, point))
+
+    if len(starts) == 1:
+        return descend(error, starts[0])
+    least = np.inf
+    for start in starts:
+        found = descend(screen, start)
+        if (value := error.value(found.point)) < least - _SAME:
+            least, best, origin = value, found, start
+        if least < _SAME:  # The error is never negative, so this cannot be bettered.
+            break
+    if screen is error:
+        return best
+    return descend(error, origin if best.undetermined.any() else best.point)
 
 
 def _curvature(error: LogicalError, point: Array) -> tuple[Array, Array]:

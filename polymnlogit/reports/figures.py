@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-# Yellow comes last, as it is faint on white.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+# The second blue and the faint yellow come last.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#000000", "#D55E00", "#56B4E9", "#F0E442")
 # Dashes and markers tell classes apart in grey print too. The three lengths share no factor,
 # so a combination does not come round again for hundreds of classes.
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1)), (0, (2.5, 1.5)))
@@ -58,7 +59,8 @@ def label_axes(ax: Any, x: object, y: object, title: str = "") -> None:
     ax.set_xlabel(str(x), **PLAIN_TEXT)
     ax.set_ylabel(str(y), **PLAIN_TEXT)
     if title:
-        ax.set_title(title, loc="left", fontsize="small", wrap=True, **PLAIN_TEXT)
+        # matplotlib's own wrapping would read the words as mathematics, whatever it is told.
+        ax.set_title(textwrap.fill(title, 72), loc="left", fontsize="small", **PLAIN_TEXT)
 
 
 def add_legend(

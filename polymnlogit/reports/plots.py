@@ -113,11 +113,11 @@ def draw_regions(
         if points is not None:
             places, classes = points
             dots = {"marker": figures.marker(k), "color": figures.colour(k), "markeredgewidth": 0}
-            size = float(np.clip(110 / np.sqrt(len(classes)), 2.4, 5))
+            size = float(np.clip(110 / np.sqrt(1 + len(classes)), 2.4, 5))
             # Rare classes go on top of common ones.
-            layer = 2 - np.mean(classes == k)
+            layer = 2 - np.sum(classes == k) / (1 + len(classes))
             own = (values[classes == k] for values in places)
-            ax.plot(*own, linestyle="", markersize=size, zorder=layer, **dots)
+            ax.plot(*own, linestyle="", markersize=size, zorder=layer, clip_on=False, **dots)
             handles[-1] = (handles[-1], Line2D([], [], linestyle="", markersize=5, **dots))
     names = list(labels.classes)
     if contours is not None:
@@ -138,7 +138,11 @@ def draw_history(ax: Any, history: pd.DataFrame, note: str) -> None:
         for k, name in enumerate(history)
         for style in [figures.line_style(k)]
     ]
-    _scale_errors(ax, history.to_numpy())
+    _plain_ticks(ax)
+    values = history.to_numpy()
+    positive = values[values > 0]
+    if len(positive) and positive.max() > _LOG_SPAN * positive.min():
+        ax.set_yscale("log", nonpositive="mask")
     figures.label_axes(ax, "Iteration", " and ".join(history).capitalize(), note)
     if len(handles) > 1:
         figures.add_legend(ax, handles, list(history))
@@ -160,20 +164,16 @@ def draw_degrees(
     if chosen is not None:
         handles.append(ax.axvline(chosen, zorder=1, **figures.line_style(1)))
         names.append(reason)
-    _scale_errors(ax, values.to_numpy())
+    _plain_ticks(ax)
     figures.label_axes(ax, "Degree", name)
     if handles:
         figures.add_legend(ax, handles, names)
 
 
-def _scale_errors(ax: Any, values: Array) -> None:
-    """Whole numbers across, and a logarithmic axis up if the values need one and allow it."""
+def _plain_ticks(ax: Any) -> None:
+    """Whole numbers across, and no offset taken out of the numbers going up."""
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    positive = values[values > 0]
-    if len(positive) and not (values < 0).any() and positive.max() > _LOG_SPAN * positive.min():
-        ax.set_yscale("log", nonpositive="mask")
-    else:
-        ax.ticklabel_format(axis="y", useOffset=False)
+    ax.ticklabel_format(axis="y", useOffset=False)
 
 
 def _tint(index: int, strength: float) -> Any:
