@@ -23,6 +23,8 @@ from polymnlogit.numerics.blocks import Array
 # The share of the rows left outside [−1, 1] at each end, so that a long tail cannot squeeze the
 # rest into a sliver of it.
 _TAIL = 0.02
+# Nor does it reach further from the median than this many median absolute deviations.
+_DEVIATIONS = 3.5
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ def place(some: Array, low: float, high: float, degree: int) -> tuple[float, flo
     start, end = float(some[cut]), float(some[-1 - cut])
     if start == end:
         start, end = low, high
+    elif degree > 1:
+        median = float(some[len(some) // 2])
+        reach = max(_DEVIATIONS * float(np.median(np.abs(some - median))), (end - start) / 16)
+        start, end = max(start, median - reach), min(end, median + reach)
     middle, half = start / 2 + end / 2, end / 2 - start / 2
     unit = 2.0 ** round(math.log2(half or abs(middle) or 1))
     if not half or degree == 1 and abs(middle) <= 2 * half:

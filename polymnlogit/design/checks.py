@@ -10,8 +10,7 @@ import numpy as np
 from polymnlogit.design.basis import infinite_values
 from polymnlogit.design.factors import Quantity
 from polymnlogit.design.notices import listing, rows_phrase, warn
-from polymnlogit.design.scope import readable
-from polymnlogit.design.sheets import Key
+from polymnlogit.design.scope import column_code, columns_in
 from polymnlogit.design.sources import Dropped, describe
 from polymnlogit.design.survey import Levels, Survey
 from polymnlogit.design.tables import numbers_as_text, text_remedy
@@ -39,19 +38,29 @@ def check_rows(survey: Survey, dropped: Dropped, missing: str) -> None:
         warn(f"{'; '.join(undefined)} with no missing value; such rows are dropped")
 
 
-def check_finite(survey: Survey, keys: Mapping[Quantity, Key]) -> None:
-    names = {key: q.name if q.column is None else describe(q.column) for q, key in keys.items()}
-    for key, seen in survey.found.items():
+def check_finite(survey: Survey, names: Mapping[str, str]) -> None:
+    """`names` gives the words for each code in the survey."""
+    for (code, _), seen in survey.found.items():
         if isinstance(seen, Levels):
             infinite = np.inf in seen.weights or -np.inf in seen.weights
         else:
             infinite = not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all())
         if infinite:
-            name = names.get(key) or describe(key[0]) if key[0][0] == "<" else names.get(key)
-            raise infinite_values(name or readable(key[0]))
+            raise infinite_values(names[code])
 
 
-def check_levels(name: str, seen: Levels, explicit: bool) -> None:
+def check_factor(quantity: Quantity, survey: Survey) -> None:
+    seen, explicit = survey.found[quantity.code, True], quantity.kind == "labels"
+    if quantity.column is None and not explicit and any(isinstance(x, str) for x in seen.weights):
+        # Arithmetic on numbers read as text gives more text, so the fault is in the column.
+        for name in columns_in(quantity.code):
+            source = survey.found.get((column_code(name), True))
+            if source and len(numbers_as_text(source.weights)) > _MOST_NUMERIC_CODES:
+                _check_levels(describe(name), source, explicit)
+    _check_levels(quantity.described, seen, explicit)
+
+
+def _check_levels(name: str, seen: Levels, explicit: bool) -> None:
     """A predictor's levels. `explicit` says that the user asked for categories with C()."""
     labels = list(seen.weights)
     if not explicit and seen.declared is None and any(isinstance(x, str) for x in labels):

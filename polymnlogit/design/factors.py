@@ -25,6 +25,10 @@ class Quantity:
     kind: Kind
     column: Any = None  # the column's name, if the code is nothing more
 
+    @property
+    def described(self) -> str:
+        return self.name if self.column is None else f"column {self.column!r}"
+
 
 @dataclass(frozen=True)
 class Monomials:

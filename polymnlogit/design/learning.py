@@ -28,7 +28,7 @@ def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array
     """The finite values of some code, and how many rows each stands for."""
     if not len(frame):
         return np.empty(0), np.empty(0)
-    values = as_numbers(scope.evaluate(code, frame), readable(code))
+    values = as_numbers(scope.evaluate(code, frame), repr(readable(code)))
     if values.ndim != 1:
         raise ValueError(f"{readable(code)} has several columns; transform them one at a time")
     finite = np.isfinite(values)

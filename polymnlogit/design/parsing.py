@@ -146,4 +146,10 @@ def _formulaic_terms(skeleton: str) -> list[list[str]]:
 
     terms: Any = formulaic.Formula(skeleton, _ordering="none")
     names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in terms]
-    return sorted(names, key=bool)  # the intercept first
+    # The engines expand (a + b + c)**2 in different orders. Results follow patsy's in both.
+    try:
+        order = {frozenset(term): (at, term) for at, term in enumerate(_patsy_terms(skeleton))}
+    except patsy.PatsyError:
+        order = {}
+    ranked = [order.get(frozenset(term), (len(order) if term else 0, term)) for term in names]
+    return [term for _, term in sorted(ranked, key=lambda pair: pair[0])]

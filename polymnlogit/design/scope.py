@@ -27,7 +27,7 @@ import patsy.builtins
 from polymnlogit.design import splines
 from polymnlogit.design.parsing import QUOTED
 from polymnlogit.design.poly import poly
-from polymnlogit.design.tables import absent_column, as_numbers
+from polymnlogit.design.tables import absent_column, as_numbers, text_remedy
 
 _CONTRASTS = ("Treatment", "Sum", "Diff", "Helmert", "Poly", "ContrastMatrix")
 _BUILT_IN: dict[str, Any] = {
@@ -153,9 +153,7 @@ class Scope:
             if isinstance(error, TypeError | IndexError) and not keep_integers:
                 return self.evaluate(code, frame, keep_integers=True)
             texts = [name for name in columns_in(code) if frame[name].dtype.kind in "OU"]
-            hint = (
-                f". Column {texts[0]!r} holds text: convert it if it is a number" if texts else ""
-            )
+            hint = "".join(f". Column {t!r} {text_remedy(frame[t].unique())}" for t in texts[:1])
             raise ValueError(
                 f"{readable(code)} cannot be evaluated: {type(error).__name__}: {error}{hint}"
             ) from error

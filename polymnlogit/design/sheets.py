@@ -47,9 +47,9 @@ class Sheet:
 
 def evaluate(quantity: Quantity, scope: Scope, frame: pd.DataFrame) -> Any:
     """A quantity's numbers, or its labels as a Categorical."""
-    name = quantity.name
+    name = quantity.described
     if quantity.column is not None:
-        name, values = f"column {quantity.column!r}", frame[quantity.column]
+        values = frame[quantity.column]
         if quantity.kind != "labels" and values.dtype in (np.float64, np.int64):
             return values.to_numpy()
     else:

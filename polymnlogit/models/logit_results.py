@@ -314,4 +314,6 @@ class PolyMNLogitResults(ClassResults):
 
         `yname` and `xname` rename the outcome and the terms. `eform` gives relative-risk ratios.
         """
-        return logit_summary.summarize(self, yname, xname, title, alpha, eform, boundary_notes(self))
+        return logit_summary.summarize(
+            self, yname, xname, title, alpha, eform, boundary_notes(self)
+        )

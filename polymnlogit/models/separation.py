@@ -116,22 +116,30 @@ class Separation:
 
     @property
     def observations(self) -> pd.Series:
-        """The rows in which the probability of some class goes to zero."""
-        if self._verdict.cone is None:
-            return pd.Series(False, self._model._sample.index)
+        """The rows in which the probability of some class goes to zero.
 
-        def compute() -> pd.Series:
-            index = self._model._sample.index
-            return pd.Series(
-                separation.affected_rows(self._model._sample, self._working_direction), index
-            )
+        Once the data are removed, rows go by their position in the data, not by their labels.
+        """
 
-        return self._remember("observations", compute).copy()
+        def by_position() -> pd.Series:
+            sample, flags = self._model._sample, self.kind == "complete"
+            positions = sample.frame.index
+            if self.kind != "quasi-complete":
+                return pd.Series(flags, positions)
+            return pd.Series(separation.affected_rows(sample, self._working_direction), positions)
+
+        cheap = self._verdict.cone is None
+        flags = by_position() if cheap else self._remember("observations", by_position).copy()
+        return flags if self._model._rows is None else flags.set_axis(self._model._sample.index)
 
     @property
     def _extent(self) -> separation.Extent:
-        if self._verdict.cone is None:
-            return separation.Extent(0, np.zeros((len(self._model.classes),) * 2, dtype=bool), ())
+        if self.kind != "quasi-complete":
+            complete, others = (
+                self.kind == "complete",
+                ~np.eye(len(self._model.classes), dtype=bool),
+            )
+            return separation.Extent(self._model._facts.n_rows * complete, others & complete, ())
         return self._remember(
             "extent",
             lambda: separation.measure_extent(self._model._sample, self._working_direction),

@@ -17,21 +17,23 @@ from polymnlogit.numerics.softmax import anchors, flat_cells
 
 # A sum this small beside the sizes of its terms is zero: far above rounding, below real data.
 CANCELLED = 1e-11
+# Where no gap needs to count as zero, one is positive as soon as rounding cannot explain it.
+BEYOND_ROUNDING = 32 * EPS
 # Singular values of unit rows below this share of the largest are zero.
 _NULL = 1e-13
 _EXCLUDED = -1e200  # an offset that gives a cell the probability 0
 
 
-def relative_gaps(direction: Array, block: Block) -> Array:
-    """Each cell's gap along `direction` (classes, features), as a share of its terms' sizes."""
+def gaps_and_sizes(direction: Array, block: Block) -> tuple[Array, Array]:
+    """Each cell's gap along `direction` (classes, features), and the size of the terms in it."""
     own = flat_cells(anchors(block))
     change, sizes = direction @ block.features, np.abs(direction) @ np.abs(block.features)
-    sizes += sizes.ravel()[own] + 1e-300
-    return (change.ravel()[own] - change) / sizes
+    return change.ravel()[own] - change, sizes.ravel()[own] + sizes
 
 
-def dead_cells(direction: Array, block: Block) -> Array:
-    return (relative_gaps(direction, block) > CANCELLED) & ~block.observed(len(direction))
+def dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Array:
+    gaps, sizes = gaps_and_sizes(direction, block)
+    return (gaps > least_gap * sizes) & ~block.observed(len(direction))
 
 
 def without_dead_cells(direction: Array, block: Block) -> Block:

@@ -17,12 +17,13 @@ from polymnlogit.numerics.linear import condition, inverse_root, slices
 from polymnlogit.numerics.newton import Derivatives
 from polymnlogit.numerics.softmax import Softmax, anchors, fit_block
 
-# Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes.
-_ROUNDING = 32 * EPS
+# Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes: in
+# BLAS, whose errors pile up over repeated rows, and in pairwise sums.
+_BLAS_ROUNDING, _PAIRWISE_ROUNDING = 1000 * EPS, 4 * EPS
 # Each of the two terms must stay below this, which leaves half for the error in H.
 _SHARE = 0.25
 # Beyond this the smallest singular value of the root may be rounding alone.
-_WORST_CONDITION = 1e14
+_WORST_CONDITION = 1e12
 
 
 def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
@@ -37,22 +38,25 @@ def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
 
     # Bounds on the features settle most fits without another pass.
     reach = lengths @ objective.totals.largest
-    if 2 * reach.max() * (slope + _ROUNDING * objective.mass * reach.sum()) < _SHARE:
+    if 2 * reach.max() * (slope + _BLAS_ROUNDING * objective.mass * reach.sum()) < _SHARE:
         return True
 
     coefficients = objective.linear.coefficients(point)
-    sizes = objective.rows.map_reduce(partial(_gradient_sizes, coefficients))
-    limit = _SHARE / (slope + _ROUNDING * float((sizes * lengths).sum()) + 1e-300)
+    gradient, sizes = objective.rows.map_reduce(partial(_careful_gradient, coefficients))
+    slope = float(np.linalg.norm(objective.linear.pull(gradient.astype(float)) @ inverse))
+    limit = _SHARE / (slope + _PAIRWISE_ROUNDING * float((sizes * lengths).sum()) + 1e-300)
     work = partial(_high_leverage, coefficients, whitening, lengths, limit)
     return bool(objective.rows.map_reduce(work) < _SHARE)
 
 
-def _gradient_sizes(coefficients: Array, block: Block) -> Array:
-    _, probabilities, residuals = fit_block(coefficients, block)
+def _careful_gradient(coefficients: Array, block: Block) -> tuple[Array, Array]:
+    """The gradient by pairwise sums, and the sums of its terms' sizes."""
+    residuals = fit_block(coefficients, block)[2]
+    gradient = np.array([(block.features * row).sum(axis=1) for row in residuals], np.longdouble)
     if block.outcome.ndim == 2:  # m S − y is rounded relative to y in all but the anchor's class
         others = np.arange(len(residuals))[:, None] != anchors(block)
         residuals = np.abs(residuals) + block.weighted((block.outcome * others).sum(axis=0))
-    return np.abs(residuals) @ np.abs(block.features).T
+    return gradient, np.abs(residuals) @ np.abs(block.features).T
 
 
 def _high_leverage(

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from polymnlogit.numerics.blocks import Array, Block
-from polymnlogit.numerics.cells import dead_cells, without_dead_cells
+from polymnlogit.numerics.cells import BEYOND_ROUNDING, dead_cells, without_dead_cells
 from polymnlogit.numerics.certificate import certified
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import Solution, minimize
@@ -69,7 +69,7 @@ def _all_dead(objective: Softmax, direction: Array) -> bool:
 
 
 def _count_dead(direction: Array, block: Block) -> int:
-    return int(np.count_nonzero(dead_cells(direction, block)))
+    return int(np.count_nonzero(dead_cells(direction, block, BEYOND_ROUNDING)))
 
 
 def _go_on(objective: Softmax, solution: Solution) -> Solution:
@@ -97,7 +97,7 @@ def _at_minimum(kind: Kind, solution: Solution) -> Verdict:
 
 def _limiting_model(objective: Softmax, point: Array, cone: Cone) -> Verdict | None:
     """If the model without the dead cells has an estimate, no other cell can die."""
-    if _all_dead(objective, cone.direction):
+    if len(cone.pivots) == objective.size and _all_dead(objective, cone.direction):
         return Verdict("complete", point, np.empty((objective.size, 0)), 0.0, cone)
     kept = np.setdiff1d(np.arange(objective.size), cone.pivots)
     rows = objective.rows.map(partial(without_dead_cells, objective.linear.change(cone.direction)))

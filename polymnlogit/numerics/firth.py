@@ -31,6 +31,10 @@ class Firth:
     def value(self, point: Array) -> float:
         return self._penalised(point)[0]
 
+    def slope(self, point: Array) -> tuple[float, Array]:
+        here = self.derivatives(point)
+        return here.value, here.gradient
+
     def derivatives(self, point: Array) -> Derivatives:
         """The root is that of the unpenalised information."""
         value, here = self._penalised(point)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
 
@@ -26,7 +26,12 @@ _NOISE = 1e-13
 _SUFFICIENT_DECREASE = 1e-4
 # On an exponential tail a full step gains 1 − 1/e of the decrement, and on a parabola a half.
 _TAIL_GAIN = 0.6
-_LONGEST, _SHORTEST = 8.0, 1e-3
+_LONGEST = 8.0
+_MOST_TRIALS, _FLATTENED = 30, 0.5
+# A step that promises this many times the whole loss comes from a Hessian that has vanished.
+_MOST_PROMISED = 1e4
+# Multiples of the objective's metric, added to the Hessian in turn until a step succeeds.
+_DAMPINGS = (0.0, 1e-24, 1e-16, 1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,9 @@ class Objective(Protocol):
         """The root of a fixed positive definite matrix, to damp with."""
 
     def value(self, point: Array) -> float: ...
+
+    def slope(self, point: Array) -> tuple[float, Array]:
+        """The value and the gradient."""
 
     def derivatives(self, point: Array) -> Derivatives: ...
 
@@ -144,65 +152,65 @@ class _Search:
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._damping = 0.0
         self._expect_full_step = True
 
     def advance(
-        self, point: Array, here: Derivatives, full: Array
+        self, point: Array, here: Derivatives, step: Array
     ) -> tuple[Array, Derivatives, float] | None:
-        for _ in range(40):
-            step = self._damped(here, full)
+        for damping in _DAMPINGS:
+            if damping:
+                root = stack_roots(here.root, np.sqrt(damping) * self._objective.metric)
+                step = newton_step(root, here.gradient, here.value)
             length, there = self._line(point, here, step)
-            self._adapt(here, step, length)
+            self._expect_full_step = length == 1
             if length:
                 moved = point + length * step
                 return moved, there or self._objective.derivatives(moved), length
-            if self._damping > 1e6:
-                break
         return None
-
-    def _damped(self, here: Derivatives, full: Array) -> Array:
-        if not self._damping:
-            return full
-        root = stack_roots(here.root, np.sqrt(self._damping) * self._objective.metric)
-        step = newton_step(root, here.gradient, here.value)
-        if np.isfinite(full).all() and here.gradient @ step < 0.9 * (here.gradient @ full):
-            self._damping = 0.0  # it hardly changes the step any more
-        return step
-
-    def _adapt(self, here: Derivatives, step: Array, length: float) -> None:
-        self._expect_full_step = length == 1
-        if length >= 1:
-            self._damping /= 10
-        elif length < 0.1:
-            # The curvature along the step that would have made it the right length.
-            reach = np.linalg.norm(self._objective.metric @ step) ** 2
-            needed = -here.gradient @ step / reach / max(length, _SHORTEST)
-            self._damping = max(4 * self._damping, needed if needed > 0 else 1e-12)
 
     def _line(
         self, point: Array, here: Derivatives, step: Array
     ) -> tuple[float, Derivatives | None]:
         """The length to take, 0 for none, and the derivatives there if they are known."""
         objective, promised = self._objective, float(-here.gradient @ step)
-        if not (np.isfinite(step).all() and 0 <= promised < np.inf):
+        if not 0 <= promised <= _MOST_PROMISED * max(abs(here.value), 1e-300):
             return 0.0, None
         noise = _NOISE * abs(here.value)
         there = objective.derivatives(point + step) if self._expect_full_step else None
-        length, value = 1.0, there.value if there else objective.value(point + step)
-        while not value <= here.value - _SUFFICIENT_DECREASE * length * promised + noise:
-            excess = value - here.value + length * promised
-            length *= float(np.clip(np.nan_to_num(length * promised / (2 * excess)), 0.1, 0.5))
-            if length < _SHORTEST:
-                return 0.0, None
-            value = objective.value(point + length * step)
-        on_a_tail = length == 1 and here.value - value > _TAIL_GAIN * promised + noise
+        value, gradient = (there.value, there.gradient) if there else objective.slope(point + step)
+        if not value <= here.value - _SUFFICIENT_DECREASE * promised + noise:
+            ends = _Trial(0.0, here.value, -promised), _Trial(1.0, value, gradient @ step)
+            return self._backtrack(point, step, *ends), None
+        length, on_a_tail = 1.0, here.value - value > _TAIL_GAIN * promised + noise
         # Going further saves iterations under separation, until there is nothing left to gain.
-        while (
-            on_a_tail and length < _LONGEST and promised * np.exp(-length) > 1e-16 * objective.mass
-        ):
+        while on_a_tail and length < _LONGEST and promised / np.exp(length) > EPS * objective.mass:
             further = objective.value(point + 2 * length * step)
             if not further < value - noise:
                 break
             length, value = 2 * length, further
         return length, there if length == 1 else None
+
+    def _backtrack(self, point: Array, step: Array, low: _Trial, high: _Trial) -> float:
+        """A length at which the slope has flattened.
+
+        A far row on the right side of its boundary has no curvature, and is met like a wall.
+        Stopping at the wall, not merely short of it, shows it to the next Hessian.
+        """
+        start = low
+        for _ in range(_MOST_TRIALS):
+            width = high.length - low.length
+            # Where the tangents at the two ends cross: the wall itself, if there is one.
+            share = (low.value - high.value + high.slope * width) / (high.slope - low.slope) / width
+            length = low.length + width * (share if 0 < share < 1 else 0.1)
+            value, gradient = self._objective.slope(point + length * step)
+            trial = _Trial(length, value, gradient @ step)
+            if value < start.value and abs(trial.slope) <= -_FLATTENED * start.slope:
+                return length
+            low, high = (trial, high) if trial.slope < 0 else (low, trial)
+        return low.length if low.value < start.value - _NOISE * abs(start.value) else 0.0
+
+
+class _Trial(NamedTuple):
+    length: float
+    value: float
+    slope: float

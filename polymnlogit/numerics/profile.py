@@ -28,6 +28,10 @@ class _Restricted:
     def value(self, point: Array) -> float:
         return self._objective.value(self._origin + self._basis @ point)
 
+    def slope(self, point: Array) -> tuple[float, Array]:
+        value, gradient = self._objective.slope(self._origin + self._basis @ point)
+        return value, gradient @ self._basis
+
     def derivatives(self, point: Array) -> Derivatives:
         full = self._objective.derivatives(self._origin + self._basis @ point)
         root = triangular_root(full.root @ self._basis)

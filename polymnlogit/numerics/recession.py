@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,8 +16,8 @@ from polymnlogit.numerics.cells import (
     CANCELLED,
     Worst,
     cancelled_product,
+    gaps_and_sizes,
     null_space,
-    relative_gaps,
 )
 from polymnlogit.numerics.linear import CoefficientMap, stack_roots, unit_rows
 from polymnlogit.numerics.softmax import fit_block
@@ -78,7 +80,14 @@ def _probes(linear: CoefficientMap, basis: Array) -> list[Array]:
 
 
 def _movement(probes: list[Array], block: Block) -> Array:
-    return np.maximum(*(np.abs(relative_gaps(probe, block)) for probe in probes))
+    """About how much the span can change each cell's gap, and 0 if it cannot."""
+    moves = (gaps_and_sizes(probe, block) for probe in probes)
+    return np.add(*(np.abs(gaps) * (np.abs(gaps) > CANCELLED * sizes) for gaps, sizes in moves))
+
+
+def _scattered(values: Array) -> Array:
+    """Scores in [0, 1) that pick cells as if at random, so that those picked span much."""
+    return np.modf(np.frexp(values)[0] * 1e6)[0]
 
 
 def _live_cells(
@@ -87,25 +96,21 @@ def _live_cells(
     """Cells that are taken to be live, but whose gaps the span still changes."""
     probabilities = fit_block(linear.coefficients(point), block)[1]
     movement = _movement(probes, block)
-    chosen = ((probabilities > least) | block.observed(len(probabilities))) & (movement > CANCELLED)
+    chosen = ((probabilities > least) | block.observed(len(probabilities))) & (movement > 0)
     return Worst.of(linear, block, chosen, _scattered(movement), most)
-
-
-def _scattered(values: Array) -> Array:
-    """Scores that pick cells as if at random, so that those picked span as much as they can."""
-    return np.modf(values * 1e6 + values * 1e12 % 1)[0]
 
 
 def _surviving_cells(
     linear: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
 ) -> tuple[Worst, Worst]:
     """Of the cells whose gaps the span changes: those not yet dead, and the observed ones."""
-    gaps, movement = relative_gaps(linear.change(direction), block), _movement(probes, block)
-    moving, observed = movement > CANCELLED, block.observed(len(gaps))
-    scores = gaps + CANCELLED * movement  # distinct, also where many gaps are 0
+    gaps, sizes = gaps_and_sizes(linear.change(direction), block)
+    movement, observed = _movement(probes, block), block.observed(len(gaps))
+    alive = (movement > 0) & ~observed & (gaps <= CANCELLED * sizes)
+    scores = gaps / movement + CANCELLED * _scattered(movement)  # distinct, also where gaps are 0
     return (
-        Worst.of(linear, block, moving & ~observed & (gaps <= CANCELLED), scores, most),
-        Worst.of(linear, block, moving & observed, _scattered(movement), most),
+        Worst.of(linear, block, alive, scores, most),
+        Worst.of(linear, block, (movement > 0) & observed, _scattered(movement), most),
     )
 
 
@@ -132,24 +137,38 @@ def signs_on_cone(
     reduced = unit_rows(cancelled_product(functionals, cone.basis))
     signs = np.sign(cancelled_product(reduced, cone.direction[cone.pivots]))
     signs[(signs == 0) & reduced.any(axis=1)] = np.nan
-    known = np.empty((0, len(cone.pivots)))
+    known, probes = np.empty((0, len(cone.pivots))), _probes(linear, cone.basis)
     for at in range(len(signs)):
         while abs(signs[at]) == 1:
-            rest = -signs[at] * reduced[at]
-            if len(known):
-                weights = optimize.nnls(known.T, -rest, maxiter=50 * max(known.shape))[0]
-                rest = rest + weights @ known
-            if np.linalg.norm(rest) <= _INSIDE:
+            rest = _left_over(known, signs[at] * reduced[at])
+            if (size := np.linalg.norm(rest)) <= _INSIDE:
                 break
-            work = partial(_violated_cells, linear, cone.basis @ rest, 10 + len(cone.pivots))
-            violated = unit_rows(cancelled_product(rows.map_reduce(work).rows, cone.basis))
-            count, known = len(known), np.unique(np.vstack([known, violated]), axis=0)
+            work = partial(_violated_cells, linear, cone.basis @ rest, probes, 10 + len(rest))
+            found = unit_rows(cancelled_product(rows.map_reduce(work).rows, cone.basis))
+            violated, count = found[found @ rest < -1e-12 * size], len(known)
+            known = np.unique(np.vstack([known, violated]), axis=0)
             if len(known) == count:  # `rest` is in the cone, and may settle others too
-                signs[signs * (reduced @ rest) < -1e-6 * np.linalg.norm(rest)] = np.nan
+                signs[signs * (reduced @ rest) < -1e-4 * size] = np.nan
                 signs[at] = np.nan
     return signs
 
 
-def _violated_cells(linear: CoefficientMap, direction: Array, most: int, block: Block) -> Worst:
-    gaps = relative_gaps(linear.change(direction), block)
-    return Worst.of(linear, block, gaps < -CANCELLED, gaps, most)
+def _left_over(constraints: Array, functional: Array) -> Array:
+    """The nearest positive sum of the constraints, less the functional."""
+    if not len(constraints):
+        return -functional
+    with suppress(RuntimeError, ValueError, np.linalg.LinAlgError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        rest = optimize.nnls(constraints.T, functional)[0] @ constraints - functional
+        if (constraints @ rest).min() > -1e-13 and abs(rest @ (rest + functional)) < 1e-13:
+            return rest
+    # nnls is quick, but can return a wrong answer on degenerate problems.
+    bounded = optimize.lsq_linear(constraints.T, functional, (0, np.inf), "bvls", tol=1e-15)
+    return bounded.fun
+
+
+def _violated_cells(
+    linear: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
+) -> Worst:
+    gaps, movement = gaps_and_sizes(linear.change(direction), block)[0], _movement(probes, block)
+    return Worst.of(linear, block, (gaps < 0) & (movement > 0), gaps / movement, most)
