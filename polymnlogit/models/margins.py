@@ -13,8 +13,9 @@ from polymnlogit.design.notices import listing, warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import margin_points
 from polymnlogit.inference.estimate import critical_value, p_values, wald_table, z_values
-from polymnlogit.inference.margin_terms import Term, list_terms
+from polymnlogit.inference.margin_terms import list_terms
 from polymnlogit.inference.margins import Effects, MarginProblem
+from polymnlogit.models import margin_notes
 from polymnlogit.models.predicting import new_frame
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.reports.summary import Summary, format_number
@@ -99,15 +100,12 @@ def get_margeff(
         )
         compute = {"overall": problem.averaged, "all": problem.by_row}
         effects = compute.get(at, problem.at_mean_features)(rows)
-    notes = [*_explanations(self, terms, effects, at, values), *_about_the_fit(self)]
-    if names := _named(terms, effects.undefined):
-        notes.append(
-            f"No effect is given for {names}: the formula has no finite value or slope at some of "
-            "the points, as log(x) and sqrt(x) have none at 0."
-        )
-        warn(notes[-1])
-    if atexog is not None and not isinstance(atexog, Mapping):
-        notes.insert(0, "Taken over the rows of atexog.")
+    cautions = margin_notes.cautions(terms, effects, unchanged)
+    for caution in cautions:
+        warn(caution)
+    notes = [] if atexog is None or isinstance(atexog, Mapping) else ["At the rows of atexog."]
+    notes += margin_notes.explanations(design, terms, at, method, values)
+    notes += [*cautions, *margin_notes.reservations(self, terms, effects)]
     return Margins(self, [term.name for term in terms], effects, at, method, notes)
 
 
@@ -116,65 +114,6 @@ def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
         hint = "; give values in atexog={variable: value}" if isinstance(value, Mapping) else ""
         raise ValueError(f"{argument} is {value!r}; choose among {listing(choices)}{hint}")
     return value.lower()
-
-
-def _named(terms: list[Term], chosen: Iterable[Any]) -> str:
-    return listing(term.name for term, keep in zip(terms, chosen, strict=True) if keep)
-
-
-def _explanations(
-    results: PolyMNLogitResults, terms: list[Term], effects: Effects, at: str, values: Any
-) -> list[str]:
-    predictors, notes = results.model._facts.design.predictors, []
-    bases = list(dict.fromkeys(term.base for term in terms if term.base))
-    if values:
-        shown = (f"{name} = {_shown(predictors[name], value)}" for name, value in values.items())
-        shares = (
-            "; other factors at their levels' shares" if at in ("mean", "median") and bases else ""
-        )
-        notes.append(f"At {', '.join(shown)}{shares}.")
-    if bases:
-        notes.append(f"The effect of a level is the discrete change from {'; '.join(bases)}.")
-    if names := _named(terms, (term.kind == "dummy" for term in terms)):
-        notes.append(f"For {names}, the discrete change from 0 to 1.")
-    if names := _named(terms, (term.kind == "count" for term in terms)):
-        notes.append(f"For {names}, half the change from one less to one more.")
-    if dates := [name for name, predictor in predictors.items() if predictor.is_date]:
-        notes.append(f"The effect of {listing(dates)} is per day.")
-    if names := _named(terms, effects.rough & ~effects.undefined):
-        notes.append(
-            f"The formula has a kink or a jump in {names} at some rows. The slope just above it "
-            "is used, and jumps are not counted."
-        )
-    if names := _named(terms, effects.still & [term.kind == "slope" for term in terms]):
-        notes.append(
-            f"The effect of {names} is 0 by the form of the model. If it enters as a step, write "
-            "that as a factor, such as C(x > 5), to get its discrete change."
-        )
-    if effects.open.any():
-        notes.append(
-            "Undetermined effects depend on coefficients that diverge under separation. Fit with "
-            "penalty='firth' to estimate them."
-        )
-    return notes
-
-
-def _shown(predictor: Any, value: Any) -> str:
-    if predictor.is_date:
-        return str(pd.Timestamp(round(value * 86_400), unit="s"))
-    return f"{value:.6g}" if predictor.levels is None else str(value)
-
-
-def _about_the_fit(results: PolyMNLogitResults) -> list[str]:
-    fit = results._fit
-    notes = [f"{text[0].upper()}{text[1:]}." for text in fit.cautions]
-    if fit.parameters.omitted:
-        notes.append("The data do not identify effects that run through omitted columns.")
-    if fit.penalty == "ridge":
-        notes.append("Ridge shrinks effects: there are no p values, and intervals omit that bias.")
-    if results.model._facts.offsets:
-        notes.append("Offsets are held fixed.")
-    return notes
 
 
 class Margins:

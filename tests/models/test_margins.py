@@ -171,7 +171,8 @@ def test_a_step_on_a_data_value_is_a_term_of_its_own_and_not_a_huge_slope():
     np.testing.assert_allclose(effect(step, "I(k > 3)[T.True]"), effect(column, "high[T.True]"))
     np.testing.assert_allclose(effect(step, "k"), effect(column, "k"))
     assert "jumps are not counted" in jump.summary().extra_txt
-    assert "as a step" in fit("y ~ I(1 * (k > 2.5))").get_margeff().summary().extra_txt
+    with pytest.warns(ValueWarning, match="only through steps"):
+        fit("y ~ np.floor(x)").get_margeff()
 
 
 def test_a_variable_without_a_slope_gets_no_number():
