@@ -19,6 +19,8 @@ _MOST_POINTS = 3000
 _FEWEST_IN_A_CLASS = 30
 # A bin holds about this many rows for each class, within the limits on the number of bins.
 _ROWS_PER_SHARE, _FEWEST_BINS, _MOST_BINS = 20, 8, 25
+# The most that a point is moved, as a share of the least gap between its variable's values.
+_JITTER = 0.3
 
 
 def some_rows(sample: Sample, variables: Sequence[Any], totals: Array) -> tuple[Array, Array]:
@@ -41,6 +43,16 @@ def _select(
     draws = np.random.default_rng(frame.index[:1].tolist() + [len(frame)]).random(len(frame))
     kept = (draws < chances[classes]) & targets.any(axis=0)
     return np.array([_numbers(frame, name)[kept] for name in variables]), classes[kept]
+
+
+def jittered(places: Array) -> Array | None:
+    """Points (variables, n) moved a little apart, or None unless most lie on top of others."""
+    if 2 * np.unique(places, axis=1).shape[1] >= places.shape[1]:
+        return None
+    gaps = [np.diff(np.unique(values)).min(initial=np.ptp(values)) for values in places]
+    moves = np.random.default_rng(0).uniform(-_JITTER, _JITTER, places.shape) * np.c_[gaps]
+    low, high = places.min(axis=1, keepdims=True), places.max(axis=1, keepdims=True)
+    return places + np.where((places + moves < low) | (places + moves > high), -moves, moves)
 
 
 def binned_shares(sample: Sample, variable: Any, some: Array) -> tuple[Array, Array]:

@@ -32,7 +32,8 @@ def compare(fits: Mapping[Any, ClassResults] | Sequence[ClassResults]) -> pd.Dat
     DataFrame
         `parameters` counts the free ones. `error` and `accuracy` are on the training rows, with
         their weights. `aic` and `bic` are NaN unless the fit maximised `llf`. `lr_stat`, `lr_df`
-        and `lr_pvalue` test a multinomial logit against the row above, if that is nested in it.
+        and `lr_pvalue` test a multinomial logit against the row above, if that is nested in it
+        and both have their rows in memory.
         The p value is NaN where the statistic is not chi-squared: under separation, and with
         sampling weights, fractional targets or a robust covariance. `separation` is the verdict,
         for fits that have one, and `converged` is False under separation.

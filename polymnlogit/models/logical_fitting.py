@@ -217,10 +217,9 @@ def _report(
     kinds = {name: gate.verdict.kind for name, gate in gates.items() if gate.verdict}
     one_sided = [] if normalize else model._rules.one_sided
     advice = logical_gates.one_sided_advice(one_sided) if one_sided else logical_gates.REMEDIES
-    if separated := [name for name, kind in kinds.items() if kind != "none"]:
-        kind = logical_gates.overall_kind(kinds.values()).replace("undetermined", "possible")
+    if separated := [f"gate {name!r} ({kind})" for name, kind in kinds.items() if kind != "none"]:
         message = (
-            f"{kind} separation, in gate {listing(separated)}: a finite estimate does not exist. "
+            f"separation in {', '.join(separated)}: no finite estimate was found. "
             f"results.separation.summary() explains. {advice}"
         )
     elif optimum.estimate.cone is not None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -43,14 +43,6 @@ def _gate_rows(facts: Facts, signs: Array, sheet: Sheet) -> Sheet:
     return sheet.with_values({(OUTCOME, False): targets.T}).where(targets.sum(axis=0) > 0)
 
 
-def overall_kind(kinds: Iterable[str]) -> str:
-    """The verdict on all gates together."""
-    found = set(kinds)
-    if len(found) == 1:
-        return found.pop()
-    return "undetermined" if found == {"none", "undetermined"} else "quasi-complete"
-
-
 class GateSeparation(Mapping[str, Separation]):
     """Whether the convex fit has a finite estimate. ``report["u"]`` is the report on one gate.
 
@@ -63,7 +55,9 @@ class GateSeparation(Mapping[str, Separation]):
 
     def __init__(self, gates: dict[str, Separation], one_sided: list[str]) -> None:
         self._gates, self._one_sided = gates, one_sided
-        self.kind = overall_kind(report.kind for report in gates.values())
+        kinds = {report.kind for report in gates.values()}
+        mixed = "undetermined" if kinds == {"none", "undetermined"} else "quasi-complete"
+        self.kind = kinds.pop() if len(kinds) == 1 else mixed
         self.exists = None if self.kind == "undetermined" else self.kind == "none"
 
     def __getitem__(self, gate: str) -> Separation:

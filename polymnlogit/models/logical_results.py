@@ -13,10 +13,12 @@ from scipy.special import expit
 
 from polymnlogit.inference.estimate import wald_table
 from polymnlogit.inference.prediction import Output
+from polymnlogit.models import predicting
 from polymnlogit.models.boundaries import boundaries, boundary_notes
 from polymnlogit.models.describing import data_facts, data_notes
 from polymnlogit.models.logical_fitting import LogicalFit, basis_of
 from polymnlogit.models.logical_gates import GateSeparation
+from polymnlogit.models.prediction_results import PredictionResults
 from polymnlogit.models.results import ClassResults
 from polymnlogit.models.saving import stored_as
 from polymnlogit.models.separation import Separation
@@ -96,6 +98,24 @@ class LogicalLogitResults(ClassResults):
         slopes = (contrasts[:, None] * log_score_slopes(self.model._rules.cases, exponents)).sum(0)
         gradients = np.tensordot(slopes[:, None] * block.features, self._basis, ([0, 1], [0, 1]))
         return self._fit.estimate.delta_errors(gradients)
+
+    def _logits_with_errors(self, block: Block) -> Array:
+        """Each class's log odds against all others, and under them their standard errors."""
+        logs = self._outputs["log"].function(block)
+        logits, errors = np.empty((2, *logs.shape))
+        for cls in range(len(logs)):
+            others = np.delete(logs, cls, axis=0)
+            logits[cls] = logs[cls] - np.logaddexp.reduce(others)
+            contrasts = np.insert(-np.exp(log_probabilities(others)), cls, 1, axis=0)
+            errors[cls] = self._contrast_errors(contrasts, block)
+        return np.vstack([logits, errors])
+
+    def get_prediction(self, exog: Any = None) -> PredictionResults:
+        """Probabilities with standard errors and intervals, for new rows or the training rows."""
+        classes = self.model._facts.outcome.index
+        output = Output(self._logits_with_errors, classes.append(classes))
+        both = predicting.table(self.model, output, exog, None)
+        return PredictionResults(both.iloc[:, : len(classes)], both.iloc[:, len(classes) :])
 
     def _keep_all(self) -> dict[str, Any]:
         for report in (self.separation or {}).values():

@@ -11,7 +11,7 @@ import pandas as pd
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import boundaries as geometry
 from polymnlogit.inference.boundaries import Section, choose_section
-from polymnlogit.inference.boundary_data import binned_shares, some_rows
+from polymnlogit.inference.boundary_data import binned_shares, jittered, some_rows
 from polymnlogit.inference.estimate import critical_value
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.reports import figures, plots
@@ -95,7 +95,7 @@ def plot_boundaries(
 ) -> Any:
     """Draw the regions of the predicted classes, and return the Figure.
 
-    In two variables, dashed contours show where the predicted class has probability 0.6 and 0.9.
+    In two variables, broken contours show where the predicted class has probability 0.6 and 0.9.
     In one, the regions lie behind the probability curves.
 
     Parameters
@@ -192,16 +192,10 @@ def _draw_plane(results: Any, section: Section, show_data: bool, ax: Any) -> Non
     def as_given(points: Any) -> list[Any]:
         return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
 
-    points, remark = None, ""
+    points, remarks = None, list[str]()
     if show_data and results.model._rows is not None:
-        totals = results._totals.class_totals
-        places, classes = some_rows(results.model._sample, section.variables, totals)
-        low, high = section.ranges.T[..., None]
-        inside = ((low <= places) & (places <= high)).all(axis=0)
-        places, classes = places[:, inside], classes[inside]
+        places, classes, remarks = _points(results, section)
         points = as_given(places), classes
-        if len(classes) < section.facts.n_rows:
-            remark = f"{len(classes):,} of {section.facts.n_rows:,} rows shown"
     log, axes = results._outputs["log"].function, section.grid()
     logs = section.evaluate(log, np.reshape(np.meshgrid(*axes, indexing="ij"), (2, -1)))
     logs = logs.reshape(-1, *map(len, axes))
@@ -209,13 +203,26 @@ def _draw_plane(results: Any, section: Section, show_data: bool, ax: Any) -> Non
     levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
     plots.draw_regions(
         ax,
-        _labels(section, remark),
+        _labels(section, *remarks),
         as_given(axes),
         _leads(logs),
         [as_given(curve.points) for curve in geometry.curves(section, log)],
-        contours=(top, levels) if levels else None,
+        contours=(top, levels),
         points=points,
     )
+
+
+def _points(results: Any, section: Section) -> tuple[Array, Array, list[str]]:
+    """The rows to draw in the plane, their classes, and what the reader should know of them."""
+    totals, n_rows = results._totals.class_totals, section.facts.n_rows
+    places, classes = some_rows(results.model._sample, section.variables, totals)
+    low, high = section.ranges.T[..., None]
+    inside = ((low <= places) & (places <= high)).all(axis=0)
+    places, classes = places[:, inside], classes[inside]
+    remarks = [f"{len(classes):,} of {n_rows:,} rows shown"] if len(classes) < n_rows else []
+    if (apart := jittered(places)) is not None:
+        return apart, classes, [*remarks, "points jittered"]
+    return places, classes, remarks
 
 
 def _leads(logs: Array) -> dict[int, Array]:
@@ -224,12 +231,12 @@ def _leads(logs: Array) -> dict[int, Array]:
     return {k: logs[k] - np.delete(logs, k, axis=0).max(axis=0) for k in leaders}
 
 
-def _labels(section: Section, remark: str) -> plots.Labels:
+def _labels(section: Section, *remarks: str) -> plots.Labels:
     held = [f"{name} = {section.in_words(name, value)}" for name, value in section.held.items()]
     held += [f"offset of {label} = {value}" for label, value in dict(section.offset or {}).items()]
     if len(held) > _MOST_HELD_NAMED:
         held[_MOST_HELD_NAMED:] = [f"and {len(held) - _MOST_HELD_NAMED} more"]
-    note = "; ".join(filter(None, ["At " + ", ".join(held) if held else "", remark]))
+    note = "; ".join(filter(None, ["At " + ", ".join(held) if held else "", *remarks]))
     outcome = section.facts.outcome
     title = outcome.name if outcome.target_columns is None else "class"
     return plots.Labels(outcome.classes, title, section.variables, note)

@@ -39,6 +39,9 @@ _AXES = {
 }
 # Criteria this close, relatively, are tied, as when a degree adds only omitted columns.
 _TIED = 1e-9
+# With more rows the fitter's own start, from a sample of them, is the warmer one: at a million
+# rows it takes half the time.
+_MANY_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,9 +187,9 @@ def _model(formula: Any, data: Any, degree: int, options: dict[str, Any]) -> Pol
 
 
 def _fit(model: PolyMNLogit, previous: PolyMNLogitResults | None) -> PolyMNLogitResults:
-    """From the last degree's estimate, if it has one."""
+    """From the last degree's estimate, if it has one and the rows are few."""
     start = None
-    if previous is not None and previous.converged:
+    if previous is not None and previous.converged and model._facts.n_rows < _MANY_ROWS:
         start = previous.params[previous.params.index.isin(model._index)]
     results = model.fit(start, disp=False, on_separation="ignore")
     if start is not None and results.separation.kind != "none":

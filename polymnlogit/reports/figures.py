@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
-# The second blue and the faint yellow come last.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#000000", "#D55E00", "#56B4E9", "#F0E442")
+# Its black is lightened, to leave black to borders. The second blue and faint yellow come last.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#5A5A5A", "#D55E00", "#56B4E9", "#F0E442")
 # Dashes and markers tell classes apart in grey print too. The three lengths share no factor,
 # so a combination does not come round again for hundreds of classes.
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1)), (0, (2.5, 1.5)))

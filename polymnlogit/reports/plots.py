@@ -90,7 +90,7 @@ def draw_regions(
     leads: Mapping[int, Array],
     borders: Sequence[Any],
     *,
-    contours: tuple[Array, Sequence[float]] | None,
+    contours: tuple[Array, Sequence[float]],
     points: tuple[Sequence[Any], Array] | None,
 ) -> None:
     """The plane, tinted by predicted class.
@@ -113,19 +113,19 @@ def draw_regions(
         if points is not None:
             places, classes = points
             dots = {"marker": figures.marker(k), "color": figures.colour(k), "markeredgewidth": 0}
-            size = float(np.clip(110 / np.sqrt(1 + len(classes)), 2.4, 5))
+            size = float(np.clip(90 / np.sqrt(1 + len(classes)), 1.8, 5))
             # Rare classes go on top of common ones.
             layer = 2 - np.sum(classes == k) / (1 + len(classes))
             own = (values[classes == k] for values in places)
             ax.plot(*own, linestyle="", markersize=size, zorder=layer, clip_on=False, **dots)
             handles[-1] = (handles[-1], Line2D([], [], linestyle="", markersize=5, **dots))
     names = list(labels.classes)
-    if contours is not None:
-        top, levels = contours
-        lines = ax.contour(*grid, top.T, levels, colors=_GREY, linewidths=0.7, linestyles="--")
-        ax.clabel(lines, fmt="%g", fontsize="x-small")
-        handles.append(Line2D([], [], color=_GREY, linewidth=0.7, linestyle="--"))
-        names.append("probability")
+    top, levels = contours
+    for level in levels:
+        dashes: Any = "--" if level > 0.75 else ":"
+        ax.contour(*grid, top.T, [level], colors="0.15", linewidths=0.8, linestyles=dashes)
+        handles.append(Line2D([], [], color="0.15", linewidth=0.8, linestyle=dashes))
+        names.append(f"p = {level:g}")
     ax.set(xlim=grid[0][[0, -1]], ylim=grid[1][[0, -1]])
     figures.label_axes(ax, labels.variables[0], labels.variables[1], labels.note)
     figures.add_legend(ax, handles, names, labels.outcome)
@@ -165,6 +165,9 @@ def draw_degrees(
         handles.append(ax.axvline(chosen, zorder=1, **figures.line_style(1)))
         names.append(reason)
     _plain_ticks(ax)
+    # The error of a separated fit stands for zero, and would stretch a logarithmic axis.
+    if 1 < values.min() < values.max() / _LOG_SPAN:
+        ax.set_yscale("log")
     figures.label_axes(ax, "Degree", name)
     if handles:
         figures.add_legend(ax, handles, names)

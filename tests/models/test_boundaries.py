@@ -192,3 +192,13 @@ def test_an_exponent_that_is_no_polynomial_says_so():
 def test_a_bad_choice_is_explained(options, message):
     with pytest.raises(ValueError, match=message):
         fit("vote ~ age + income + np.sqrt(popul) + C(educ)").boundaries(**options)
+
+
+def test_narrower_gaussian_weights_fit_better_near_their_mean():
+    x = np.linspace(-3, 3, 601)
+    target = expit(0.25 * (x**2 - 1) * (x**2 - 6))
+    data, misses = pd.DataFrame({"x": x, "a": 1 - target, "b": target}), []
+    for width in (2, 1, 0.5, 0.25):
+        results = fit("a + b ~ poly(x, 2)", data, weights=np.exp(-(((x - 1) / width) ** 2) / 2))
+        misses.append(results.resid_response.b[abs(x - 1) < 0.25].abs().mean())
+    assert (np.diff(misses) < 0).all()

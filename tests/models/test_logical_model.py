@@ -44,7 +44,7 @@ def cycle(data=NOISY, formula="y ~ x1 + x2", **options):
 
 def test_nine_parameters_separate_three_lines_and_hold_outside_the_data():
     data, wide = datasets.load("three_lines"), datasets.three_lines(half_width=5, points=101)
-    with pytest.warns(SeparationWarning, match="complete separation, in gate 'u', 'v', 'w'"):
+    with pytest.warns(SeparationWarning, match=r"separation in gate 'u' \(complete\), gate 'v'"):
         logical = cycle(data).fit()
     linear, quadratic = (
         PolyMNLogit.from_formula(f"y ~ poly(x1, x2, {d})", data).fit(on_separation="ignore")
@@ -222,3 +222,16 @@ def test_more_starts_can_find_a_better_minimum_and_follow_their_seed():
     one, many, again = (cycle().fit(normalize=True, n_starts=n) for n in (None, 8, 8))
     assert many.objective < one.objective - 0.1
     pd.testing.assert_series_equal(many.params, again.params)
+
+
+def test_errors_of_probabilities_follow_the_delta_method():
+    def probabilities(params):
+        scores = cycle_scores(params, NOISY[:5])
+        return (scores / scores.sum(axis=1, keepdims=True)).ravel()
+
+    results = cycle().fit(normalize=True)
+    table, params = results.get_prediction(NOISY[:5]).summary_frame(), results.params.to_numpy()
+    slopes = approx_fprime(params, probabilities, centered=True)
+    np.testing.assert_allclose(table.predicted, probabilities(params))
+    variances = np.diag(slopes @ results.cov_params().to_numpy() @ slopes.T)
+    np.testing.assert_allclose(table.se, np.sqrt(variances), rtol=1e-5)

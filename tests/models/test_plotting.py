@@ -133,3 +133,16 @@ def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ImportError, match=r"polymnlogit\[plot\]"):
         fit("vote ~ selfLR").plot_convergence()
+
+
+def test_points_that_would_hide_each_other_are_jittered():
+    ax = drawn(fit("vote ~ selfLR + educ").plot_boundaries)
+    for vote, shown in enumerate(points(ax)):
+        np.testing.assert_array_equal(shown.round(), ANES[ANES.vote == vote][["selfLR", "educ"]])
+        assert len(np.unique(shown, axis=0)) == len(shown)
+    assert "jittered" in ax.get_title("left")
+
+
+def test_a_window_without_rows_or_borders_is_drawn():
+    ax = drawn(fit("vote ~ selfLR + age").plot_boundaries, limits={"selfLR": (20, 30)})
+    assert ax.get_xlim() == (20, 30) and "0 of 944 rows" in ax.get_title("left")

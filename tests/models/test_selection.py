@@ -162,3 +162,12 @@ def test_compare_refuses_other_rows_even_with_equal_class_totals():
             compare([fit("species ~ sepal_width", part) for part in pair])
     with pytest.raises(TypeError, match="is a str"):
         compare({"a": "b"})
+
+
+def test_six_classes_separate_with_30_parameters_but_not_with_14():
+    data, formula = datasets.load("six_classes"), "y ~ poly(x1, x2, 2)"
+    ties = [None, ["Intercept", "x1", "x1^2", "x2^2"]]
+    models = [PolyMNLogit.from_formula(formula, data, tie=tie) for tie in ties]
+    table = compare([model.fit(on_separation="ignore") for model in models])
+    assert table.parameters.tolist() == [30, 14]
+    assert table.separation[0] == "complete" and table.accuracy[0] == 1 > table.accuracy[1]
