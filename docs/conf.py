@@ -14,7 +14,15 @@ html_show_copyright = False
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 default_role = "code"
-autodoc_member_order = "bysource"
+add_module_names = False
+toc_object_entries_show_parents = "hide"
+# Members of our own base classes are listed; those of statsmodels and scikit-learn are not.
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    "inherited-members": "LikelihoodModel,LikelihoodModelResults,Model,Results,ClassifierMixin",
+}
+autodoc_inherit_docstrings = False
 autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
