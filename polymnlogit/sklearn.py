@@ -18,9 +18,10 @@ except ImportError as error:
         "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install polymnlogit[sklearn]"
     ) from error
 
+from polymnlogit.models.jndde import JNDDE
 from polymnlogit.models.logit import PolyMNLogit
 
-__all__ = ["PolyMNLogitClassifier"]
+__all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
 
 Self = TypeVar("Self", bound="_Classifier")
 
@@ -148,3 +149,66 @@ class PolyMNLogitClassifier(_Classifier):
         return model.fit(
             disp=False, penalty=self.penalty, alpha=alpha, on_separation=self.on_separation
         )
+
+
+class JNDDEClassifier(_Classifier):
+    """Gaussian mixtures for each class that share one central density. See `JNDDE`.
+
+    Constant columns are ignored. Every row needs a label: for unlabelled rows use `JNDDE`.
+
+    Parameters
+    ----------
+    subclasses : int or dict
+    n_components : int
+    covariance : {"full", "diagonal", "spherical"}
+    method : {"batch", "sgd"}
+    n_starts : int
+    random_state : int, numpy.random.RandomState or None
+
+    Attributes
+    ----------
+    classes_ : ndarray
+    results_ : JNDDEResults
+        The fit, with its `summary` and `get_density`.
+
+    Examples
+    --------
+    >>> from polymnlogit import datasets
+    >>> iris = datasets.load("iris")
+    >>> X, y = iris.drop(columns="species"), iris["species"]
+    >>> JNDDEClassifier(subclasses=1).fit(X, y).score(X, y)
+    0.98
+    """
+
+    def __init__(
+        self,
+        subclasses: Any = 2,
+        *,
+        n_components: int = 1,
+        covariance: str = "full",
+        method: str = "batch",
+        n_starts: int = 10,
+        random_state: Any = 0,
+    ) -> None:
+        self.subclasses = subclasses
+        self.n_components = n_components
+        self.covariance = covariance
+        self.method = method
+        self.n_starts = n_starts
+        self.random_state = random_state
+
+    def _fit_model(self, outcome: str, variables: list[str], data: Any, weights: Any) -> Any:
+        used = data if weights is None else data[weights > 0]
+        varying = [name for name in variables if used[name].min() < used[name].max()]
+        model = JNDDE.from_formula(
+            f"{outcome} ~ {' + '.join(varying or variables)}",
+            data,
+            subclasses=self.subclasses,
+            n_components=self.n_components,
+            covariance=self.covariance,
+            freq_weights=weights,
+            eval_env={},
+        )
+        seed = self.random_state
+        seed = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
+        return model.fit(method=self.method, n_starts=self.n_starts, rng=seed, disp=False)

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 from polymnlogit import SeparationWarning, datasets
-from polymnlogit.sklearn import PolyMNLogitClassifier
+from polymnlogit.sklearn import JNDDEClassifier, PolyMNLogitClassifier
 
 ANES = datasets.load("anes96")
 X, Y = ANES[["age", "income"]], ANES["PID"]
@@ -79,3 +80,17 @@ def test_without_scikit_learn_the_error_names_the_extra():
     code = "import sys; sys.modules['sklearn'] = None; import polymnlogit.sklearn"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "polymnlogit[sklearn]" in done.stderr
+
+
+# The checks' tiny data sets put components on the variance floor, and we say so.
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks_pass_for_jndde():
+    outcomes = check_estimator(JNDDEClassifier(n_starts=2), on_fail=None)
+    assert [(o["check_name"], o["exception"]) for o in outcomes if o["status"] == "failed"] == []
+    assert sum(outcome["status"] == "passed" for outcome in outcomes) > 50
+
+
+def test_jndde_with_one_subclass_is_scikit_learns_discriminant_analysis():
+    ours = JNDDEClassifier(subclasses=1).fit(X.assign(constant=3.0), Y)
+    theirs = LinearDiscriminantAnalysis(solver="lsqr").fit(X, Y)
+    np.testing.assert_allclose(ours.predict_proba(X.assign(constant=3.0)), theirs.predict_proba(X))

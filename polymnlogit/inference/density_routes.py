@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
+from polymnlogit.execution.progress import progress
 from polymnlogit.inference.densities import JointDensity
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.mixture import Shape, with_ones
@@ -103,10 +103,15 @@ def estimate(
     affordable = nobs if coefficients is None else min(nobs, _SEARCHED_PARAMETERS)
     most = int(np.clip(affordable // Shape().size(len(block.features)), 1, MAX_COMPONENTS))
     counts = range(1, most + 1) if n_components is None else [n_components]
-    if coefficients is None:
-        trials = select(partial(fit_marginal, block, rng), counts, nobs)
-    else:
-        trials = select(partial(fit_central, block, coefficients, subclasses, rng), counts, nobs)
+    with progress("Fitting densities", None, unit="size") as advance:
+
+        def fit(count: int) -> Trial:
+            advance(f"{count} components")
+            if coefficients is None:
+                return fit_marginal(block, rng, count)
+            return fit_central(block, coefficients, subclasses, rng, count)
+
+        trials = select(fit, counts, nobs)
     mixture = trials[0].mixture.rescaled(scaling.centre, scaling.scale)
     if coefficients is not None:
         owner = subclasses.owner.repeat(trials[0].n_components)

@@ -67,8 +67,13 @@ class Fitter:
     held: Array | None = None
     advance: Callable[[float], None] | None = None
 
-    def search(self, block: Block, n_starts: int) -> tuple[Candidate, list[Candidate]]:
-        """The best fit of several starts, and where each ended on the search sample."""
+    def search(
+        self, block: Block, n_starts: int, *, last_maxiter: int | None = None
+    ) -> tuple[Candidate, list[Candidate]]:
+        """The best fit of several starts, and where each ended on the search sample.
+
+        On large data the best start goes on with all rows, for `last_maxiter` passes if given.
+        """
         sample = seeds.search_sample(block, self.rng)
         settled = self.held is not None or max(self.family.subclasses.counts) == 1
         if settled and self.family.n_components == 1 and not block.outcome[-1].any():
@@ -77,7 +82,7 @@ class Fitter:
         candidates = [self.improve(start, sample) for start in starts]
         best = max(candidates, key=lambda candidate: candidate.merit)
         if len(block) > seeds.SEARCH_ROWS:
-            best = self.improve(best.network, block)
+            best = replace(self, maxiter=last_maxiter or self.maxiter).improve(best.network, block)
         return best, candidates
 
     def start(self, block: Block, number: int) -> Network:

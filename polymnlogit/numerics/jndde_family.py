@@ -19,6 +19,9 @@ from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.mixture import Mixture, Shape
 from polymnlogit.numerics.mixture_subclasses import Subclasses
 
+# A component a million times wider than the data is as good as infinitely wide.
+_LEAST_PRECISION = 1e-12
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -133,7 +136,7 @@ class Family:
         if not np.isfinite(params).all():
             return None
         precisions, axes = np.linalg.eigh(-squares - squares.swapaxes(1, 2))
-        if precisions.min() <= self.shape.floor**2 or precisions.max() * self.shape.floor >= 1:
+        if precisions.min() <= _LEAST_PRECISION or precisions.max() * self.shape.floor >= 1:
             return None
         covariances = (axes / precisions[:, None]) @ axes.swapaxes(1, 2)
         means = np.einsum("mij,mj->mi", covariances, pulls)

@@ -26,6 +26,9 @@ _STARTS = 4
 _TOL = 1e-6
 _NEWTON_PASSES = 100
 _EM_PASSES = 500
+# On more rows than this, passes are cut in proportion, but not below a twentieth. They start from
+# the fit to a sample, and overlapping components would drift for minutes for no visible gain.
+_MANY_ROWS = 25_000
 # The search for a size ends after this many sizes that are no better.
 _PATIENCE = 2
 
@@ -46,12 +49,17 @@ class Trial:
         return self.n_parameters * np.log(nobs) - 2 * nobs * self.loglike
 
 
+def _passes(most: int, block: Block) -> int:
+    return int(most * np.clip(_MANY_ROWS / len(block), 1 / 20, 1))
+
+
 def fit_central(
     block: Block, coefficients: Array, subclasses: Subclasses, rng: np.random.Generator, count: int
 ) -> Trial:
     """The closed form: hold each subclass's row (b, w), and fit the central mixture."""
     family = Family(len(block.features), count, subclasses, Shape())
-    best = Fitter(family, rng, _TOL, _NEWTON_PASSES, held=coefficients).search(block, _STARTS)[0]
+    fitter = Fitter(family, rng, _TOL, _NEWTON_PASSES, held=coefficients)
+    best = fitter.search(block, _STARTS, last_maxiter=_passes(_NEWTON_PASSES, block))[0]
     size = len(family.free(coefficients=False))
     return Trial(
         best.network.in_order().joint,
@@ -72,7 +80,13 @@ def fit_marginal(block: Block, rng: np.random.Generator, count: int) -> Trial:
 
     def improve(start: Mixture, rows: Block) -> Trial:
         mixture, descent = expectation_maximization(
-            in_blocks(rows), start, components, shape, tied=False, tol=_TOL, maxiter=_EM_PASSES
+            in_blocks(rows),
+            start,
+            components,
+            shape,
+            tied=False,
+            tol=_TOL,
+            maxiter=_passes(_EM_PASSES, rows),
         )
         floored = bool(shape.binds(mixture).any())
         return Trial(mixture, count, size, -descent.history[-1, 0], floored, descent.converged)

@@ -130,6 +130,18 @@ def test_a_binding_floor_is_reported_and_leaves_no_standard_errors():
     assert "variance floor" in " ".join(str(results.summary()).split())
 
 
+def test_a_high_floor_bounds_the_narrow_component_and_leaves_the_wide_one_free():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000) * np.where(np.arange(2000) < 100, 10, 1)
+    model = JNDDE(np.arange(2000) % 2, x, subclasses=1, n_components=2)
+    with pytest.warns(ConvergenceWarning, match="variance floor"):
+        results = model.fit(n_starts=3, variance_floor=0.5)
+    narrow, wide = results.get_density().components["cov"].to_numpy()[:2, 0] / x.var()
+    assert results.converged
+    assert narrow == pytest.approx(0.5, rel=0.01)
+    assert wide > 10
+
+
 def test_unlabelled_rows_that_overrule_the_labels_are_reported():
     rng = np.random.default_rng(0)
     data = pd.DataFrame({"a": rng.normal(size=1000) + rng.choice([-3, 3], 1000)})

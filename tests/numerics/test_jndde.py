@@ -8,7 +8,9 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.jndde import scores
 from polymnlogit.numerics.jndde_family import Family, Network
 from polymnlogit.numerics.jndde_objective import JointObjective, loglike
+from polymnlogit.numerics.jndde_stochastic import stochastic_descent
 from polymnlogit.numerics.mixture import COVARIANCES, Mixture, Shape
+from polymnlogit.numerics.mixture_newton import minimize
 from polymnlogit.numerics.mixture_subclasses import Subclasses
 
 SUBCLASSES = Subclasses((2, 1, 3))
@@ -106,3 +108,19 @@ def test_the_gradient_is_the_papers_rule_for_one_class():
         gamma * (distances / sigma**3 - 2 / sigma) - sigma * (lengths @ pi),
     ]
     assert_allclose(ours, np.concatenate([part.ravel() for part in rule]), atol=1e-7)
+
+
+@pytest.mark.parametrize("covariance", COVARIANCES)
+def test_the_stochastic_rule_reaches_the_batch_fit_from_a_start_that_knows_nothing(covariance):
+    rng = np.random.default_rng(0)
+    cluster = np.arange(2000) % 4
+    points = np.array([[1, -1, 1, -1], [1, -1, -1, 1]])[:, cluster] + rng.normal(size=(2, 2000)) / 2
+    block = Block(points, (cluster // 2 == np.arange(3)[:, None]) * 1.0)
+    family = Family(2, 1, Subclasses((2, 2)), Shape(covariance))
+    standard = Mixture(np.zeros(1), np.zeros((1, 2)), np.eye(2)[None])
+    base = family.params(Network(standard, rng.normal(size=(4, 3)) / 10, family.subclasses))
+    objective, start = JointObjective(family, base, family.free(), block), base[family.free()]
+    batch = objective.value(minimize(objective, start, tol=1e-10, maxiter=100)[0])
+    stochastic = stochastic_descent(objective, start, rng, tol=1e-4, maxiter=300)[0]
+    assert objective.value(start) > batch + 0.5
+    assert objective.value(stochastic) == pytest.approx(batch, abs=1e-3)
