@@ -22,8 +22,9 @@ from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.contours import Curve, leader_borders
 from polymnlogit.numerics.roots import leader_changes
 
-# Points along each axis of a plane. Finer than a printed figure can show a corner.
-_GRID = 201
+# Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
+# round values such as 0, where borders tend to lie.
+_GRID = 200
 # Polynomials are searched out to 4 ** 10, a million, times the range of the data.
 _REACHES = 4.0 ** np.arange(11)
 # pandas holds dates to about this many days from 1970.

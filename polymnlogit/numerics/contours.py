@@ -13,6 +13,8 @@ from polymnlogit.numerics.roots import crossings
 
 # Points are placed to 2 ** -24 of a grid step, which is about 1e-10 of the range.
 _BITS = 24
+# A lead below this share of its change along an edge is a tie, at that precision.
+_TIED = 2.0 ** (4 - _BITS)
 
 
 class Curve(NamedTuple):
@@ -55,12 +57,12 @@ def leader_borders(function: Callable[[Array], Array], xs: Array, ys: Array) -> 
     segments = segments.reshape(-1, 2)
     left, right, start, end = edges.T
     points = crossings(function, grid[:, start], grid[:, end], left, right, sections=4, bits=_BITS)
-    heights = function(points)
+    leads = _leads(function(points), values[:, start], values[:, end], left, right)
     curves = []
     for index, pair in enumerate(pairs):
         own = segments[owner == index]
-        leads = np.delete(heights[pair[0]][own] - heights[:, own], pair, axis=0)
-        curves += [Curve(line, *pair) for line in _join(points, own, *_visible(leads))]
+        stretches = _visible(np.delete(leads[:, own], pair, axis=0))
+        curves += [Curve(line, *pair) for line in _join(points, own, *stretches)]
     return curves
 
 
@@ -79,6 +81,18 @@ def _segments(triangles: Array, ahead: Array) -> Array:
     enters, leaves = ahead & ~next_ahead, ~ahead & next_ahead
     vertices = [triangles[enters], following[enters], following[leaves], triangles[leaves]]
     return np.stack(vertices, axis=1).reshape(-1, 2, 2)
+
+
+def _leads(heights: Array, at_start: Array, at_end: Array, left: Array, right: Array) -> Array:
+    """By how much the two values that are equal at each point exceed the others (classes, points).
+
+    Tied coefficients can make many values equal along a whole line. The border there belongs to
+    the two that lead on either side of it.
+    """
+    leads, before, after = (v[left, np.arange(len(left))] - v for v in (heights, at_start, at_end))
+    margin = _TIED * np.abs(after - before)
+    leading = (at_start.argmax(axis=0) == left) & (at_end.argmax(axis=0) == right)
+    return np.where(np.abs(leads) <= margin, np.where(leading, 0, -margin), leads)
 
 
 def _visible(leads: Array) -> tuple[Array, Array]:

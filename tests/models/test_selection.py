@@ -171,3 +171,6 @@ def test_six_classes_separate_with_30_parameters_but_not_with_14():
     table = compare([model.fit(on_separation="ignore") for model in models])
     assert table.parameters.tolist() == [30, 14]
     assert table.separation[0] == "complete" and table.accuracy[0] == 1 > table.accuracy[1]
+    # With the disc separated, what is left is a logit of five classes without the tied terms.
+    rest = smf.mnlogit("y ~ x2 + x1:x2 - 1", data[data.y > 0]).fit(disp=False)
+    assert table.llf[1] == pytest.approx(rest.llf, abs=1e-6)

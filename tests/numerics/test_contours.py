@@ -44,3 +44,18 @@ def test_on_random_surfaces_each_point_ties_the_two_leaders():
 
 def test_one_region_has_no_border():
     assert leader_borders(lambda p: np.stack([p[0], p[0] + 1]), AXIS, AXIS) == []
+
+
+def test_where_many_values_tie_along_a_line_the_border_is_that_of_the_leaders():
+    slopes = np.array([[0.3], [2.0], [-0.5], [-1.5]])
+
+    def function(p):
+        # The middle two lead only to the right of x = 1.5, and the line ties them everywhere.
+        return slopes * (p[1] - 0.013) * (3 + p[0]) + [[0], [1], [0], [1]] * np.minimum(
+            1.5 - p[0], 0
+        )
+
+    curves = leader_borders(function, AXIS, AXIS)
+    on_line = [c for c in curves if np.allclose(c.points[1, 1:-1], 0.013, atol=1e-6)]
+    assert [(curve.left, curve.right) for curve in on_line] == [(0, 2), (1, 3)]
+    np.testing.assert_allclose([length(curve.points) for curve in on_line], [0.5, 3.5], atol=0.15)
