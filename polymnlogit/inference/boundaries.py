@@ -121,6 +121,10 @@ def choose_section(
     for name, value in at.items():
         if pd.api.types.is_list_like(value) or pd.isna(value):
             raise ValueError(f"at gives {name!r} the value {value!r}; give a single value")
+    if offset is not None and not (
+        facts.offsets and isinstance(offset, Mapping) and all(map(np.isscalar, offset.values()))
+    ):
+        raise ValueError("offset is for a fit with offsets, and must map each class to one number")
     # An offset's column is not at hand unless it is a predictor too, so it must be given.
     offsets = {k: column if column in predictors else None for k, column in facts.offsets.items()}
     held = {name: at.get(name, p.typical) for name, p in predictors.items() if name not in chosen}

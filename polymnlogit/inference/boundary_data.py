@@ -68,7 +68,10 @@ def binned_shares(sample: Sample, variable: Any, some: Array) -> tuple[Array, Ar
     work = partial(_bin_sums, variable, edges, n_classes)
     moments, sums = sample.map_frames(work).map_reduce(tuple)
     mass = sums.sum(axis=0)
-    return moments[mass > 0] / mass[mass > 0], sums[:, mass > 0] / mass[mass > 0]
+    # Rounding must not put the mean of equal values outside their range.
+    seen = sample.facts.design.predictors[variable]
+    centres = np.clip(moments[mass > 0] / mass[mass > 0], seen.low, seen.high)
+    return centres, sums[:, mass > 0] / mass[mass > 0]
 
 
 def _bin_sums(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,6 @@ _LEVELS = (0.6, 0.9)
 # it would lie on top of the borders.
 _VISIBLE = 0.01
 _MOST_HELD_NAMED = 6
-_ENDS = ("ci_lower", "ci_upper")
 
 
 def plot_probabilities(
@@ -153,32 +153,40 @@ def plot_convergence(results: Any, *, ax: Any = None) -> Any:
 def _draw_curves(
     results: Any, section: Section, shown: Sequence[int], alpha: Any, show_data: bool, ax: Any
 ) -> None:
-    log, (name,), ((low, high),) = (
-        results._outputs["log"].function,
-        section.variables,
-        section.ranges,
-    )
-    grid, band, shares, rug, remark = np.linspace(low, high, _CURVE_POINTS), None, None, None, ""
+    as_given = partial(section.as_given, section.variables[0])
+    (grid,), shares, rug, remark = section.grid(_CURVE_POINTS), None, None, ""
     if show_data and results.model._rows is not None:
-        (some,), _ = some_rows(results.model._sample, [name], results._totals.class_totals)
-        centres, observed = binned_shares(results.model._sample, name, some)
-        inside = (low <= centres) & (centres <= high)
-        shares = section.as_given(name, centres[inside]), observed[:, inside]
-        some = np.sort(some[(low <= some) & (some <= high)])
-        rug = np.unique(some[:: 1 + len(some) // _MOST_IN_RUG])
-        grid = np.union1d(grid, rug)  # so that the curves are smooth where the rows crowd
-        rug = section.as_given(name, rug)
+        marks, centres, observed = _rug_and_shares(results, section)
+        grid = np.union1d(grid, marks)  # so that the curves are smooth where the rows crowd
+        shares, rug = (as_given(centres), observed), as_given(marks)
         remark = "shares are of all rows" if section.held else ""
-    probabilities = np.exp(section.evaluate(log, grid))
-    if alpha is not None and hasattr(results, "get_prediction"):
-        given = {} if section.offset is None else {"offset": section.offset}
-        table = results.get_prediction(section.frame(grid), **given).summary_frame(alpha)
-        lower, upper = (table[end].to_numpy().reshape(len(grid), -1).T for end in _ENDS)
-        band = (lower, upper, 1 - alpha) if (upper - lower > 0).any() else None
-    labels, grid = _labels(section, remark), section.as_given(name, grid)
+    probabilities = np.exp(section.evaluate(results._outputs["log"].function, grid))
+    labels, band = _labels(section, remark), _band(results, section, grid, alpha)
     plots.draw_probabilities(
-        ax, labels, shown, grid, probabilities, band=band, shares=shares, rug=rug
+        ax, labels, shown, as_given(grid), probabilities, band=band, shares=shares, rug=rug
     )
+
+
+def _rug_and_shares(results: Any, section: Section) -> tuple[Array, Array, Array]:
+    """Within the limits: some of the variable's values, the bins' centres, and their shares."""
+    sample, ((low, high),) = results.model._sample, section.ranges
+    (some,), _ = some_rows(sample, section.variables, results._totals.class_totals)
+    centres, shares = binned_shares(sample, section.variables[0], some)
+    inside = (low <= centres) & (centres <= high)
+    some = np.sort(some[(low <= some) & (some <= high)])
+    return np.unique(some[:: 1 + len(some) // _MOST_IN_RUG]), centres[inside], shares[:, inside]
+
+
+def _band(
+    results: Any, section: Section, grid: Array, alpha: float | None
+) -> tuple[Array, Array, float] | None:
+    """The intervals' ends (classes, grid) and their level, if the fit has any."""
+    if alpha is None or not hasattr(results, "get_prediction"):
+        return None
+    given = {} if section.offset is None else {"offset": section.offset}
+    table = results.get_prediction(section.frame(grid), **given).summary_frame(alpha)
+    lower, upper = table[["ci_lower", "ci_upper"]].to_numpy().reshape(len(grid), -1, 2).T
+    return (lower, upper, 1 - alpha) if (lower < upper).any() else None
 
 
 def _draw_stretches(results: Any, section: Section, ax: Any) -> None:

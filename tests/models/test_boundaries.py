@@ -186,6 +186,7 @@ def test_an_exponent_that_is_no_polynomial_says_so():
         ({"variables": "age", "at": {"income": [1, 2]}}, "single value"),
         ({"variables": "age", "at": {"educ": 9}}, "level 9, which the fit never saw"),
         ({"variables": "age", "at": {"popul": -5}}, "undefined"),
+        ({"variables": "age", "offset": {1: 0}}, "offset is for a fit with offsets"),
         ({"variables": "age", "limits": {"age": (5, 1)}}, "limits of 'age'"),
     ],
 )
