@@ -2,6 +2,8 @@
 
 Usage: python benchmarks/density_claims.py [seeds]
 
+The default 100 seeds take about 15 minutes on one core, and give the same table every time.
+
 On simulated data the loss is the excess over the true posterior's. Probabilities are floored at
 1e-15 for every method, so that one overconfident row costs at most 34.5 nats.
 """
@@ -181,6 +183,7 @@ def main(seeds: int = SEEDS) -> None:
     warnings.simplefilter("ignore")  # separation and divergence are among the things measured
     medians, effects = [], []
     for name, (source, subclasses) in problems().items():
+        print(name, file=sys.stderr)
         splits = (source(np.random.default_rng(seed)) for seed in range(seeds))
         table = pd.DataFrame([losses(split, subclasses) for split in splits])
         cells = table.median().map(

@@ -54,7 +54,8 @@ class GSPResults(SubclassResults):
     @property
     def objective(self) -> float:
         """What the fit minimised: minus `llf`, or the total of another cost."""
-        return -self.llf if self.cost == "cross-entropy" else self._core.descent.history[-1, 0]
+        last = float(self._core.descent.history[-1, 0])
+        return -self.llf if self.cost == "cross-entropy" else last
 
     @property
     def starts(self) -> pd.Series:

@@ -10,6 +10,8 @@ from polymnlogit.numerics.mixture_subclasses import Subclasses
 
 # Starts are compared on about this many rows, which shows any cluster of 1% of them.
 SEARCH_ROWS = 4000
+# With very many classes the sample grows, so that each expects this many rows and none is lost.
+_CLASS_ROWS = 100
 # Every subclass gets this share of every row that it could own, so that none starts empty.
 _SPILL = 1e-3
 # Passes of k-means. The fit that follows does the rest.
@@ -26,7 +28,7 @@ def search_sample(block: Block, rng: np.random.Generator) -> Block:
     if len(block) > SEARCH_ROWS:
         totals = block.outcome.sum(axis=1)
         shares = block.outcome[totals > 0] / totals[totals > 0, None]
-        chance = np.minimum(shares.mean(axis=0) * SEARCH_ROWS, 1)
+        chance = np.minimum(shares.sum(axis=0) * max(SEARCH_ROWS / len(shares), _CLASS_ROWS), 1)
         kept = np.flatnonzero(rng.random(len(block)) < chance)
         block = block.take(kept)
         block = Block(block.features, block.outcome / chance[kept])

@@ -83,6 +83,33 @@ def test_the_quadratic_cost_is_half_the_squared_error_and_has_a_sandwich_covaria
     assert results.cov_type == "HC0"
 
 
+def test_diverging_is_told_from_large_but_finite_weights():
+    x = np.linspace(-1, 1, 6000)
+    y = x > 0
+    y[[2998, 3001]] ^= True
+    results = GSP.from_formula("y ~ x", {"x": x, "y": y}, subclasses=1).fit()
+    assert results.converged
+    assert results.params.iloc[1] > 1000
+
+
+def test_subclasses_that_coincide_have_no_standard_errors_and_a_note():
+    data = pd.DataFrame({"x": [0, 1], "p": [30, 10], "q": [10, 30]})
+    results = GSP.from_formula("p + q ~ x", data, subclasses=2).fit()
+    assert_allclose(results.predict(data)["q"], [0.25, 0.75])
+    assert results.bse.isna().all()
+    assert "singular" in str(results.summary())
+
+
+@pytest.mark.parametrize("method", ["gsp", "marginal"])
+def test_a_gsps_densities_return_its_probabilities(method):
+    data = xor(spread=0.8)
+    results = GSP.from_formula("y ~ a + b", data).fit(n_starts=2)
+    density = results.get_density(1, method=method)
+    joint = density.pdf(data) * density.priors
+    assert_allclose(joint.div(joint.sum(axis=1), axis=0), results.predict(data))
+    assert_allclose(density.priors, 0.5, atol=0.05)
+
+
 def test_a_seed_fixes_the_fit_whatever_the_order_of_the_rows():
     data = xor(spread=0.8)
     one, two = (GSP.from_formula("y ~ a + b", d).fit(n_starts=3, rng=5) for d in (data, data[::-1]))
