@@ -17,7 +17,7 @@ LOWER_BOUNDS = $(shell sed -nE 's/^(.* )?([a-z][a-z-]*)(\[.*\])?>=([0-9.]+)$$/\2
 # $(call environment,python,name,requirements)
 define environment
 	$(1) -m venv --clear $(ENVS)/$(2)
-	$(ENVS)/$(2)/bin/python -m pip install --quiet --no-compile $(3)
+	$(ENVS)/$(2)/bin/python -m pip install --quiet $(3)
 endef
 
 .PHONY: demo test lint docs bench matrix installs clean
