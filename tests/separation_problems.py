@@ -66,7 +66,7 @@ def small_problem(seed):
 
 
 def wrong_verdicts(seeds):
-    """The seeds on which the package and the program differ, and how often each verdict is right."""
+    """The seeds on which the package and the program differ, and a count of right verdicts."""
     wrong, right = [], {"none": 0, "quasi-complete": 0, "complete": 0}
     for seed in seeds:
         if (problem := small_problem(seed)) is None:
@@ -81,7 +81,7 @@ def wrong_verdicts(seeds):
 
 
 def long_tailed(seed, degree, separated):
-    """2,000 log-normal rows. Classes that alternate more often than the degree cannot be separated."""
+    """2,000 log-normal rows. Classes that alternate more often than the degree overlap."""
     rng = np.random.default_rng(seed)
     x = np.sort(rng.lognormal(size=2000))
     changes = rng.integers(1, degree + 1) if separated else degree + 1

@@ -25,8 +25,9 @@ from polymnlogit.design.survey import Levels, Survey
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
 _LARGEST_POWER = 140
-# A predictor with more labels than this is free text, which a saved model should not hold.
-_MOST_LEVELS_KEPT = 5_000
+# A column that is no factor itself, and has more labels than this, is free text such as names,
+# which a saved model should not hold.
+_MOST_LABELS_KEPT = 50
 
 
 def build_design(
@@ -128,13 +129,14 @@ def _expand(
     return tuple(features), tuple(columns)
 
 
-def describe_predictor(name: Any, survey: Survey, is_date: bool) -> Predictor:
+def describe_predictor(name: Any, survey: Survey, *, is_factor: bool, is_date: bool) -> Predictor:
     code = column_code(name)
     if (code, True) in survey.found:
         seen = survey.found[code, True]
         levels = seen.in_order()
         typical = max(levels, key=seen.weights.__getitem__)
-        return Predictor(typical, levels=tuple(levels) if len(levels) <= _MOST_LEVELS_KEPT else ())
+        kept = is_factor or len(levels) <= _MOST_LABELS_KEPT
+        return Predictor(typical, levels=tuple(levels) if kept else ())
     seen = survey.found[code, False]
     low, high = float(seen.low[0]), float(seen.high[0])
     mean = float(np.clip(seen.weighted_sum[0] / survey.weight, low, high))

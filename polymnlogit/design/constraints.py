@@ -65,7 +65,7 @@ class Names:
 
 
 def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
-    """Strings, `({(class, term): factor}, value)` pairs, `(R, q)` or R, or a list of the first two."""
+    """Strings or `({(class, term): factor}, value)` pairs, alone or listed; `(R, q)`; or R."""
     if isinstance(given, str):
         return _Parser(given, names, argument).equalities()
     if isinstance(given, Mapping):

@@ -83,7 +83,7 @@ class Learner(ast.NodeTransformer):
         return [value(arg) for arg in args], {k.arg: value(k.value) for k in keywords}
 
     def _center(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
-        return self._scaled(x, *args, **options, rescale=False)
+        return self._scaled(x, True, False, *args, **options)
 
     def _standardize(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
         options = {"rescale" if key == "scale" else key: value for key, value in options.items()}

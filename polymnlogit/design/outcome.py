@@ -43,7 +43,8 @@ class Outcome:
             gone = find_label(label, self.dropped) is not None
             cause = "has no rows in this fit" if gone else "is not a class"
             raise ValueError(
-                f"{argument} names {label!r}, which {cause}; the classes are {listing(self.classes)}"
+                f"{argument} names {label!r}, which {cause}; the classes are "
+                f"{listing(self.classes)}"
             )
         return found
 
@@ -126,7 +127,7 @@ def _from_targets(names: Sequence[Any], survey: Survey) -> Outcome:
     if np.all(np.abs(seen.some.sum(axis=1) - 100) <= 0.5 * len(names)):
         warn(
             f"the rows of {name} all sum to about 100, and are fitted as 100 observations each. If "
-            "they are percentages, divide them by 100, or the standard errors are ten times too small"
+            "they are percentages, divide them by 100, or standard errors are ten times too small"
         )
     unused = tuple(label for at, label in enumerate(names) if at not in used)
     return Outcome(name, tuple(names[at] for at in used), unused, tuple(used))

@@ -50,7 +50,12 @@ def prepare(recipe: Recipe) -> Sample:
     outcome = learn_outcome(targets, seen, findings.lost_labels)
     for factor in (q for q in quantities if keys[q][1]):
         checks.check_factor(factor, seen)
-    profiles = {name: describe_predictor(name, seen, name in findings.dates) for name in predictors}
+    profiles = {
+        name: describe_predictor(
+            name, seen, is_factor=name in direct, is_date=name in findings.dates
+        )
+        for name in predictors
+    }
     design = build_design(recipe.sides, factors, keys, seen, learner.scope, profiles)
     facts = Facts(
         recipe.finish(replace(design, unrepeatable=tuple(sorted(findings.unrepeatable)))),

@@ -79,7 +79,7 @@ class Reader:
         unlabelled = np.isnan(targets).any(axis=1)
         targets[unlabelled] = 0
         sheet = sheet.with_values({**values, (OUTCOME, False): targets})
-        keep = targets.any(axis=1) | unlabelled
+        keep: Any = targets.any(axis=1) | unlabelled
         empty = Dropped(weightless=int((~keep).sum()))
         return sheet.where(keep) if empty.weightless else sheet, dropped + undefined + empty
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -55,7 +55,11 @@ class Sample:
         self._block_size = block_size(len(facts.design.features), len(facts.outcome.classes))
         self._whole = sheets
         self.sheets = sheets.split(self._block_size)
-        self.blocks = self.sheets.map(partial(encode, facts)).cache()
+
+    @cached_property
+    def blocks(self) -> Rows[Block]:
+        """Laid out on first use, when the fit's threads can share the work."""
+        return self.sheets.map(partial(encode, self.facts)).cache()
 
     @property
     def frame(self) -> pd.DataFrame:

@@ -67,8 +67,8 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
         values = np.asarray(values)[:, 0]
     if np.shape(values) != (len(frame),):
         raise ValueError(
-            f"{argument} has shape {np.shape(values)}, but the data have {rows_phrase(len(frame))}; "
-            "give one value for each row, or a column's name"
+            f"{argument} has shape {np.shape(values)}, but the data have {rows_phrase(len(frame))};"
+            " give one value for each row, or a column's name"
         )
     return pd.Series(values.copy() if isinstance(values, ExtensionArray) else np.array(values))
 

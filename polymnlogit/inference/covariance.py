@@ -11,15 +11,15 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.design.sample import Sample
-from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.linear import slices
 
 Scores = Callable[[Block], Array]  # each row's weighted score, (parameters, rows)
 
 _KINDS = {"nonrobust": "nonrobust", "hc0": "HC0", "hc1": "HC1", "cluster": "cluster"}
-# The clusters' scores are summed in several passes if they would take more numbers than this.
-_MOST_SUMS = 2**22
+# The clusters' scores are summed in several passes if they would take more numbers than an eighth
+# of the design matrix does, within these bounds.
+_MOST_SUMS = (2**18, 2**22)
 # An eigenvalue of the middle matrix below this share of the largest is rounding.
 _NEGLIGIBLE = 1e-14
 
@@ -63,9 +63,7 @@ def sandwich(
     # H is conditioned.
     whitened = partial(_whitened, scores, factor)
     if request.kind == "cluster":
-        middle, n_groups = _cluster_middle(
-            sample.grouped(request.groups), whitened, factor.shape[1]
-        )
+        middle, n_groups = _cluster_middle(sample, request.groups, whitened, factor.shape[1])
         if request.corrected:
             correction = n_groups / (n_groups - 1) * (nobs - 1) / (nobs - n_parameters)
     else:
@@ -114,11 +112,18 @@ class _Sums:
         return _Sums.of(*map(np.concatenate, zip(*self.pieces, strict=True)))
 
 
-def _cluster_middle(rows: Rows[Block], whitened: Any, size: int) -> tuple[Array, int]:
+def _cluster_middle(sample: Sample, groups: Any, whitened: Any, size: int) -> tuple[Array, int]:
+    rows, design_size = (
+        sample.grouped(groups),
+        sample.facts.n_rows * len(sample.facts.design.features),
+    )
     n_groups = len(rows.map_reduce(_clusters).merged().pieces[0][0])
     if n_groups < 2:
         raise ValueError("groups has a single cluster; a cluster covariance needs at least two")
-    middle, n_passes = np.zeros((size, size)), 1 + n_groups * size // _MOST_SUMS
+    middle, n_passes = (
+        np.zeros((size, size)),
+        1 + n_groups * size // int(np.clip(design_size / 8, *_MOST_SUMS)),
+    )
     for turn in range(n_passes):
         work = partial(_cluster_sums, whitened, size, n_passes, turn)
         sums = rows.map_reduce(work).merged().pieces[0][1]

@@ -33,7 +33,7 @@ class Estimate:
         """Which of these linear functions (count, parameters) have no finite limit."""
         if self.cone is None:
             return np.zeros(functionals.shape[0], dtype=bool)
-        return cancelled_product(_dense(functionals), self.cone).any(axis=1)
+        return np.count_nonzero(cancelled_product(_dense(functionals), self.cone), axis=1) > 0
 
     def linear_errors(self, functionals: Any) -> Array:
         """Standard errors of linear functions, NaN for those that diverge."""

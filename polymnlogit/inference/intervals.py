@@ -11,7 +11,7 @@ from polymnlogit.numerics import firth
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.existence import Verdict
 from polymnlogit.numerics.linear import unit_rows
-from polymnlogit.numerics.maximum import Maximum, near_the_limit
+from polymnlogit.numerics.maximum import Maximum
 from polymnlogit.numerics.profile import profile_bound
 from polymnlogit.numerics.softmax import Softmax
 
@@ -27,7 +27,7 @@ def profile_intervals(
     """(coefficients, 2). A fit without a verdict is Firth's, whose penalised loss is profiled."""
     verdict = maximum.verdict
     profiled, memory = (objective, 0) if verdict else (firth.Firth(objective), firth.MEMORY)
-    point = near_the_limit(objective, verdict) if verdict and verdict.cone else maximum.point
+    point = maximum.point
     estimates = parameters.reported(point)
     bounds = np.column_stack([estimates, estimates])
     for at, functional in enumerate(parameters.jacobian.toarray()):

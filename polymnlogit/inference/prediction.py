@@ -12,6 +12,7 @@ import pandas as pd
 
 from polymnlogit.design.basis import infinite_values
 from polymnlogit.design.sample import Facts
+from polymnlogit.design.sheets import Sheet
 from polymnlogit.design.sources import aligned, gather
 from polymnlogit.design.tables import as_numbers
 from polymnlogit.execution.rows import LocalRows
@@ -61,13 +62,15 @@ def on_new_rows(
     offsets = new_offsets(facts, frame, offset)
     sheet = design.sheet(gather(frame, list(design.predictors), {}))
 
-    def work(part: Any) -> tuple[Array, Array]:
+    def work(part: Sheet) -> tuple[Array, Array]:
         rows = part.whole.index[part.span.start : part.span.stop].to_numpy()
         offset = None if offsets is None else offsets[:, rows]
         block = Block(design.encode(part, bounded=True), np.full(len(part), -1), offset=offset)
         return rows, function(block).T
 
-    parts = LocalRows([sheet]).split(block_size(len(design.features), len(facts.outcome.classes)))
+    parts = LocalRows[Sheet]([sheet]).split(
+        block_size(len(design.features), len(facts.outcome.classes))
+    )
     result = None
     for rows, values in parts.map(work).stream():
         result = np.full((len(frame), values.shape[1]), np.nan) if result is None else result

@@ -162,7 +162,7 @@ class PolyMNLogitResults(ClassResults):
 
     @property
     def history(self) -> pd.DataFrame:
-        """For the start and each iteration: the error with any penalty, decrement and step length."""
+        """For the start and each iteration: the error with any penalty, decrement and step."""
         value, decrement, step = self._fit.maximum.history.T
         scale = self.model._facts.weight_scale
         columns = {
@@ -229,7 +229,7 @@ class PolyMNLogitResults(ClassResults):
     def get_prediction(
         self, exog: Any = None, transform: bool = True, *, offset: Any = None
     ) -> PredictionResults:
-        """Probabilities with standard errors and intervals. The arguments are those of `predict`."""
+        """Probabilities with standard errors and intervals. The arguments are as in `predict`."""
         if not transform and self.model.formula is not None:
             raise NotImplementedError(
                 "transform=False is not available; pass the variables themselves"

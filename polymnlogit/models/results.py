@@ -15,7 +15,6 @@ from polymnlogit.inference import goodness
 from polymnlogit.inference.estimate import critical_value, p_values, z_values
 from polymnlogit.inference.prediction import Output
 from polymnlogit.models import plotting, predicting, saving
-from polymnlogit.models.base import ClassModel
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.softmax import Totals, block_totals
 
@@ -224,10 +223,20 @@ class ClassResults(LikelihoodModelResults):
     plot_boundaries = plotting.plot_boundaries
     plot_convergence = plotting.plot_convergence
 
+    def _no_tests(self, *args: Any, **options: Any) -> Any:
+        """Not available for these results."""
+        raise NotImplementedError(
+            f"{type(self).__name__} has no such test; use conf_int, or compare the fits with "
+            "polymnlogit.compare"
+        )
+
+    # statsmodels' versions assume a single equation.
+    t_test = wald_test = f_test = wald_test_terms = t_test_pairwise = _no_tests
+
     def remove_data(self) -> None:
         """Forget the training rows. `summary`, and `predict` on new rows, still work."""
         self._keep_all()
-        self.model: ClassModel = saving.without_rows(self.model)
+        self.model = saving.without_rows(self.model)
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Write a file for `polymnlogit.load`, whole or not at all.

@@ -65,7 +65,8 @@ class Separation:
     --------
     >>> import polymnlogit
     >>> df = polymnlogit.datasets.load("iris")
-    >>> report = polymnlogit.PolyMNLogit.from_formula("species ~ petal_width", df).check_separation()
+    >>> model = polymnlogit.PolyMNLogit.from_formula("species ~ petal_width", df)
+    >>> report = model.check_separation()
     >>> report.kind, bool(report.pairs.loc["setosa", "virginica"])
     ('quasi-complete', True)
     """
@@ -102,7 +103,7 @@ class Separation:
 
     @property
     def direction(self) -> pd.Series:
-        """Coefficients along which the likelihood rises to its supremum. Zero if it has a maximum."""
+        """A direction along which the likelihood rises to its supremum; zero at a maximum."""
         cone = self._verdict.cone
         if cone is None:
             return pd.Series(0.0 if self.exists else np.nan, self._index)

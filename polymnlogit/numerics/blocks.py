@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -47,10 +47,18 @@ class Block:
     def concatenate(blocks: Sequence[Block]) -> Block:
         """One block with the rows of all."""
         arrays = zip(*(block._arrays() for block in blocks), strict=True)
-        return Block(*(None if a[0] is None else np.concatenate(a, axis=-1) for a in arrays))
+        joined: list[Any] = [None if a[0] is None else np.concatenate(a, axis=-1) for a in arrays]
+        return Block(*joined)
 
     def _arrays(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [
+            self.features,
+            self.outcome,
+            self.weights,
+            self.offset,
+            self.frequencies,
+            self.groups,
+        ]
 
     def targets(self, n_classes: int) -> Array:
         """The targets y as (classes, rows), without the weights."""

@@ -73,6 +73,10 @@ class Worst:
 
 def _lowest_distinct(scores: Array, most: int) -> Array:
     # Equal scores are nearly always repeated rows, which would crowd the others out.
+    if len(scores) > 20 * most:
+        low = np.flatnonzero(scores <= np.partition(scores, 10 * most)[10 * most])
+        if len(found := np.unique(scores[low], return_index=True)[1]) >= most:
+            return low[found[:most]]
     return np.unique(scores, return_index=True)[1][:most]
 
 

@@ -16,8 +16,8 @@ from scipy import sparse
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.linear import CoefficientMap, slices, stack_roots
 
-# With more classes than this, one large product is quicker than a small one for each pair.
-_MOST_CLASSES_BY_PAIRS = 12
+# The numbers of classes from which each way of ordering the same sums is the quickest.
+_SEVERAL_CLASSES, _MANY_CLASSES = 6, 20
 
 
 @cache
@@ -91,25 +91,45 @@ def pair_sums(
     features: Array, probabilities: Array, mass: Array | None, moments: Moments | None
 ) -> Array:
     """For each pair of classes Σ m Sⱼ Sₖ φφᵀ, flattened, or the moments that give it."""
+    n_classes, n_pairs = len(probabilities), len(class_pairs(len(probabilities))[0])
+    if moments is None and n_classes >= _MANY_CLASSES:
+        return _all_classes_at_once(features, probabilities, mass)
+    sums_of = _feature_by_feature if n_classes >= _SEVERAL_CLASSES else _pair_by_pair
+    sums_of = sums_of if moments is None else moments.sums
+    total = np.zeros((n_pairs, len(features) ** 2 if moments is None else len(moments.orders)))
+    for rows in slices(features.shape[1], n_pairs, 2**20):
+        weights = _pair_weights(probabilities[:, rows], None if mass is None else mass[rows])
+        total += sums_of(features[:, rows], weights).reshape(total.shape)
+    return total
+
+
+def _pair_by_pair(features: Array, weights: Array) -> Array:
+    sums, scaled = np.empty((len(weights), len(features), len(features))), np.empty(features.shape)
+    for out, roots in zip(sums, np.sqrt(weights), strict=True):
+        np.multiply(features, roots, out=scaled)
+        np.matmul(scaled, scaled.T, out=out)
+    return sums
+
+
+def _feature_by_feature(features: Array, weights: Array) -> Array:
+    sums, products = (
+        np.empty((len(weights), len(features), len(features))),
+        np.empty(features.shape),
+    )
+    for at, feature in enumerate(features):
+        np.multiply(features[at:], feature, out=products[at:])
+        sums[:, at, at:] = sums[:, at:, at] = weights @ products[at:].T
+    return sums
+
+
+def _all_classes_at_once(features: Array, probabilities: Array, mass: Array | None) -> Array:
     (size, n_rows), n_classes = features.shape, len(probabilities)
-    first, second = class_pairs(n_classes)
-    if moments is not None:
-        sums = np.zeros((len(first), len(moments.orders)))
-        for rows in slices(n_rows, len(first), 2**21):
-            weights = _pair_weights(probabilities[:, rows], None if mass is None else mass[rows])
-            sums += moments.sums(features[:, rows], weights)
-        return sums
-    if n_classes <= _MOST_CLASSES_BY_PAIRS:
-        sums, scaled = np.empty((len(first), size, size)), np.empty_like(features)
-        for out, weights in zip(sums, np.sqrt(_pair_weights(probabilities, mass)), strict=True):
-            np.multiply(features, weights, out=scaled)
-            np.matmul(scaled, scaled.T, out=out)
-        return sums.reshape(len(first), -1)
     weighted = probabilities if mass is None else probabilities * np.sqrt(mass)
     total = np.zeros((n_classes * size,) * 2)
-    for rows in slices(n_rows, n_classes * size, 2**21):
+    for rows in slices(n_rows, len(total), 2**21):
         scaled = (weighted[:, None, rows] * features[:, rows]).reshape(len(total), -1)
         total += scaled @ scaled.T
+    first, second = class_pairs(n_classes)
     return total.reshape(n_classes, size, n_classes, size)[first, :, second].reshape(len(first), -1)
 
 

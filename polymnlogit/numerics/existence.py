@@ -28,7 +28,7 @@ _FURTHER_STEPS = 20
 class Verdict:
     """`point` is where the proof was made, and `factor` V gives the covariance V Vᵀ.
 
-    Under separation both are those of the limiting model, but for the parameters along the cone.
+    Under separation both are those of the limiting model, with the cone's pivots held at zero.
     """
 
     kind: Kind
@@ -41,24 +41,30 @@ class Verdict:
 def judge(objective: Softmax, solution: Solution) -> Verdict:
     """The verdict, starting from where Newton's method stopped."""
     for attempt, guess in enumerate(_GUESSES):
-        # Only a loss that has all but vanished is worth the pass.
-        if solution.derivatives.value < 1e-3 * objective.mass and _all_dead(
-            objective, solution.point
-        ):
-            everything = Cone(np.eye(objective.size), np.arange(objective.size), solution.point)
-            return Verdict("complete", solution.point, np.empty((objective.size, 0)), 0, everything)
+        # Only a loss that has all but vanished is worth this pass.
+        vanished = solution.derivatives.value < 1e-3 * objective.mass
+        if vanished and _all_dead(objective, solution.point):
+            size = objective.size
+            everything = Cone(np.eye(size), np.arange(size), solution.point)
+            return _complete(everything)
+        # Either proof is final, so the likelier one goes first.
+        flat = solution.stop == "flat"
+        if flat and (verdict := _proved_separation(objective, solution.point, guess)):
+            return verdict
         if proved := _proved_minimum(objective, solution):
             if attempt and proved.stop != "converged":
                 proved = _refined(objective, minimize(objective, proved.point))
             return _at_minimum("none", proved)
-        if attempt or solution.stop != "maxiter":
-            cone = find_cone(objective.rows, objective.linear, solution.point, guess)
-            if cone is not None and len(cone.pivots):
-                verdict = _limiting_model(objective, solution.point, cone)
-                if verdict is not None:
-                    return verdict
+        worth_trying = not flat and (attempt or solution.stop != "maxiter")
+        if worth_trying and (verdict := _proved_separation(objective, solution.point, guess)):
+            return verdict
         solution = _go_on(objective, solution)
     return _at_minimum("undetermined", _refined(objective, solution))
+
+
+def _complete(cone: Cone) -> Verdict:
+    size = len(cone.direction)
+    return Verdict("complete", np.zeros(size), np.empty((size, 0)), 0.0, cone)
 
 
 def _all_dead(objective: Softmax, direction: Array) -> bool:
@@ -95,21 +101,26 @@ def _at_minimum(kind: Kind, solution: Solution) -> Verdict:
     return Verdict(kind, solution.point, inverse_root(here.root), here.value)
 
 
-def _limiting_model(objective: Softmax, point: Array, cone: Cone) -> Verdict | None:
+def _proved_separation(objective: Softmax, point: Array, guess: float) -> Verdict | None:
     """If the model without the dead cells has an estimate, no other cell can die."""
+    cone = find_cone(objective.rows, objective.linear, point, guess)
+    if cone is None or not len(cone.pivots):
+        return None
     if len(cone.pivots) == objective.size and _all_dead(objective, cone.direction):
-        return Verdict("complete", point, np.empty((objective.size, 0)), 0.0, cone)
+        return _complete(cone)
     kept = np.setdiff1d(np.arange(objective.size), cone.pivots)
     rows = objective.rows.map(partial(without_dead_cells, objective.linear.change(cone.direction)))
     linear = objective.linear.only(kept)
     limiting = Softmax(rows.cache(), linear, objective.moments, totals=objective.totals)
-    along = cone.basis @ point[cone.pivots]
-    solution = minimize(limiting, (point - along)[kept])
+    # Far out along the cone, too few digits of the rest are left to start from.
+    starts = [(point - cone.basis @ point[cone.pivots])[kept], np.zeros(len(kept))]
+    solution = minimize(limiting, min(starts, key=limiting.value))
     for _ in range(3):
         if proved := _proved_minimum(limiting, solution):
-            along[kept] += proved.point + proved.step * (proved.stop == "converged")
+            limit = np.zeros(objective.size)
+            limit[kept] = proved.point + proved.step * (proved.stop == "converged")
             factor = np.zeros((objective.size, len(kept)))
             factor[kept] = inverse_root(proved.derivatives.root)
-            return Verdict("quasi-complete", along, factor, proved.derivatives.value, cone)
+            return Verdict("quasi-complete", limit, factor, proved.derivatives.value, cone)
         solution = _go_on(limiting, solution)
     return None

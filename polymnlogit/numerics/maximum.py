@@ -8,18 +8,21 @@ from functools import partial
 
 import numpy as np
 
+from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics import firth
 from polymnlogit.numerics.blocks import EPS, Array, Block
 from polymnlogit.numerics.existence import Verdict, judge
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
 from polymnlogit.numerics.shortcut import warm_start
-from polymnlogit.numerics.softmax import Softmax, fit_block
+from polymnlogit.numerics.softmax import Softmax, fit_block, open_rows
 
 # Where rounding ends the descent, a relative decrement below this still counts as converged.
 CLOSE_ENOUGH = 1e-12
 # Under separation the loss is brought this near its infimum, relative to the total weight.
-_NEAR_THE_LIMIT = 1e-12
+_NEAR_THE_LIMIT = 1e-11
+# At a loss this small for each unit of weight, all but a few percent of the rows are settled.
+_NEARLY_SEPARATED, _MANY_ROWS = 2e-3, 10_000
 
 
 @dataclass(frozen=True)
@@ -39,17 +42,25 @@ class Log:
 
     def __init__(self, report: Callable[[Iteration], None] | None = None) -> None:
         self.rows: list[tuple[float, float, float]] = []
-        self._report = report
+        self._report, self._resuming = report, False
+
+    def resume(self) -> None:
+        """The next run starts from the point last recorded."""
+        self._resuming = True
 
     def __call__(self, iteration: Iteration) -> None:
+        if self._resuming:
+            self._resuming = False
+            return
         if self.rows:
+            # The start of a later run was reached by a whole step of the run before.
             iteration = replace(iteration, step=iteration.step or 1.0)
             if self._report is not None:
                 self._report(iteration)
         self.rows.append((iteration.value, iteration.decrement, iteration.step))
 
     def left_of(self, maxiter: int) -> int:
-        return max(0, maxiter - len(self.rows))
+        return max(0, maxiter - len(self.rows) + self._resuming)
 
 
 def maximize(
@@ -73,13 +84,45 @@ def maximize(
 
     warm = None if start is not None else warm_start(objective, maxiter=limit // 2, observe=log)
     start = warm if warm is not None else _better_start(objective, start, limit, log)
-    solution = minimize(objective, start, tol=tol, maxiter=log.left_of(limit), observe=log)
+    solution = _descend(objective, start, tol, limit, log)
     if warm is not None and solution.stop in ("flat", "stalled"):
         # Separation, most likely: only Newton's own path is free of the order of the rows.
         log.rows.clear()
-        solution = minimize(objective, zero, tol=tol, maxiter=limit, observe=log)
+        solution = _descend(objective, zero, tol, limit, log)
     as_asked = tol is not None or maxiter is not None and solution.stop == "maxiter"
     return conclude(objective, solution, log, as_asked=as_asked)
+
+
+def _descend(objective: Softmax, start: Array, tol: float | None, limit: int, log: Log) -> Solution:
+    """Newton's method. Near separation its many late steps need only the few open rows."""
+
+    def run(problem: Softmax, point: Array, floor: float = -np.inf) -> Solution:
+        maxiter = log.left_of(limit)
+        return minimize(problem, point, tol=tol, maxiter=maxiter, floor=floor, observe=log)
+
+    rows, n_rows = objective.rows, objective.totals.n_rows
+    worthwhile = rows.in_memory and n_rows > _MANY_ROWS and objective.ridge is None
+    solution = run(objective, start, _NEARLY_SEPARATED * objective.mass if worthwhile else -np.inf)
+    if solution.stop != "floor":
+        return solution
+    point, ended, logged = solution.point, [solution.point], len(log.rows)
+    for _ in range(3):  # rows that were settled may open again, and then join the others
+        at = [objective.linear.coefficients(end) for end in ended]
+        few = Block.concatenate(rows.map(partial(open_rows, at)).collect())
+        if len(few) > n_rows / 4:
+            break
+        parts = LocalRows[Block]([few]).split(_MANY_ROWS)
+        log.resume()
+        narrow = run(
+            Softmax(parts, objective.linear, objective.moments, totals=objective.totals), point
+        )
+        if objective.value(narrow.point) <= 2 * narrow.derivatives.value + EPS:
+            point = narrow.point
+            break
+        ended.append(narrow.point)
+        del log.rows[logged:]
+    log.resume()
+    return run(objective, point)
 
 
 def _better_start(
@@ -117,7 +160,7 @@ def conclude(
     verdict = judge(objective, solution)
     loss, factor = here.value, verdict.factor
     if verdict.cone is not None:
-        point = point if as_asked else near_the_limit(objective, verdict)
+        point = point if as_asked else near_the_limit(objective, verdict, point)
         loss, converged = objective.loss(point), False
     elif verdict.point is not solution.point and as_asked:
         factor = inverse_root(objective.refined(point, here).root)
@@ -127,15 +170,25 @@ def conclude(
     return Maximum(point, loss, loss, factor, converged, solution.stop, history, verdict)
 
 
-def near_the_limit(objective: Softmax, verdict: Verdict) -> Array:
-    """The verdict's point, moved along the cone if Newton's method stopped short."""
-    assert verdict.cone is not None
-    direction = verdict.cone.direction / np.abs(verdict.cone.direction).max()
-    for length in (0, *4.0 ** np.arange(30)):
-        point = verdict.point + length * direction
-        if objective.loss(point) <= verdict.loss + _NEAR_THE_LIMIT * objective.mass:
-            return point
-    return verdict.point
+def near_the_limit(objective: Softmax, verdict: Verdict, reached: Array) -> Array:
+    """The limiting model's estimate, moved along the cone as far as the solver went.
+
+    If that is too short, or so far that rounding shows in the loss, the cone's own direction
+    serves instead.
+    """
+    cone = verdict.cone
+    assert cone is not None
+    unit, tolerance = (
+        cone.direction / np.abs(cone.direction).max(),
+        _NEAR_THE_LIMIT * objective.mass,
+    )
+    moves = [cone.basis @ reached[cone.pivots], *(unit * 2.0**power for power in range(3, 64))]
+    errors = []
+    for move in moves:
+        errors.append(abs(objective.loss(verdict.point + move) - verdict.loss))
+        if errors[-1] <= tolerance:
+            break
+    return verdict.point + moves[int(np.nanargmin(errors))]
 
 
 def rounding_error(objective: Softmax, point: Array) -> float:

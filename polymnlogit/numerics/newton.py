@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from polymnlogit.numerics.blocks import EPS, Array
 from polymnlogit.numerics.linear import condition, solve_root, stack_roots
 
-Stop = Literal["converged", "flat", "stalled", "maxiter"]
+Stop = Literal["converged", "flat", "stalled", "maxiter", "floor"]
 
 MAXITER = 200
 # Decrements are relative to the total weight. At this one, exponents are right to about 1e-10.
@@ -23,11 +24,14 @@ _FLAT = 1e-14
 _SMALL_STEP = 2e-9
 # Sums of many rounded terms: values that differ by less than this share are equal.
 _NOISE = 1e-13
-_SUFFICIENT_DECREASE = 1e-4
+_SUFFICIENT_DECREASE, _NEXT_TO_NOTHING = 1e-4, 1e-9
 # On an exponential tail a full step gains 1 − 1/e of the decrement, and on a parabola a half.
 _TAIL_GAIN = 0.6
-_LONGEST = 8.0
+_LONGEST, _LITTLE_OF_IT = 8.0, 0.1
 _MOST_TRIALS, _FLATTENED = 30, 0.5
+# For some steps after one was cut short, a share of the last Hessian is kept, so that the rows
+# which cut it stay in sight. That ends once a step promises about the whole loss.
+_WARY_STEPS, _REMEMBERED, _ALL_OF_IT = 4, 0.2, 0.9
 # A step that promises this many times the whole loss comes from a Hessian that has vanished.
 _MOST_PROMISED = 1e4
 # Multiples of the objective's metric, added to the Hessian in turn until a step succeeds.
@@ -111,32 +115,31 @@ def minimize(
     tol: float | None = None,
     maxiter: int = MAXITER,
     memory: int = 0,
+    floor: float = -np.inf,
     observe: Observer | None = None,
 ) -> Solution:
     """Minimise from `start`. `memory` secants correct a Hessian that is only approximate.
 
     With `tol`, the relative decrement alone decides. Without, the step must vanish too, and the
-    fit stops as "flat" where it does not although the objective has stopped changing.
+    fit stops as "flat" where it does not although the objective has stopped changing. A value
+    below `floor` stops it too.
     """
     search, secants = _Search(objective), deque[tuple[Array, Array]](maxlen=memory)
     point, here, length, iteration = start, objective.derivatives(start), 0.0, 0
-    last_size, flat = np.inf, 0
+    progress = _Progress(objective.mass, tol, approximate=bool(memory))
     while True:
-        step = secant_step(
-            lambda g, h=here: newton_step(h.root, g, h.value), here.gradient, secants
-        )  # type: ignore[misc]
+        solve = partial(newton_step, here.root, value=here.value)
+        step = secant_step(solve, here.gradient, secants)
         decrement = float(-here.gradient @ step) if np.isfinite(step).all() else np.inf
         if observe is not None:
             observe(Iteration(point, here.value, decrement, length))
 
-        relative, size = decrement / objective.mass, np.abs(step).max(initial=0)
-        settled = size <= _SMALL_STEP * np.abs(point).max(initial=1)
-        stuck = tol is None and relative <= _FLAT and size > (0.9 if memory else 0.5) * last_size
-        last_size, flat = size, flat + 1 if stuck else 0
-        if relative <= TOLERANCE and settled if tol is None else relative <= tol:
-            return Solution(point, here, step, decrement, "converged")
-        if flat >= (5 if memory else 2) or iteration >= maxiter:
-            return Solution(point, here, step, decrement, "flat" if flat >= 2 else "maxiter")
+        stop = progress.stop(point, here.value, step, decrement)
+        stop = stop or (
+            "maxiter" if iteration >= maxiter else "floor" if here.value < floor else None
+        )
+        if stop:
+            return Solution(point, here, step, decrement, stop)
 
         found = search.advance(point, here, step)
         if found is None:
@@ -147,22 +150,60 @@ def minimize(
         (point, here, length), iteration = found, iteration + 1
 
 
+class _Progress:
+    """Tells when the fit has converged, or has nothing left to gain although it still moves."""
+
+    def __init__(self, mass: float, tol: float | None, *, approximate: bool) -> None:
+        self._mass, self._tol = mass, tol
+        self._patience, self._shrinkage = (5, 0.9) if approximate else (2, 0.5)
+        self._value, self._smallest_step, self._idle = np.inf, np.inf, 0
+
+    def stop(self, point: Array, value: float, step: Array, decrement: float) -> Stop | None:
+        if self._tol is not None:
+            return "converged" if decrement <= self._tol * self._mass else None
+        size = np.abs(step).max(initial=0)
+        settled = size <= _SMALL_STEP * np.abs(point).max(initial=1)
+        if decrement <= TOLERANCE * self._mass and settled:
+            return "converged"
+        least_gain = _FLAT * self._mass + _rounding(point, value)
+        gaining = decrement > least_gain and self._value - value > least_gain
+        if gaining or size < self._shrinkage * self._smallest_step:
+            self._smallest_step, self._idle = size, 0
+        else:
+            self._idle += 1
+        self._value = value
+        return "flat" if self._idle >= self._patience else None
+
+
+def _rounding(point: Array, value: float) -> float:
+    """What rounding in the exponents does to the value, once the parameters are large."""
+    return 0.1 * EPS * float(np.abs(point).max(initial=0)) * abs(value)
+
+
 class _Search:
     """Finds a lower point along the Newton step, damping the step when that fails."""
 
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._expect_full_step = True
+        self._last_root, self._wary = np.empty(0), 0
 
     def advance(
         self, point: Array, here: Derivatives, step: Array
     ) -> tuple[Array, Derivatives, float] | None:
+        root = here.root
+        if self._wary and -here.gradient @ step < _ALL_OF_IT * abs(here.value):
+            root = stack_roots(root, np.sqrt(_REMEMBERED) * self._last_root)
+            step = newton_step(root, here.gradient, here.value)
+        self._last_root = root
         for damping in _DAMPINGS:
             if damping:
                 root = stack_roots(here.root, np.sqrt(damping) * self._objective.metric)
                 step = newton_step(root, here.gradient, here.value)
+            step = _restrained(point, here, step)
             length, there = self._line(point, here, step)
             self._expect_full_step = length == 1
+            self._wary = _WARY_STEPS if length < 1 else max(0, self._wary - 1)
             if length:
                 moved = point + length * step
                 return moved, there or self._objective.derivatives(moved), length
@@ -175,13 +216,15 @@ class _Search:
         objective, promised = self._objective, float(-here.gradient @ step)
         if not 0 <= promised <= _MOST_PROMISED * max(abs(here.value), 1e-300):
             return 0.0, None
-        noise = _NOISE * abs(here.value)
+        noise = _NOISE * abs(here.value) + _rounding(point, here.value)
         there = objective.derivatives(point + step) if self._expect_full_step else None
         value, gradient = (there.value, there.gradient) if there else objective.slope(point + step)
         if not value <= here.value - _SUFFICIENT_DECREASE * promised + noise:
-            ends = _Trial(0.0, here.value, -promised), _Trial(1.0, value, gradient @ step)
+            ends = _Trial(0.0, here.value, -promised), _Trial(1.0, value, float(gradient @ step))
             return self._backtrack(point, step, *ends), None
         length, on_a_tail = 1.0, here.value - value > _TAIL_GAIN * promised + noise
+        # While the boundaries are still being placed, a longer step strands rows on the wrong side.
+        on_a_tail &= not _LITTLE_OF_IT < promised / max(abs(here.value), 1e-300) < _ALL_OF_IT
         # Going further saves iterations under separation, until there is nothing left to gain.
         while on_a_tail and length < _LONGEST and promised / np.exp(length) > EPS * objective.mass:
             further = objective.value(point + 2 * length * step)
@@ -200,14 +243,22 @@ class _Search:
         for _ in range(_MOST_TRIALS):
             width = high.length - low.length
             # Where the tangents at the two ends cross: the wall itself, if there is one.
-            share = (low.value - high.value + high.slope * width) / (high.slope - low.slope) / width
+            turn = (high.slope - low.slope) * width
+            share = (low.value - high.value + high.slope * width) / turn if turn > 0 else 0
             length = low.length + width * (share if 0 < share < 1 else 0.1)
             value, gradient = self._objective.slope(point + length * step)
-            trial = _Trial(length, value, gradient @ step)
+            trial = _Trial(length, value, float(gradient @ step))
             if value < start.value and abs(trial.slope) <= -_FLATTENED * start.slope:
                 return length
             low, high = (trial, high) if trial.slope < 0 else (low, trial)
         return low.length if low.value < start.value - _NOISE * abs(start.value) else 0.0
+
+
+def _restrained(point: Array, here: Derivatives, step: Array) -> Array:
+    """A step that gains next to nothing may not inflate the parameters: that only loses digits."""
+    allowed, size = max(_LONGEST, np.abs(point).max(initial=0) / 4), np.abs(step).max(initial=0)
+    futile = -here.gradient @ step < _NEXT_TO_NOTHING * abs(here.value)
+    return step * (allowed / size) if futile and allowed < size < np.inf else step
 
 
 class _Trial(NamedTuple):

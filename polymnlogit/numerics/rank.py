@@ -55,7 +55,7 @@ class Dependence:
         vectors = combinations()
         sizes = (np.abs(vectors) @ np.linalg.norm(root, axis=0)).sum(axis=1)
         columns = (vectors @ root.T).reshape(len(vectors), -1)
-        basis, dependent = np.empty_like(columns), []
+        basis, dependent = np.empty_like(columns), list[int]()
         for at, column in enumerate(columns):
             earlier = basis[: at - len(dependent)]
             for _ in range(2):  # once more removes what rounding left

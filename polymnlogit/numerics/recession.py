@@ -57,8 +57,8 @@ def find_cone(
         direction = cancelled_product(basis, direction[pivots])
         if not len(pivots):
             return Cone(basis, pivots, direction)
-        work = partial(_surviving_cells, linear, direction, _probes(linear, basis), most)
-        survivors, observed = rows.map_reduce(work)
+        check = partial(_surviving_cells, linear, direction, _probes(linear, basis), most)
+        survivors, observed = rows.map_reduce(check)
         if not len(survivors.rows) + len(observed.rows):
             return Cone(basis, pivots, direction)
         count, known = len(known), np.unique(np.vstack([known, survivors.rows]), axis=0)
@@ -137,14 +137,19 @@ def signs_on_cone(
     reduced = unit_rows(cancelled_product(functionals, cone.basis))
     signs = np.sign(cancelled_product(reduced, cone.direction[cone.pivots]))
     signs[(signs == 0) & reduced.any(axis=1)] = np.nan
-    known, probes = np.empty((0, len(cone.pivots))), _probes(linear, cone.basis)
+    probes, most = _probes(linear, cone.basis), 10 + len(cone.pivots)
+
+    def nearest(direction: Array, count: int) -> Array:
+        found = rows.map_reduce(partial(_nearest_cells, linear, direction, probes, count))
+        return unit_rows(cancelled_product(found.rows, cone.basis))
+
+    known = nearest(cone.direction, 10 * most)
     for at in range(len(signs)):
         while abs(signs[at]) == 1:
             rest = _left_over(known, signs[at] * reduced[at])
             if (size := np.linalg.norm(rest)) <= _INSIDE:
                 break
-            work = partial(_violated_cells, linear, cone.basis @ rest, probes, 10 + len(rest))
-            found = unit_rows(cancelled_product(rows.map_reduce(work).rows, cone.basis))
+            found = nearest(cone.basis @ rest, most)
             violated, count = found[found @ rest < -1e-12 * size], len(known)
             known = np.unique(np.vstack([known, violated]), axis=0)
             if len(known) == count:  # `rest` is in the cone, and may settle others too
@@ -155,8 +160,6 @@ def signs_on_cone(
 
 def _left_over(constraints: Array, functional: Array) -> Array:
     """The nearest positive sum of the constraints, less the functional."""
-    if not len(constraints):
-        return -functional
     with suppress(RuntimeError, ValueError, np.linalg.LinAlgError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         rest = optimize.nnls(constraints.T, functional)[0] @ constraints - functional
@@ -167,8 +170,8 @@ def _left_over(constraints: Array, functional: Array) -> Array:
     return bounded.fun
 
 
-def _violated_cells(
+def _nearest_cells(
     linear: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
 ) -> Worst:
     gaps, movement = gaps_and_sizes(linear.change(direction), block)[0], _movement(probes, block)
-    return Worst.of(linear, block, (gaps < 0) & (movement > 0), gaps / movement, most)
+    return Worst.of(linear, block, movement > 0, gaps / movement, most)

@@ -31,7 +31,7 @@ _MOST_PASSES = 40
 
 
 def warm_start(
-    objective: Softmax, *, tol: float = TOLERANCE / 10, maxiter: int, observe: Observer | None
+    objective: Softmax, *, tol: float = TOLERANCE / 30, maxiter: int, observe: Observer | None
 ) -> Array | None:
     """A point near the minimum, or None if the subsample is of no use."""
     n_rows, (n_classes, n_features) = objective.totals.n_rows, objective.linear.shape
@@ -42,7 +42,7 @@ def warm_start(
     if size < least or not objective.size:
         return None
     sample = Block.concatenate(objective.rows.sample(size / n_rows))
-    rows = LocalRows([sample]).split(block_size(n_features, n_classes))
+    rows = LocalRows[Block]([sample]).split(block_size(n_features, n_classes))
     ridge = objective.ridge and tuple(part * np.sqrt(size / n_rows) for part in objective.ridge)
     small = Softmax(rows, objective.linear, objective.moments, ridge=ridge)  # type: ignore[arg-type]
     rough = _rough_fit(small) if small.totals.class_totals.all() else None
@@ -53,12 +53,19 @@ def warm_start(
     return _quasi_newton(objective, start, root, tol, passes, observe)
 
 
+def _hessian_cost(objective: Softmax) -> float:
+    """Roughly, in passes for the gradient."""
+    n_classes, n_features = objective.linear.shape
+    return 4 + (n_classes / 2 if objective.moments else n_classes * n_features / 16)
+
+
 def _rough_fit(objective: Softmax) -> Solution | None:
     """A fit to well within the sampling error, if the estimate seems to exist."""
-    tol = 0.1 * objective.size / objective.totals.n_rows
+    tol, zero = 0.1 * objective.size / objective.totals.n_rows, np.zeros(objective.size)
     start = warm_start(objective, tol=tol, maxiter=_MOST_PASSES, observe=None)
-    start = np.zeros(objective.size) if start is None else start
-    solution = minimize(objective, start, tol=tol, maxiter=12)
+    if start is None and _hessian_cost(objective) > 15 and objective.ridge is None:
+        start = _quasi_newton(objective, zero, objective.metric, tol / 10, _MOST_PASSES, None)
+    solution = minimize(objective, zero if start is None else start, tol=tol, maxiter=9)
     # Under separation the decrement is as large as the loss itself.
     sound = solution.decrement < 0.1 * solution.derivatives.value
     regular = condition(solution.derivatives.root) < 1e7
@@ -68,21 +75,24 @@ def _rough_fit(objective: Softmax) -> Solution | None:
 def _quasi_newton(
     objective: Softmax, point: Array, root: Array, tol: float, passes: int, observe: Observer | None
 ) -> Array | None:
-    def solve(gradient: Array) -> Array:
-        return -solve_root(root, solve_root(root, gradient, transposed=True))
-
-    slope = _quick_slope(objective)
+    slope, cost, goal = _quick_slope(objective), _hessian_cost(objective), tol * objective.mass
     value, gradient = slope(point)
     secants: list[tuple[Array, Array]] = []
+    decrements: list[float] = []
     for _ in range(passes):
-        step = secant_step(solve, gradient, secants)
-        decrement = float(-gradient @ step)
-        if not np.isfinite(decrement):
+        if len(secants) >= cost / 2 and _passes_left(decrements, goal) > cost + 4:
+            root, secants, decrements = objective.derivatives(point).root, [], []
+            if not condition(root) < 1e7:
+                break
+        step = secant_step(partial(_solve, root), gradient, secants)
+        decrements.append(float(-gradient @ step))
+        if not np.isfinite(decrements[-1]):
             return None
         if observe is not None:
-            observe(Iteration(point, value, decrement, 1.0 if secants else 0.0))
-        # The step about to be taken should shrink the decrement as the last one did.
-        if secants and decrement**2 <= tol * objective.mass * (secants[-1][0] @ secants[-1][1]):
+            observe(Iteration(point, value, decrements[-1], 0.0))
+        # A poorly determined parameter can still be moving when the decrement is at its goal.
+        nearly_still = np.abs(step).max() <= 1e4 * np.sqrt(tol) * np.abs(point).max(initial=1)
+        if nearly_still and _passes_left(decrements, goal) <= 1:
             return point + step
         for _ in range(4):
             next_value, next_gradient = slope(point + step)
@@ -90,12 +100,26 @@ def _quasi_newton(
                 break
             step = step / 4
         else:
-            return point
+            break
         if not step @ (next_gradient - gradient) > 0:
-            return point
+            break
         secants.append((step, next_gradient - gradient))
         point, value, gradient = point + step, next_value, next_gradient
     return point
+
+
+def _solve(root: Array, gradient: Array) -> Array:
+    return -solve_root(root, solve_root(root, gradient, transposed=True))
+
+
+def _passes_left(decrements: list[float], goal: float) -> float:
+    """Until the decrement reaches the goal, at the rate of the last two steps."""
+    recent = decrements[-3:]
+    if recent[-1] <= goal:
+        return 0.0
+    if not recent[-1] < recent[0]:
+        return np.inf
+    return float((len(recent) - 1) * np.log(recent[-1] / goal) / np.log(recent[0] / recent[-1]))
 
 
 def _quick_slope(objective: Softmax) -> Callable[[Array], tuple[float, Array]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -20,6 +21,8 @@ from polymnlogit.numerics.newton import Derivatives
 
 # Odds below e to this power count as zero, which keeps their products clear of slow denormals.
 _LEAST_EXPONENT = -300.0
+# A row whose other classes are all this far behind its own adds under 1e-26 to the loss.
+_SETTLED = -60.0
 # A Newton step needs only a few right digits; standard errors are promised to about eight.
 STEP_CONDITION, FINAL_CONDITION = 1e13, 1e8
 
@@ -44,8 +47,39 @@ def flat_cells(classes: Array) -> Array:
 
 def fit_block(coefficients: Array, block: Block) -> tuple[float, Array, Array]:
     """The loss, the probabilities S and the residuals w (m S − y), free of cancellation."""
-    odds = block.exponents(coefficients)
-    odds -= odds.max(axis=0)
+    return _fit(block, _below_the_top(coefficients, block))
+
+
+def _below_the_top(coefficients: Array, block: Block) -> Array:
+    exponents = block.exponents(coefficients)
+    exponents -= exponents.max(axis=0)
+    return exponents
+
+
+def _unsettled(block: Block, exponents: Array) -> Array:
+    unsettled = ((exponents < _SETTLED) == block.observed(len(exponents))).any(axis=0)
+    if block.outcome.ndim == 2:
+        unsettled |= np.count_nonzero(block.outcome, axis=0) > 1
+    return np.flatnonzero(unsettled)
+
+
+def open_rows(choices: Sequence[Array], block: Block) -> Block:
+    """The rows that still add to the loss under any of these coefficients."""
+    found = [_unsettled(block, _below_the_top(coefficients, block)) for coefficients in choices]
+    return block.take(np.unique(np.concatenate(found)))
+
+
+def _fit_open_rows(coefficients: Array, block: Block) -> tuple[Block, float, Array, Array]:
+    """`fit_block` without the rows that are settled, as most soon are under separation."""
+    exponents = _below_the_top(coefficients, block)
+    if exponents.min(initial=0) < _SETTLED:
+        rows = _unsettled(block, exponents)
+        if len(rows) < len(block) / 2:
+            block, exponents = block.take(rows), exponents.take(rows, axis=1)
+    return block, *_fit(block, exponents)
+
+
+def _fit(block: Block, odds: Array) -> tuple[float, Array, Array]:
     own = flat_cells(anchors(block))
     soft = block.outcome.ndim == 2
     shortfall = -(block.outcome * odds).sum(axis=0) if soft else -odds.ravel()[own]
@@ -75,16 +109,16 @@ def fit_block(coefficients: Array, block: Block) -> tuple[float, Array, Array]:
 
 
 def _loss(coefficients: Array, block: Block) -> float:
-    return fit_block(coefficients, block)[0]
+    return _fit_open_rows(coefficients, block)[1]
 
 
 def _slope(coefficients: Array, block: Block) -> tuple[float, Array]:
-    loss, _, residuals = fit_block(coefficients, block)
+    block, loss, _, residuals = _fit_open_rows(coefficients, block)
     return loss, residuals @ block.features.T
 
 
 def _sums(coefficients: Array, moments: Moments | None, block: Block) -> tuple[float, Array, Array]:
-    loss, probabilities, residuals = fit_block(coefficients, block)
+    block, loss, probabilities, residuals = _fit_open_rows(coefficients, block)
     sums = pair_sums(block.features, probabilities, block.mass, moments)
     return loss, residuals @ block.features.T, sums
 
@@ -103,7 +137,7 @@ def row_scores(linear: CoefficientMap, point: Array, block: Block) -> Array:
 
 
 def _root(point: Array, linear: CoefficientMap, block: Block) -> Array:
-    probabilities = fit_block(linear.coefficients(point), block)[1]
+    block, _, probabilities, _ = _fit_open_rows(linear.coefficients(point), block)
     return information_root(block.features, probabilities, block.mass, linear)
 
 

@@ -82,7 +82,7 @@ def test_score_and_hessian_match_numerical_derivatives():
     assert_allclose(model.score_obs(params), numerical, 1e-5, 1e-5)
 
 
-@pytest.mark.parametrize("n_classes", [3, 15])
+@pytest.mark.parametrize("n_classes", [3, 7, 21])
 def test_the_covariance_inverts_the_hessian_for_few_and_many_classes(n_classes):
     rng = np.random.default_rng(2)
     data = pd.DataFrame(rng.normal(size=(1500, 3)), columns=list("abc"))

@@ -35,7 +35,9 @@ def test_ridge_equals_scikit_learn_on_standardised_variables():
     columns = IRIS.drop(columns="species")
     results = fit("species ~ .", IRIS, fit_options=RIDGE)
     scaled = (columns - columns.mean()) / columns.std(ddof=0)
-    theirs = LogisticRegression(C=0.5, tol=1e-12, solver="newton-cg").fit(scaled, IRIS.species)
+    # Halving the weights doubles the default penalty.
+    theirs = LogisticRegression(tol=1e-12, solver="newton-cg")
+    theirs.fit(scaled, IRIS.species, sample_weight=np.full(150, 0.5))
     assert_allclose(results.fittedvalues, theirs.predict_proba(scaled), atol=1e-7)
     assert results.pvalues.isna().all() and "ridge, alpha=2" in str(results.summary())
 

@@ -129,6 +129,16 @@ def test_nothing_shows_a_diverging_quantity_as_an_estimate():
     assert errors.isna().to_numpy().nonzero()[1].tolist() == [3, 5]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_newton_does_not_run_along_the_cone_until_rounding_spoils_the_likelihood(seed):
+    data = datasets.load("six_classes").sample(frac=1, random_state=seed)
+    tie = ["Intercept", "x1", "x1^2", "x2^2"]
+    results = fit("y ~ poly(x1, x2, 2)", data, tie=tie, fit_options=QUIET)
+    # The maximum of the limiting model, by statsmodels.
+    assert results.llf == pytest.approx(-1448.9978226, abs=1e-7)
+    assert results.params.abs().max() < 1e6
+
+
 def test_on_separation_can_raise():
     with pytest.raises(sm_exceptions.PerfectSeparationError, match="quasi-complete"):
         fit("PID ~ C(educ)", ANES, fit_options={"on_separation": "raise"})

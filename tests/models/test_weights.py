@@ -78,7 +78,7 @@ def test_robust_errors_equal_those_of_statsmodels():
 
 def test_clusters_summed_in_several_passes_give_the_same(monkeypatch):
     expected = fit("y ~ x", DATA, fit_options=CLUSTER)
-    monkeypatch.setattr(covariance, "_MOST_SUMS", 30)
+    monkeypatch.setattr(covariance, "_MOST_SUMS", (30, 30))
     assert_same_fit(fit("y ~ x", DATA, fit_options=CLUSTER), expected)
 
 

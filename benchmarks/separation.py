@@ -1,0 +1,75 @@
+"""Whether the separation verdict is right, and what it costs: python benchmarks/separation.py"""
+
+import sys
+import time
+import timeit
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from workloads import WORKLOADS, Workload
+
+from polymnlogit import PolyMNLogit, poly
+from polymnlogit.numerics import maximum
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+
+def fit(formula, data):
+    return PolyMNLogit.from_formula(formula, data).fit(on_separation="ignore", disp=False)
+
+
+def best_time(function):
+    return min(timeit.repeat(function, number=1, repeat=5))
+
+
+def share_of_the_verdict(workload):
+    data, judge, spent = workload.data(), maximum.judge, []
+
+    def timed(*args):
+        start = time.perf_counter()
+        verdict = judge(*args)
+        spent.append(time.perf_counter() - start)
+        return verdict
+
+    with mock.patch.object(maximum, "judge", timed):
+        total = best_time(partial(fit, workload.formula, data))
+    return min(spent) / (total - min(spent))
+
+
+def separated_fits():
+    """100,000 rows, 3 classes and 15 terms."""
+    workload = Workload(100_000, 3, 2, 4)
+    data = workload.data()
+    winners = (poly(data.x1, data.x2, 4) @ np.random.default_rng(1).normal(size=(14, 3))).argmax(1)
+    disc = data.x1**2 + data.x2**2 < 0.3
+    ordinary = best_time(partial(fit, workload.formula, data))
+    yield "none", ordinary, 1
+    for labels in (winners, np.where(disc, 2, data.y % 2)):
+        work = partial(fit, workload.formula, data.assign(y=labels))
+        seconds = best_time(work)
+        yield work().separation.kind, seconds, seconds / ordinary
+
+
+def verdicts():
+    from separation_problems import long_tailed, wrong_verdicts
+
+    wrong, right = wrong_verdicts(range(3200))
+    print(f"Small problems: {len(wrong)} wrong {wrong}; right: {right}")
+    for degree in (6, 8):
+        for truth in ("none", "complete"):
+            problems = (long_tailed(seed, degree, truth == "complete") for seed in range(100))
+            kinds = Counter(
+                fit(f"y ~ poly(x, {degree})", data).separation.kind for data in problems
+            )
+            print(f"Log-normal rows, degree {degree}, truth {truth}: {dict(kinds)}")
+
+
+if __name__ == "__main__":
+    for name, workload in WORKLOADS.items():
+        print(f"The verdict adds {share_of_the_verdict(workload):.1%} to {name}")
+    for kind, seconds, ratio in separated_fits():
+        print(f"Separation {kind}: {seconds:.3f} s, {ratio:.1f} times the ordinary fit")
+    verdicts()
