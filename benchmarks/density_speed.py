@@ -17,8 +17,8 @@ from sklearn.mixture import GaussianMixture
 from polymnlogit import JNDDE
 
 ROWS = 100_000
-SEEDS = range(5)
-TOLERANCES = (1e-3, 1e-6)
+SEEDS = range(3)
+TOLERANCES = (1e-3, 1e-5)
 
 
 def circle(rng: np.random.Generator, wide: float) -> pd.DataFrame:

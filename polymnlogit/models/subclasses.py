@@ -234,15 +234,6 @@ class SubclassResults(ClassResults):
         index = pd.RangeIndex(1, len(self._core.starts) + 1, name="start")
         return pd.Series(self._core.starts, index, name="objective", copy=True)
 
-    def _no_tests(self, *args: Any, **kwargs: Any) -> Any:
-        """Not available: the subclasses have no fixed identity to make a hypothesis about."""
-        raise NotImplementedError(
-            "models with subclasses have no hypothesis tests; use conf_int() or cov_params(), or "
-            "compare fits by bic"
-        )
-
-    t_test = f_test = wald_test = wald_test_terms = _no_tests
-
     def _search_facts(self) -> list[tuple[str, object]]:
         core = self._core
         return [

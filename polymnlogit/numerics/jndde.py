@@ -146,6 +146,8 @@ class Fitter:
             mixture = from_moments(moments(points, allocation), self.family.shape, tied=True)
             guesses.append(self._em(mixture, block, _GUESS_TOL, _GUESS_PASSES))
         best = min(guesses, key=lambda guess: guess[1].history[-1, 0])[0]
+        if targets[-1].any() and max(subclasses.counts) > 1:
+            best = seeds.exchange_clusters(best, block, subclasses)
         return Network.from_tied(best, subclasses)
 
     def _hold(self, block: Block) -> Network:

@@ -72,8 +72,8 @@ class Mixture:
             points[chosen == at] = mean + points[chosen == at] @ factor.T
         return points.T
 
-    def largest_first(self) -> Mixture:
-        order = np.argsort(-self.log_weights, kind="stable")
+    def take(self, order: Array) -> Mixture:
+        """The components in another order."""
         return Mixture(self.log_weights[order], self.means[order], self.covariances[order])
 
     def rescaled(self, centre: Array, scale: Array) -> Mixture:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.mixture import Mixture
 from polymnlogit.numerics.mixture_subclasses import Subclasses
 
 # Starts are compared on about this many rows, which shows any cluster of 1% of them.
@@ -16,6 +17,8 @@ _CLASS_ROWS = 100
 _SPILL = 1e-3
 # Passes of k-means. The fit that follows does the rest.
 _LLOYD_PASSES = 5
+# With more pairs of subclasses than this, trying every swap would cost more than the fit.
+_MOST_SWAPS = 500
 
 
 def search_sample(block: Block, rng: np.random.Generator) -> Block:
@@ -110,3 +113,24 @@ def match_clusters(
     agreement = targets[subclasses.owner] @ members.T
     members = members[linear_sum_assignment(agreement, maximize=True)[1]]
     return subclasses.allocate(np.log(members), targets)[1]
+
+
+def exchange_clusters(mixture: Mixture, block: Block, subclasses: Subclasses) -> Mixture:
+    """Swap components between classes while that explains the labelled rows better.
+
+    Unlabelled rows hold the clusters in place, so no small step can hand one to another class.
+    """
+    labelled = block.take(np.flatnonzero(block.outcome[:-1].any(axis=0)))
+    logs, targets = mixture.log_components(labelled.features), labelled.outcome
+    order = np.arange(len(mixture))
+    best = subclasses.allocate(logs, targets)[0]
+    pairs = np.argwhere(subclasses.owner[:, None] < subclasses.owner)
+    improved = len(pairs) <= _MOST_SWAPS
+    while improved:
+        improved = False
+        for pair in pairs:
+            trial = order.copy()
+            trial[pair] = order[pair[::-1]]
+            if (value := subclasses.allocate(logs[trial], targets)[0]) > best:
+                order, best, improved = trial, value, True
+    return mixture.take(order)

@@ -99,7 +99,7 @@ def fit_marginal(block: Block, rng: np.random.Generator, count: int) -> Trial:
     best = max(trials, key=lambda trial: (not trial.floored, trial.loglike))
     if len(block) > seeds.SEARCH_ROWS:
         best = improve(best.mixture, block)
-    return replace(best, mixture=best.mixture.largest_first())
+    return replace(best, mixture=best.mixture.take(np.argsort(-best.mixture.log_weights)))
 
 
 def select(fit: Callable[[int], Trial], counts: Iterable[int], nobs: float) -> list[Trial]:

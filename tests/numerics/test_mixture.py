@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixture import Mixture
 from polymnlogit.numerics.mixture_newton import Derivatives, minimize
-from polymnlogit.numerics.mixture_seeds import SEARCH_ROWS, search_sample
+from polymnlogit.numerics.mixture_seeds import SEARCH_ROWS, exchange_clusters, search_sample
 from polymnlogit.numerics.mixture_selection import fit_marginal, select
+from polymnlogit.numerics.mixture_subclasses import Subclasses
 
 
 def one_class(points):
@@ -61,3 +63,11 @@ def test_newton_leaves_a_saddle_for_a_minimum():
     params, descent = minimize(DoubleWell(), np.array([1e-3, 1.0]), tol=1e-12, maxiter=100)
     assert descent.converged
     assert_allclose(params, [1, 0], atol=1e-9)
+
+
+def test_clusters_given_to_the_wrong_classes_are_swapped_back():
+    centres = np.array([[0.0], [5.0], [10.0], [15.0]])
+    block = Block(centres.T, np.array([[1.0, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0]]))
+    wrong = Mixture(np.zeros(4), centres[[3, 0, 1, 2]], np.ones((4, 1, 1)))
+    means = exchange_clusters(wrong, block, Subclasses((2, 2))).means.ravel()
+    assert sorted(means[:2]) == [0, 5]
