@@ -81,6 +81,8 @@ def _facts(results: PolyMNLogitResults, yname: str | None) -> list[tuple[str, An
         fit.penalty
     ]
     clusters = "" if fit.n_groups is None else f" ({fit.n_groups:,})"
+    # Asking for a robust covariance says that the likelihood ratio's assumptions do not hold.
+    chi_squared = fit.cov_type == "nonrobust" and not np.isnan(results.llr_pvalue)
     return [
         outcome,
         ("Reference class", str(results.reference)),
@@ -96,7 +98,7 @@ def _facts(results: PolyMNLogitResults, yname: str | None) -> list[tuple[str, An
         ("Free parameters", results._n_parameters),
         ("Log-Likelihood", results.llf),
         ("LL-Null", results.llnull),
-        ("LLR p-value", "n/a" if np.isnan(results.llr_pvalue) else f"{results.llr_pvalue:.4g}"),
+        ("LLR p-value", f"{results.llr_pvalue:.4g}" if chi_squared else "n/a"),
         ("Pseudo R-squ.", f"{round(results.prsquared, 4) + 0:.4f}"),
         ("AIC", results.aic),
         ("BIC", results.bic),

@@ -238,17 +238,17 @@ class ClassResults(LikelihoodModelResults):
         self._keep_all()
         self.model = saving.without_rows(self.model)
 
-    def save(self, fname: Any, remove_data: bool = False) -> None:
+    def save(self, path: Any, remove_data: bool = False) -> None:
         """Write a file for `polymnlogit.load`, whole or not at all.
 
         With `remove_data` the file holds no training row. These results keep theirs.
         """
-        saving.save(self, fname, remove_data)
+        saving.save(self, path, remove_data)
 
     @classmethod
-    def load(cls, fname: Any, *, env: Any = None) -> Any:
+    def load(cls, path: Any, *, env: Any = None) -> Any:
         """The same as `polymnlogit.load`."""
-        return saving.load(fname, env)
+        return saving.load(path, env)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return saving.reduce(self.model, self)

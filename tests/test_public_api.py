@@ -1,0 +1,58 @@
+"""Released names and signatures keep working. `public_api.txt` may gain lines, never lose them."""
+
+import inspect
+from pathlib import Path
+
+import polymnlogit
+import polymnlogit.sklearn
+from polymnlogit.models.margins import Margins
+from polymnlogit.models.prediction_results import PredictionResults
+from polymnlogit.models.results import ClassResults
+from polymnlogit.models.selection import DegreeSelection
+from polymnlogit.models.separation import Separation
+from polymnlogit.reports.summary import Summary
+
+PINNED = Path(__file__).with_name("public_api.txt")
+
+
+def described(name, value):
+    if not (inspect.isfunction(value) or inspect.ismethod(value) or inspect.isclass(value)):
+        return name
+    if inspect.isclass(value) and issubclass(value, Warning):
+        return name
+    parameters = [p for p in inspect.signature(value).parameters.values() if p.name[0] != "_"]
+    bare = [p.replace(annotation=p.empty) for p in parameters]
+    return f"{name}{inspect.Signature(bare)}"
+
+
+def members(cls):
+    ours = [base for base in cls.__mro__ if base.__module__.startswith("polymnlogit")]
+    for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
+        value = getattr(cls, name)
+        if not name.startswith("set_") and getattr(value, "__name__", "") != "_no_tests":
+            yield described(f"{cls.__name__}.{name}", value)
+
+
+def public_api():
+    reached = [Margins, PredictionResults, DegreeSelection, Separation, Summary]
+    classes, pending = reached, ClassResults.__subclasses__()
+    while pending:
+        cls = pending.pop()
+        pending += cls.__subclasses__()
+        classes += [cls] * (not cls.__subclasses__())
+    for module in (polymnlogit, polymnlogit.datasets, polymnlogit.sklearn):
+        for name in module.__all__:
+            value = getattr(module, name)
+            made_by_a_fit = value is polymnlogit.ClassDensities
+            yield described(f"{module.__name__}.{name}", None if made_by_a_fit else value)
+            classes += [value] * inspect.isclass(value)
+    for cls in classes:
+        yield from members(cls)
+
+
+def test_public_names_and_signatures_are_the_pinned_ones():
+    assert sorted(public_api()) == PINNED.read_text(encoding="utf-8").splitlines()
+
+
+if __name__ == "__main__":
+    PINNED.write_text("".join(f"{line}\n" for line in sorted(public_api())), encoding="utf-8")
