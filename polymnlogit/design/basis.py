@@ -47,6 +47,7 @@ class Predictor:
     high: float = math.nan
     levels: tuple[Any, ...] | None = None  # None if the formula uses it as a number
     is_date: bool = False
+    is_float32: bool = False
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from polymnlogit.design.factors import Factor, Quantity
 from polymnlogit.design.limits import check_columns
 from polymnlogit.design.notices import listing, warn
 from polymnlogit.design.parsing import Term
+from polymnlogit.design.reading import Findings
 from polymnlogit.design.scope import Scope, column_code
 from polymnlogit.design.sheets import Key
 from polymnlogit.design.survey import Levels, Survey
@@ -129,8 +130,8 @@ def _expand(
     return tuple(features), tuple(columns)
 
 
-def describe_predictor(name: Any, survey: Survey, *, is_factor: bool, is_date: bool) -> Predictor:
-    code = column_code(name)
+def describe_predictor(name: Any, findings: Findings, *, is_factor: bool) -> Predictor:
+    code, survey = column_code(name), findings.survey
     if (code, True) in survey.found:
         seen = survey.found[code, True]
         levels = seen.in_order()
@@ -140,4 +141,4 @@ def describe_predictor(name: Any, survey: Survey, *, is_factor: bool, is_date: b
     seen = survey.found[code, False]
     low, high = float(seen.low[0]), float(seen.high[0])
     mean = float(np.clip(seen.weighted_sum[0] / survey.weight, low, high))
-    return Predictor(mean, low, high, is_date=is_date)
+    return Predictor(mean, low, high, None, name in findings.dates, name in findings.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -82,10 +83,11 @@ def _check_levels(name: str, seen: Levels, explicit: bool) -> None:
 def check_labels(name: str, labels: Iterable[Any]) -> None:
     spellings: dict[str, list[Any]] = {}
     for label in labels:
-        spellings.setdefault(" ".join(str(label).split()).casefold(), []).append(label)
+        text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+        spellings.setdefault(text.removesuffix(".") or text, []).append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
         warn(
-            f"{name} has labels that differ only by case, spaces or type: {listing(alike, 3)}. "
+            f"{name} has labels that differ only by case, spaces or the like: {listing(alike, 3)}. "
             "They are kept apart; merge them with .str.strip().str.lower() if they are one"
         )
     blanks = [x for key in _PLACEHOLDERS for x in spellings.get(key, ()) if not _is_code(x)]

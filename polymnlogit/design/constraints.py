@@ -10,6 +10,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polymnlogit.design.exact import Vector, add_multiple
 from polymnlogit.design.notices import listing
@@ -39,6 +40,15 @@ class Names:
                 f"{argument} names the term {term!r}, but class {label!r} has {listing(terms, 20)}"
             )
         return terms[str(term)]
+
+    def in_order(self, given: Any, argument: str) -> Any:
+        """Values labelled by (class, term) as an array, with 0 for the rest. Others as they are."""
+        labels = given.index if isinstance(given, pd.Series) else getattr(given, "columns", None)
+        if not isinstance(labels, pd.MultiIndex) or labels.nlevels != 2:
+            return given
+        values = np.zeros((*given.shape[:-1], self.size))
+        values[..., [self.position(cls, term, argument) for cls, term in labels]] = given
+        return values
 
     def _terms_of(self, cls: int, argument: str) -> dict[str, int]:
         if cls not in self.terms:
@@ -70,6 +80,9 @@ def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
         return _Parser(given, names, argument).equalities()
     if isinstance(given, Mapping):
         given = (given, 0)
+    if isinstance(given, tuple) and len(given) == 2:
+        given = (names.in_order(given[0], argument), given[1])
+    given = names.in_order(given, argument)
     listed = isinstance(given, list | tuple)
     if listed and len(given) == 2 and isinstance(given[0], Mapping) and np.isscalar(given[1]):
         return [(_from_mapping(given[0], names, argument), _exact(given[1], argument))]

@@ -12,12 +12,14 @@ from polymnlogit.design.exact import Echelon
 from polymnlogit.design.notices import listing
 from polymnlogit.design.parameters import ParameterMap, Slot, build_map
 from polymnlogit.design.sample import Sample
+from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.curvature import Moments
 from polymnlogit.numerics.rank import Dependence
 
 # A column is dependent if no more than this share of it is new. Values far from zero carry more
 # rounding than their spread suggests, which raises it, but never above R's own tolerance.
 _DEPENDENT, _AT_MOST = 1e-12, 1e-7
+_IN_FLOAT32 = 2e-6  # a sum of columns that was rounded to seven digits
 
 
 def identified_map(
@@ -25,10 +27,25 @@ def identified_map(
 ) -> ParameterMap:
     """The map that holds at zero each column that depends on earlier ones."""
     design = sample.facts.design
-    offcentre = [abs(a.center) / a.scale for a in design.axes if isinstance(a, Variable)]
-    tolerance = min(_AT_MOST, max([_DEPENDENT, *(1e-14 * ratio for ratio in offcentre)]))
-    dependent = Dependence(sample.blocks, sample.facts.n_rows, len(design.features), tolerance)
+    dependent = Dependence(sample.blocks, sample.facts.n_rows, _tolerances(design))
     return build_map(design, n_classes, slots, solved, dependent)
+
+
+def unseen_combinations(sample: Sample) -> Array:
+    """Combinations of the features, (count, features), that are zero in every training row."""
+    tolerances = _tolerances(sample.facts.design)
+    return Dependence(sample.blocks, sample.facts.n_rows, tolerances).null_space()
+
+
+def _tolerances(design: Design) -> Array:
+    variables = {at: axis for at, axis in enumerate(design.axes) if isinstance(axis, Variable)}
+    offcentre = max([1, *(abs(axis.center) / axis.scale for axis in variables.values())])
+    tolerances = np.full(len(design.features), np.clip(1e-14 * offcentre, _DEPENDENT, _AT_MOST))
+    for at, axis in variables.items():
+        source = design.predictors.get(axis.quantity.column)
+        if source is not None and source.is_float32 and ((at, 1),) in design.features:
+            tolerances[design.features.index(((at, 1),))] = _IN_FLOAT32
+    return tolerances
 
 
 def describe_omitted(design: Design, parameters: ParameterMap) -> str:

@@ -16,12 +16,15 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.design import splines
+from polymnlogit.design.notices import warn
 from polymnlogit.design.scope import LEARNED, Scope, called, columns_in, readable, syntax
-from polymnlogit.design.sources import row_counts
+from polymnlogit.design.sources import FREQUENCIES, row_counts
 from polymnlogit.design.tables import as_numbers
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.quantiles import quantiles
+
+_MOST_REPEATS = 20_000_000  # rows that are quick to write out
 
 
 def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array, Array]:
@@ -37,6 +40,17 @@ def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array
 
 def weighted_total(values: Rows[tuple[Array, Array]], function: Callable[[Array], Array]) -> float:
     return values.map_reduce(lambda block: float(function(block[0]) @ block[1]))
+
+
+def _repeated(frame: pd.DataFrame, code: str) -> pd.DataFrame:
+    """The code's columns, with each row as often as its frequency says."""
+    if FREQUENCIES not in frame:
+        return frame
+    counts = row_counts(frame)
+    if (counts % 1).any() or counts.sum() > _MOST_REPEATS:
+        warn(f"{readable(code)} takes no account of freq_weights; write its value as a number")
+        return frame
+    return frame[columns_in(code)].iloc[np.arange(len(frame)).repeat(counts.astype(int))]
 
 
 class Learner(ast.NodeTransformer):
@@ -140,7 +154,7 @@ class Learner(ast.NodeTransformer):
             few = np.shape(self.scope.evaluate(code, frame.iloc[:7]))
             if few[:1] == (len(frame.iloc[:7]),):
                 return node
-            value = self.scope.evaluate(code, frame)
+            value = self.scope.evaluate(code, _repeated(frame, code))
         except ValueError:  # reported when the whole factor is evaluated
             return node
         small = isinstance(value, np.ndarray) and value.shape == few

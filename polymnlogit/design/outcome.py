@@ -87,9 +87,11 @@ def learn_outcome(quantities: Sequence[Quantity], survey: Survey, lost: Collecti
         outcome = _from_labels(quantities[0], str(names[0]), survey, lost)
     else:
         outcome = _from_targets(names, survey)
+    if not outcome.classes:
+        raise ValueError(f"outcome {outcome.name!r} is missing in every row; label some")
     if len(outcome.classes) < 2:
         raise ValueError(
-            f"outcome {outcome.name!r} has only {len(outcome.classes)} class in the rows used "
+            f"outcome {outcome.name!r} has only 1 class in the rows used "
             f"({listing(outcome.classes)}); at least two are needed. Check subset, weights and "
             "missing values"
         )

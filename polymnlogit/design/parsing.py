@@ -18,6 +18,7 @@ QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _NAME = re.compile(r"[^\W\d](?:[^\s~+\-*/:^|()\[\]{}`'\",=<>&%!@#$;?\\])*")
 _ATTRIBUTE = re.compile(r"\.[^\W\d][\w.]*")
 _TOKEN = re.compile(rf"{QUOTED}|.", re.S)
+_SELF_PRODUCT = re.compile(r"\bf(\d+)\s*[:*]\s*f\1\b")
 _POWER = re.compile(r"(?:\bf(\d+)|\(\s*f(\d+)\s*\))\s*\*\*\s*(\d+)")
 
 
@@ -57,6 +58,8 @@ def parse(formula: Any, engine: str, columns: Sequence[Any], reserved: Collectio
             f"in a formula, {name}**{power} does not raise {name} to a power: it means {name} "
             f"itself. Write poly({name}, {power}) or I({name}**{power})"
         )
+    for name in (factors[int(at)] for at in _SELF_PRODUCT.findall(right)):
+        warn(f"in a formula, {name} times {name} is {name} itself; square it with poly({name}, 2)")
     terms = _terms(right, engine, formula, factors)
     return Formula(tuple(term[0] for term in outcome), tuple(terms))
 

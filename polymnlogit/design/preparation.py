@@ -51,10 +51,7 @@ def prepare(recipe: Recipe) -> Sample:
     for factor in (q for q in quantities if keys[q][1]):
         checks.check_factor(factor, seen)
     profiles = {
-        name: describe_predictor(
-            name, seen, is_factor=name in direct, is_date=name in findings.dates
-        )
-        for name in predictors
+        name: describe_predictor(name, findings, is_factor=name in direct) for name in predictors
     }
     design = build_design(recipe.sides, factors, keys, seen, learner.scope, profiles)
     facts = Facts(

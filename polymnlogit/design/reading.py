@@ -18,7 +18,7 @@ from polymnlogit.design.sources import (
     describe,
 )
 from polymnlogit.design.survey import Survey, survey
-from polymnlogit.design.tables import as_numbers, is_dates
+from polymnlogit.design.tables import as_numbers, is_dates, is_float32
 from polymnlogit.execution.rows import Rows, split_block
 
 # Long enough that Python's overhead is nothing, short enough to stay in cache for three sums.
@@ -33,6 +33,7 @@ class Findings:
     dropped: Dropped
     lost_labels: tuple[Any, ...]
     dates: frozenset[Any]
+    float32: frozenset[Any]
     text: frozenset[str]  # the code of the quantities of either kind that turned out to be labels
     unrepeatable: frozenset[str]
 
@@ -47,6 +48,7 @@ class Findings:
             self.dropped + other.dropped,
             tuple(dict.fromkeys(self.lost_labels + other.lost_labels)),
             self.dates | other.dates,
+            self.float32 | other.float32,
             self.text | other.text,
             self.unrepeatable | other.unrepeatable,
         )
@@ -104,6 +106,7 @@ class Reader:
             dropped,
             lost,
             frozenset(name for name, column in frame.items() if len(frame) and is_dates(column)),
+            frozenset(name for name, dtype in given.dtypes.items() if is_float32(dtype)),
             frozenset(q.code for q in either if self._gives_labels(q, sheet)),
             frozenset(
                 q.name for q in self.quantities if depends_on_other_rows(q, self.scope, head)

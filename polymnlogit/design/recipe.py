@@ -17,7 +17,7 @@ from polymnlogit.design.notices import listing
 from polymnlogit.design.parsing import Term, choose_engine, parse
 from polymnlogit.design.scope import Resolver, Scope, caller_names, column_code, columns_in
 from polymnlogit.design.sources import Source, aligned, describe, offset_key
-from polymnlogit.design.tables import as_frame
+from polymnlogit.design.tables import as_frame, has_index, without_index
 from polymnlogit.execution.cluster import is_dask_frame
 
 
@@ -145,7 +145,13 @@ def exog_frame(exog: Any) -> pd.DataFrame:
     if matrix.ndim not in (1, 2):
         raise ValueError(f"exog has shape {matrix.shape}; give a matrix, a row per observation")
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
-    return pd.DataFrame(matrix, columns=[f"x{at + 1}" for at in range(matrix.shape[1])], copy=True)
+    names = _design_names(exog) or [f"x{at + 1}" for at in range(matrix.shape[1])]
+    return without_index(pd.DataFrame(matrix, columns=names, copy=True))
+
+
+def _design_names(matrix: Any) -> list[str] | None:
+    """The columns of one of patsy's matrices."""
+    return getattr(getattr(matrix, "design_info", None), "column_names", None)
 
 
 def from_arrays(
@@ -164,11 +170,15 @@ def from_arrays(
         raise ValueError("exog has several columns with one name; rename or drop all but one")
     ones = next((at for at, (_, column) in enumerate(frame.items()) if _all_ones(column)), None)
     named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
-    if not named:
+    if not named and not _design_names(exog):
         names = [f"x{at + 1}" for at in range(frame.shape[1] - (ones is not None))]
         frame.columns = names if ones is None else [*names[:ones], "const", *names[ones:]]
-        if isinstance(endog, pd.Series | pd.DataFrame) and len(endog) == len(frame):
-            frame.index = endog.index
+    if (
+        not has_index(frame)
+        and isinstance(endog, pd.Series | pd.DataFrame)
+        and len(endog) == len(frame)
+    ):
+        frame.index, frame.attrs = endog.index, {}
     names = list(frame.columns)
     codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones}
     terms = tuple(() if at == ones else (f"`{name}`",) for at, name in enumerate(names))
@@ -210,7 +220,8 @@ def _endog_columns(endog: Any) -> dict[Any, Any]:
             raise ValueError("endog has several columns with one name; give each class its own")
         return dict(endog.items())
     if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
-        return dict(enumerate(np.asarray(endog).T))
+        names = _design_names(endog) or range(np.shape(endog)[1])
+        return dict(zip(names, np.asarray(endog).T, strict=True))
     if np.ndim(endog) not in (1, 2):
         raise ValueError(f"endog has shape {np.shape(endog)}; give labels, or a column per class")
     if isinstance(endog, list | tuple) and np.ndim(endog) == 1:

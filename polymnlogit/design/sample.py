@@ -39,6 +39,10 @@ class Facts:
     exog_names: tuple[Any, ...] | None  # without a formula: the columns of exog, in order
     named_exog: bool  # whether those names were the user's
 
+    @property
+    def has_sampling_weights(self) -> bool:
+        return "weights" in self.weight_kinds
+
 
 class Sample:
     """`with_groups` reads the sheets of a Dask frame again, with the named column of clusters."""
@@ -76,8 +80,8 @@ class Sample:
     def require_memory(self, what: str) -> None:
         if not self.in_memory:
             raise NotImplementedError(
-                f"{what} is not available for a Dask frame; use predict(dask_frame), which is "
-                "lazy, or fit a pandas DataFrame"
+                f"{what} is not available for a Dask frame; fit a pandas DataFrame, such as "
+                "frame.sample(frac=0.1).compute(). predict takes a Dask frame, and is lazy"
             )
 
     def map_frames(self, function: Callable[[pd.DataFrame, Block], T]) -> Rows[T]:

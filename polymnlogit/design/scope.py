@@ -47,6 +47,7 @@ _BUILT_IN: dict[str, Any] = {
 }
 # Calls that are rewritten while learning, and so never evaluated under these names.
 LEARNED = ("center", "standardize", "scale", "bs")
+_METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 _ALWAYS_OURS = ("poly", "C", "I", "Q")
 # Functions of these packages are saved by name. Others must come back through `env`.
 _IMPORTABLE = ("numpy", "scipy.special", "math", "pandas")
@@ -108,9 +109,36 @@ def readable(code: str) -> str:
     return ast.unparse(Plain().visit(syntax(code)))
 
 
+class _IntegerRules(ast.NodeTransformer):
+    """Keeps a column whole where its digits matter, and makes the base of any power real."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self._keep_whole(*[node.value] * (node.attr in _METHODS_OF_CODES))
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.Mod | ast.FloorDiv):
+            self._keep_whole(node.left, node.right)
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Pow):
+            node.left = ast.Call(ast.Name("_real"), [node.left], [])
+        return node
+
+    @staticmethod
+    def _keep_whole(*nodes: Any) -> None:
+        for node in (node for node in nodes if called(node) == "Q"):
+            node.func.id = "_column"
+
+
+def _real(values: Any) -> Any:
+    return (
+        values.astype(float) if getattr(values, "dtype", np.dtype(float)).kind in "iu" else values
+    )
+
+
 @lru_cache(maxsize=1024)
 def _compiled(code: str) -> CodeType:
-    return compile(code, "<formula>", "eval")
+    return compile(ast.unparse(_IntegerRules().visit(syntax(code))), "<formula>", "eval")
 
 
 @dataclass(frozen=True)
@@ -143,12 +171,12 @@ class Scope:
         """The value of canonical code. Integer columns become floats, so that none wraps around."""
 
         def column(name: Any) -> pd.Series:
-            values = frame[name]
-            return values if keep_integers or values.dtype != np.int64 else values.astype(float)
+            return frame[name] if keep_integers else _real(frame[name])
 
+        readers = {"Q": column, "_column": lambda name: frame[name], "_real": _real}
         try:
             with np.errstate(all="ignore"):
-                return eval(_compiled(code), {**self.namespace(), "Q": column})
+                return eval(_compiled(code), {**self.namespace(), **readers})
         except Exception as error:
             if isinstance(error, TypeError | IndexError) and not keep_integers:
                 return self.evaluate(code, frame, keep_integers=True)
@@ -224,6 +252,8 @@ class Resolver(ast.NodeTransformer):
         engines = str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic"))
         if callable(own) and not (engines and name in LEARNED):
             self._captured[name] = own
+        elif name == "offset":
+            raise ValueError("an offset belongs to one class; pass offset={class: 'column'}")
         elif name not in (*_BUILT_IN, *LEARNED) and not hasattr(builtins, name):
             raise ValueError(f"the formula calls {name}, which is not defined; import or define it")
 
@@ -232,6 +262,18 @@ class Resolver(ast.NodeTransformer):
         if dotted in self._by_identifier:
             return syntax(column_code(self._by_identifier[dotted]))
         return self._as_column(node) or self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        # ^ binds less tightly than arithmetic, so the 2 of x^2 + z may lie deep on its right.
+        first = node.right
+        while isinstance(first, ast.BinOp):
+            first = first.left
+        if isinstance(node.op, ast.BitXor) and isinstance(first, ast.Constant):
+            raise ValueError(
+                f"the formula has {ast.unparse(node)}, but ^ is Python's exclusive or; write ** "
+                "for a power, or use poly"
+            )
+        return self.generic_visit(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         return self._as_column(node) or self.generic_visit(node)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.design.factors import Quantity
-from polymnlogit.design.scope import Scope
+from polymnlogit.design.scope import Scope, columns_in
 from polymnlogit.design.sources import Dropped
 from polymnlogit.design.tables import as_labels, as_numbers, is_labels, missing_rows, plain
 from polymnlogit.numerics.blocks import Array
@@ -100,7 +100,19 @@ def depends_on_other_rows(quantity: Quantity, scope: Scope, frame: pd.DataFrame)
     if quantity.column is not None or len(frame) < 2:
         return False
     whole = evaluate(quantity, scope, frame)
-    for rows in (np.unique(np.linspace(1, len(frame) - 1, 7, dtype=int))[::-1], [len(frame) // 2]):
+    # A row alone is its own rank, median and extreme, which shows in the extreme rows if anywhere.
+    ranked = [
+        whole.codes if isinstance(whole, pd.Categorical) else whole.reshape(len(whole), -1)[:, 0]
+    ]
+    ranked += [
+        frame[c].to_numpy() for c in columns_in(quantity.code) if frame[c].dtype.kind in "fi"
+    ]
+    extremes = {
+        int(pick(np.nan_to_num(values))) for values in ranked for pick in (np.argmin, np.argmax)
+    }
+    noise = 1e-13 * np.abs(ranked[0][np.isfinite(ranked[0])]).max(initial=0)
+    spread = np.unique(np.linspace(1, len(frame) - 1, 7, dtype=int))[::-1]
+    for rows in (spread, *([row] for row in extremes | {len(frame) // 2})):
         try:
             alone, among = np.asarray(evaluate(quantity, scope, frame.iloc[rows])), whole[rows]
         except ValueError:
@@ -108,6 +120,8 @@ def depends_on_other_rows(quantity: Quantity, scope: Scope, frame: pd.DataFrame)
         if isinstance(among, pd.Categorical):
             if not pd.Index(alone, dtype=object).equals(pd.Index(among, dtype=object)):
                 return True
-        elif alone.shape != among.shape or not np.allclose(alone, among, 1e-9, 0, equal_nan=True):
+        elif alone.shape != among.shape or not np.allclose(
+            alone, among, 1e-9, noise, equal_nan=True
+        ):
             return True
     return False

@@ -19,6 +19,7 @@ from polymnlogit.design.tables import (
     as_frame,
     as_numbers,
     column_of,
+    has_index,
     missing_rows,
     plain,
 )
@@ -47,13 +48,15 @@ def row_counts(frame: pd.DataFrame) -> Array:
 
 
 def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
-    """A column's name, a Series matched by index, or an array matched by position."""
+    """A column's name, a Series matched by index if the data have one, or values by position."""
     if isinstance(values, str):
         if values not in frame.columns:
             raise ValueError(f"{argument}: {absent_column(values, frame.columns)}")
         return column_of(frame, values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
+    if isinstance(values, pd.Series) and not has_index(frame):
+        values = values.array
     if isinstance(values, pd.Series):
         if values.index.equals(frame.index):
             return values
@@ -99,6 +102,7 @@ class Source:
         self._kept = None if subset is None else self._positions(subset)
 
     def _positions(self, subset: Any) -> Array:
+        subset = subset(self.data) if callable(subset) else subset
         if isinstance(subset, slice):
             return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
         if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
@@ -108,6 +112,11 @@ class Source:
             return np.flatnonzero(mask.astype("boolean").fillna(False).to_numpy(dtype=bool))
         if len(subset) == len(self.data) > 2 and set(subset) <= {0, 1}:
             raise ValueError("subset holds only 0 and 1; convert it with .astype(bool)")
+        if not self.data.index.is_unique:
+            raise ValueError(
+                "subset gives labels, but the data's index repeats some; give True or False for "
+                "each row"
+            )
         try:
             return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
         except (KeyError, TypeError) as error:

@@ -11,7 +11,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.constraints import Equality, Names, read_equalities
 from polymnlogit.design.exact import Echelon, solve_equalities
 from polymnlogit.design.limits import check_parameters
-from polymnlogit.design.notices import listing
+from polymnlogit.design.notices import listing, warn
 from polymnlogit.design.outcome import Outcome
 from polymnlogit.design.parameters import Slot
 
@@ -75,10 +75,11 @@ def build_structure(
 
     check_parameters(sum(len({a for at in side.values() for a in at}) for side in sides.values()))
     position: dict[Slot, int] = {}
-    terms: dict[str, list[int]] = {}
+    terms: dict[str, set[int]] = {}
     for cls, side in sides.items():
         for term, column in ((term, column) for term, at in side.items() for column in at):
-            terms.setdefault(term, []).append(position.setdefault((cls, column), len(position)))
+            position.setdefault((cls, column), len(position))
+            terms.setdefault(term, set()).add(column)
     if not position:
         raise ValueError("the model has no coefficients; give it at least an intercept")
 
@@ -90,6 +91,8 @@ def build_structure(
             members = [position[cls, column] for cls in classes if (cls, column) in position]
             if labels is not None and len(members) < len(classes):
                 raise ValueError(f"tie: not all of {listing(labels)} have the term {name!r}")
+            if len(members) < 2 < len(outcome.classes):
+                warn(f"tie has no effect on {name!r}: fewer than two classes have its columns")
             others = sorted(set(members[1:]) - set(members[:1]))
             equalities += [
                 ({members[0]: Fraction(1), a: Fraction(-1)}, Fraction(0)) for a in others
@@ -98,7 +101,7 @@ def build_structure(
     if constraints is not None:
         names = coefficient_names(design, outcome, list(position))
         equalities += read_equalities(constraints, names, "constraints")
-    by_term = {term: tuple(slots) for term, slots in terms.items()}
+    by_term = {t: tuple(at for (_, c), at in position.items() if c in terms[t]) for t in terms}
     structure = Structure(zero, tuple(position), by_term, tuple(equalities), tied)
     structure.solved()
     return structure

@@ -18,12 +18,29 @@ COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 _NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s)%$€£¥]*", re.I)
 _SECONDS_IN_A_DAY = 86_400
+_OUR_INDEX = "polymnlogit: rows go by position"
 
 
 def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     """A pandas view of a DataFrame, a Polars or Arrow table, a dict, or records."""
     if isinstance(data, pd.DataFrame):
         return data
+    frame = _converted(data, argument)
+    labelled = isinstance(data, Mapping) and any(isinstance(c, pd.Series) for c in data.values())
+    return frame if labelled else without_index(frame)
+
+
+def without_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Mark a new frame's index as ours, so that no Series of the user's is aligned with it."""
+    frame.attrs[_OUR_INDEX] = True
+    return frame
+
+
+def has_index(frame: pd.DataFrame) -> bool:
+    return _OUR_INDEX not in frame.attrs
+
+
+def _converted(data: Any, argument: str) -> pd.DataFrame:
     if hasattr(data, "collect_schema") and hasattr(data, "collect"):
         data = data.collect()
     if hasattr(data, "to_pandas"):
@@ -55,11 +72,15 @@ def absent_column(name: Any, columns: Iterable[Any], what: str = "the data") -> 
         hint = f"Did you mean {alike[0]!r}? Backticks quote an awkward name"
     elif any(wanted in re.split(r"[;\t|,]", text.casefold()) for text in texts):
         hint = "The file seems to use another separator: read it with sep=';' or the like"
-    elif len(texts) == 1 or sum(text.startswith("Unnamed: ") for text in texts) > 1:
+    elif any(text.startswith("Unnamed: ") for text in texts[1:]) or _is_a_title(texts):
         hint = "If the file starts with title rows, read it with skiprows="
     else:
         hint = "Check the spelling; backticks quote an awkward name"
     return ValueError(f"{name!r} is not a column of {what} ({listing(columns)}). {hint}")
+
+
+def _is_a_title(names: list[str]) -> bool:
+    return len(names) == 1 and not names[0].isidentifier()
 
 
 def column_of(frame: pd.DataFrame, name: Any, what: str = "the data") -> pd.Series:
@@ -190,3 +211,7 @@ def _factorize(values: Any) -> tuple[Array, Any]:
 
 def is_dates(column: pd.Series) -> bool:
     return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+def is_float32(dtype: Any) -> bool:
+    return dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4

@@ -28,6 +28,14 @@ class Estimate:
     point: Array
     factor: Array
     cone: Array | None = None
+    # Like `factor`: a robust standard error below the one that this gives is mere rounding.
+    floor: Array | None = None
+
+    def _errors(self, gradients: Any) -> Array:
+        errors = _lengths(gradients @ self.factor)
+        if self.floor is not None:
+            errors[errors < _lengths(gradients @ self.floor)] = np.nan
+        return errors
 
     def diverges(self, functionals: Array) -> Array:
         """Which of these linear functions (count, parameters) have no finite limit."""
@@ -37,7 +45,7 @@ class Estimate:
 
     def linear_errors(self, functionals: Any) -> Array:
         """Standard errors of linear functions, NaN for those that diverge."""
-        return np.where(self.diverges(functionals), np.nan, _lengths(functionals @ self.factor))
+        return np.where(self.diverges(functionals), np.nan, self._errors(functionals))
 
     def unsettled(self, gradients: Array) -> Array:
         """Which smooth functions, given by their gradients, still change along the cone."""
@@ -47,20 +55,19 @@ class Estimate:
 
     def delta_errors(self, gradients: Array) -> Array:
         """Standard errors of smooth functions, NaN for those that separation leaves open."""
-        return np.where(self.unsettled(gradients), np.nan, _lengths(gradients @ self.factor))
+        return np.where(self.unsettled(gradients), np.nan, self._errors(gradients))
 
     def covariance(self, functionals: Any) -> Array:
         root = functionals @ self.factor
-        covariance, diverging = root @ root.T, self.diverges(functionals)
-        covariance[diverging] = covariance[:, diverging] = np.nan
+        covariance, unknown = root @ root.T, np.isnan(self.linear_errors(functionals))
+        covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance
 
     def wald_statistic(self, matrix: Array, values: Array) -> float:
         """For R θ = q. NaN if R involves a diverging quantity, or its covariance is singular."""
-        root = matrix @ self.factor
-        if self.diverges(matrix).any() or not np.isfinite(root).all() or not root.any(axis=1).all():
+        root, scales = matrix @ self.factor, self.linear_errors(matrix)
+        if not (scales > 0).all():
             return np.nan
-        scales = _lengths(root)
         vectors, singular, _ = np.linalg.svd(root / scales[:, None], full_matrices=False)
         if len(singular) < len(matrix) or singular[-1] < _SINGULAR:
             return np.nan

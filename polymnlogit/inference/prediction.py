@@ -21,6 +21,8 @@ from polymnlogit.numerics.blocks import Array, Block, block_size
 from polymnlogit.numerics.linear import CoefficientMap, slices
 from polymnlogit.numerics.softmax import log_probabilities
 
+_CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
+
 
 @dataclass(frozen=True)
 class Output:
@@ -116,3 +118,9 @@ def logits_with_errors(linear: CoefficientMap, estimate: Estimate, block: Block)
             gradients = linear.pull_rows(slopes[:, rows], block.features[:, rows])
             result[1, cls, rows] = estimate.delta_errors(gradients.T)
     return result.reshape(2 * len(exponents), len(block))
+
+
+def beyond_the_span(unseen: Array, block: Block) -> Array:
+    """As (1, rows): whether combinations that were zero in every training row are not here."""
+    sizes = _CLEARLY_NONZERO * np.abs(block.features).max(axis=0)
+    return (np.abs(unseen @ block.features) > sizes).any(axis=0)[None]

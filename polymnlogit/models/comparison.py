@@ -90,7 +90,7 @@ def _row(results: Any, previous: Any) -> dict[str, Any]:
 def _maximised_likelihood(results: Any) -> bool:
     """Whether the objective is minus `llf`, with no penalty, other cost or density in it."""
     if isinstance(results, PolyMNLogitResults):
-        return not results._fit.penalty and results._reached_supremum
+        return not results._fit.penalty and results._fit.maximum.at_supremum
     rounding = _ROUNDING * results._totals.class_totals.sum()
     return math.isclose(results.objective, -results.llf, abs_tol=rounding)
 
@@ -130,5 +130,5 @@ def _likelihood_ratio(full: Any, restricted: Any) -> tuple[float, float, float]:
         return untested
     statistic = max(2 * (full.llf - restricted.llf), 0.0)
     regular = full.converged and full.cov_type == "nonrobust" and not full._totals.fractional
-    valid = regular and "weights" not in full.model._facts.weight_kinds
+    valid = regular and not full.model._facts.has_sampling_weights
     return statistic, count, stats.chi2.sf(statistic, count) if valid else np.nan

@@ -38,6 +38,11 @@ def data_notes(facts: Facts) -> list[str]:
         notes.append(f"{rows_phrase(dropped.weightless)} dropped for zero weight.")
     if facts.outcome.dropped:
         notes.append(f"Classes dropped for having no rows: {listing(facts.outcome.dropped)}.")
+    if not facts.nobs.is_integer() or facts.nobs < facts.n_rows:
+        notes.append(
+            "freq_weights count rows, but these are not whole numbers. If they are sampling "
+            "weights, pass them as weights=, or the standard errors are wrong."
+        )
     if facts.offsets:
         classes = [facts.outcome.classes[position] for position in facts.offsets]
         notes.append(f"An offset enters the exponent of {listing(classes)}.")

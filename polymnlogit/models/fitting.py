@@ -16,9 +16,15 @@ from statsmodels.tools.sm_exceptions import (
     PrecisionWarning,
 )
 
-from polymnlogit.design.identification import describe_omitted, identified_map, moments_of
+from polymnlogit.design.identification import (
+    describe_omitted,
+    identified_map,
+    moments_of,
+    unseen_combinations,
+)
 from polymnlogit.design.notices import listing, warn
 from polymnlogit.design.parameters import ParameterMap, build_map
+from polymnlogit.design.sample import Sample
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference import covariance
 from polymnlogit.inference.estimate import Estimate
@@ -36,6 +42,13 @@ if TYPE_CHECKING:
 
 # Rounding that can move a probability by more than this is worth a warning.
 _NOTICEABLE = 1e-6
+# Residuals below this, on the probability scale, are what the solver left and not the data.
+_LEAST_RESIDUAL = 1e-9
+_REMEDIES = {"maxiter": "Raise maxiter", "converged": "Lower tol"}
+_NO_RESIDUAL_VARIATION = (
+    "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
+    "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +101,7 @@ class LogitFit:
     cov_type: str
     n_groups: int | None
     cautions: tuple[str, ...]  # what was warned of, for the summary to repeat
+    unseen: Array | None  # with omitted columns: the combinations of features that no row shows
 
 
 def objective_of(model: PolyMNLogit, parameters: ParameterMap, **options: Any) -> Softmax:
@@ -105,7 +119,7 @@ def fit(
     model: PolyMNLogit, options: Options, start_params: Any, cov_type: Any, cov_kwds: Any
 ) -> LogitFit:
     sample, structure = model._sample, model._specification
-    request = covariance.read_request(cov_type, cov_kwds, "weights" in sample.facts.weight_kinds)
+    request = covariance.read_request(cov_type, cov_kwds, sample.facts.has_sampling_weights)
     alpha = ridge = None
     if options.penalty == "ridge":
         alpha = 1.0 if options.alpha is None else float(options.alpha)
@@ -127,13 +141,16 @@ def fit(
     maximum = _solve(objective, parameters, start, options)
     cautions += _report(objective, maximum, options)
 
-    scores = partial(row_scores, parameters.working, maximum.point)
-    factor, n_groups = covariance.sandwich(request, sample, scores, maximum.factor, parameters.size)
-    cone = maximum.verdict and maximum.verdict.cone
+    estimate, n_groups = _estimate(request, sample, objective, maximum)
+    if estimate.floor is not None:
+        unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
+        if (unknown & ~estimate.diverges(parameters.jacobian)).any():
+            cautions.append(_NO_RESIDUAL_VARIATION)
+            warn(cautions[-1])
     return LogitFit(
         parameters,
         maximum,
-        Estimate(maximum.point, factor, cone.basis if cone else None),
+        estimate,
         objective.totals,
         options.method,
         options.penalty,
@@ -142,7 +159,19 @@ def fit(
         request.kind,
         n_groups,
         tuple(cautions),
+        unseen_combinations(sample) if parameters.omitted else None,
     )
+
+
+def _estimate(
+    request: covariance.Request, sample: Sample, objective: Softmax, maximum: Maximum
+) -> tuple[Estimate, int | None]:
+    scores = partial(row_scores, objective.linear, maximum.point)
+    factor, n_groups = covariance.sandwich(request, sample, scores, maximum.factor, objective.size)
+    cone, floor = maximum.verdict and maximum.verdict.cone, None
+    if request.kind != "nonrobust":
+        floor = maximum.factor * (_LEAST_RESIDUAL * math.sqrt(objective.mass / sample.facts.nobs))
+    return Estimate(maximum.point, factor, cone.basis if cone else None, floor), n_groups
 
 
 def _solve(
@@ -163,12 +192,13 @@ def _solve(
 
 def _report(objective: Softmax, maximum: Maximum, options: Options) -> list[str]:
     """Warn of what went wrong. The solvers themselves never do."""
-    if maximum.verdict is not None and maximum.verdict.kind != "none":
-        announce(maximum.verdict.kind, options.on_separation)
+    kind = "none" if maximum.verdict is None else maximum.verdict.kind
+    announce(kind, options.on_separation)
+    if kind in ("complete", "undetermined"):  # there is no estimate to fall short of
         return []
     cautions = []
-    if not maximum.converged:
-        remedy = "Raise maxiter" if maximum.stop == "maxiter" else "Lower the degree or rescale"
+    if not maximum.at_supremum:
+        remedy = _REMEDIES.get(maximum.stop, "Lower the degree or rescale")
         cautions.append(
             f"the fit did not converge in {len(maximum.history) - 1} iterations, so the estimates "
             f"and their errors are not reliable. {remedy}"

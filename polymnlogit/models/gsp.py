@@ -143,7 +143,7 @@ class GSP(ClassModel):
         """
         search = shared.Search(n_starts, maxiter, tol, disp, n_jobs)
         name, function, unit = _read_cost(cost)
-        robust = "weights" in self._facts.weight_kinds or function is not cross_entropy
+        robust = self._facts.has_sampling_weights or function is not cross_entropy
         request = covariance.read_request(cov_type, cov_kwds, robust)
         if request.kind == "nonrobust" and function is not cross_entropy:
             raise ValueError("cov_type='nonrobust' holds only for the cross-entropy; use 'HC0'")

@@ -42,6 +42,11 @@ def _denominator(results: PolyMNLogitResults) -> float:
     return results.df_resid if results._fit.n_groups is None else results._fit.n_groups - 1
 
 
+def _warn_of_no_statistic(results: PolyMNLogitResults) -> None:
+    singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
+    warn(singular if results._fit.estimate.cone is None else _DIVERGING, InvalidTestWarning)
+
+
 def t_test(results: PolyMNLogitResults, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastResults:
     _check_testable(results, cov_p=cov_p)
     equalities = read_equalities(hypothesis, results.model._names, "r_matrix")
@@ -55,6 +60,7 @@ def t_test(results: PolyMNLogitResults, hypothesis: Any, cov_p: Any, use_t: Any)
         warn(_DIVERGING, InvalidTestWarning)
     effects = np.where(diverging, np.nan, rows @ estimate.point + np.array(fixed, dtype=float))
     errors = estimate.linear_errors(rows)
+    errors[[bool(v) and v.keys() <= set(parameters.omitted) for v, _ in equalities]] = np.nan
     z = z_values(effects - np.array([value for _, value in equalities], dtype=float), errors)
     if use_t:
         return ContrastResults(effect=effects, t=z, sd=errors, df_denom=_denominator(results))
@@ -84,11 +90,10 @@ def wald_test(
     if not count:
         raise ValueError("the model already imposes this hypothesis, so there is nothing to test")
     if np.isnan(statistic):
-        singular = (
-            "the covariance of the restrictions is singular: test fewer, or use more clusters"
-        )
-        warn(singular if results._fit.estimate.cone is None else _DIVERGING, InvalidTestWarning)
+        _warn_of_no_statistic(results)
     count = count if df_constraints is None else df_constraints
+    if use_f and _denominator(results) <= 0:
+        raise ValueError("there are no residual degrees of freedom for an F test; use wald_test")
     if use_f:
         return ContrastResults(F=statistic / count, df_denom=_denominator(results), df_num=count)
     return ContrastResults(
@@ -123,6 +128,8 @@ def wald_test_terms(
             statistic, count = np.nan, 0
         rows.append((statistic, stats.chi2.sf(statistic, count), count))
     table = pd.DataFrame(rows, list(tests), ["statistic", "pvalue", "df_constraint"])
+    if (table["statistic"].isna() & (table["df_constraint"] > 0)).any():
+        _warn_of_no_statistic(results)
     return WaldTestResults(None, "chi2", None, table=table)
 
 
@@ -130,11 +137,11 @@ def compare_lr_test(full: PolyMNLogitResults, restricted: Any) -> tuple[float, f
     if not isinstance(restricted, type(full)):
         raise TypeError("restricted must be the results of another PolyMNLogit fit")
     for results in (full, restricted):
-        if "weights" in results.model._facts.weight_kinds:
+        if results.model._facts.has_sampling_weights:
             raise ValueError(
                 "with sampling weights the likelihood ratio is not chi-squared; use wald_test"
             )
-        if results._fit.penalty or not results._reached_supremum:
+        if results._fit.penalty or not results._fit.maximum.at_supremum:
             raise ValueError(
                 "a likelihood-ratio test needs two unpenalised fits that converged; use wald_test"
             )

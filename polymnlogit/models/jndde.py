@@ -174,7 +174,7 @@ class JNDDE(ClassModel):
         search = shared.Search(n_starts, maxiter, tol, disp, n_jobs)
         if not (isinstance(variance_floor, float | np.floating) and 1e-10 <= variance_floor < 1):
             raise ValueError(f"variance_floor is {variance_floor!r}; give from 1e-10 to below 1")
-        request = sandwiches.read_request(cov_type, cov_kwds, "weights" in self._facts.weight_kinds)
+        request = sandwiches.read_request(cov_type, cov_kwds, self._facts.has_sampling_weights)
         with search.running() as advance:
             problem = Problem(self._sample, self._family(float(variance_floor)))
             fitter = Fitter(

@@ -94,7 +94,7 @@ def fit(
     if n_starts is not None and not (isinstance(n_starts, Integral) and n_starts >= 1):
         raise ValueError(f"n_starts is {n_starts!r}; give a whole number of at least 1")
     # Scores that do not sum to 1 are no likelihood, and its inverse Hessian no covariance.
-    robust = "weights" in sample.facts.weight_kinds or not (normalize or rules.partition)
+    robust = sample.facts.has_sampling_weights or not (normalize or rules.partition)
     request = covariance.read_request(cov_type, cov_kwds, robust)
     if rules.convex and (rules.partition or not normalize):
         optimum = _fit_gates(model, options)

@@ -243,12 +243,12 @@ class PolyMNLogit(ClassModel):
 
     def _coefficients(self, params: Any, argument: str = "params") -> Array:
         """Those of the features (classes, features), for any reported ones."""
-        if isinstance(params, pd.Series) and params.index.nlevels == 2:
-            values = np.zeros(len(self._index))
-            values[[self._names.position(*key, argument) for key in params.index]] = params
-        else:
-            values = np.asarray(params, dtype=float)
-            values = values.ravel(order="F")  # a table has terms down and classes across
+        if isinstance(params, pd.DataFrame) and set(params.index) <= set(self.exog_names):
+            stacked = params.unstack()  # terms down and classes across, as in `coef`
+            params = stacked[stacked != 0]
+        elif isinstance(params, pd.DataFrame):
+            raise ValueError(f"{argument} must have the terms as its index, as results.coef has")
+        values = np.asarray(self._names.in_order(params, argument), dtype=float).ravel(order="F")
         if values.shape != (len(self._index),) or not np.isfinite(values).all():
             raise ValueError(
                 f"{argument} must be {len(self._index)} finite numbers, one for each (class, term)"

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
+from statsmodels.tools.sm_exceptions import CollinearityWarning, ConvergenceWarning
 
-from polymnlogit.design.notices import warn
+from polymnlogit.design.notices import rows_phrase, warn
+from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import prediction
@@ -68,10 +69,17 @@ class PolyMNLogitResults(ClassResults):
     def _covariance(self) -> Array:
         return self._fit.estimate.covariance(self._fit.parameters.jacobian)
 
-    @property
-    def _reached_supremum(self) -> bool:
-        verdict = self._fit.maximum.verdict
-        return self.converged or verdict is not None and -self.llf - verdict.loss < 1e-6
+    def _check_new_rows(self, exog: Any, offset: Any) -> None:
+        unseen = self._fit.unseen
+        if unseen is None or not len(unseen) or exog is None or is_dask_frame(exog):
+            return
+        output = prediction.Output(partial(prediction.beyond_the_span, unseen), pd.RangeIndex(1))
+        if count := int(predicting.table(self.model, output, exog, offset)[0].sum()):
+            warn(
+                f"the data do not determine the prediction for {rows_phrase(count)}: it rests on "
+                "omitted columns being zero, as in a cell without training rows",
+                CollinearityWarning,
+            )
 
     polynomial = polynomial
     boundaries = boundaries
@@ -130,7 +138,7 @@ class PolyMNLogitResults(ClassResults):
     @property
     def llr_pvalue(self) -> float:
         """NaN where `llr` is not chi-squared: with `weights`, a penalty, or no free intercepts."""
-        plain = not self._fit.penalty and "weights" not in self.model._facts.weight_kinds
+        plain = not self._fit.penalty and not self.model._facts.has_sampling_weights
         nested = self._remember(
             "null nested",
             lambda: has_free_intercepts(self.model._sample, self._fit.parameters.working),
@@ -200,12 +208,12 @@ class PolyMNLogitResults(ClassResults):
         if method != "profile":
             raise ValueError(f"method is {method!r}; choose 'wald' or 'profile'")
         fit, critical = self._fit, critical_value(alpha)
-        weighted = "weights" in self.model._facts.weight_kinds
+        weighted = self.model._facts.has_sampling_weights
         if (
             fit.penalty == "ridge"
             or fit.cov_type != "nonrobust"
             or weighted
-            or not self._reached_supremum
+            or not fit.maximum.at_supremum
         ):
             raise ValueError(
                 "profile intervals need a fit that converged, without ridge, sampling weights or "
@@ -234,6 +242,7 @@ class PolyMNLogitResults(ClassResults):
             raise NotImplementedError(
                 "transform=False is not available; pass the variables themselves"
             )
+        self._check_new_rows(exog, offset)
         work = partial(
             prediction.logits_with_errors, self._fit.parameters.working, self._fit.estimate
         )

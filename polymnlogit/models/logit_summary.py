@@ -124,7 +124,8 @@ def _notes(results: PolyMNLogitResults, eform: bool) -> list[str]:
         scale = "standardised" if fit.standardize else "reported"
         notes.append(
             f"Ridge penalty on the {scale} coefficients. They are shrunk toward zero, so there are "
-            "no p values, and the errors and intervals leave that bias out."
+            "no p values, and the errors and intervals leave that bias out. AIC and BIC count "
+            "every coefficient in full."
         )
     if fit.totals.fractional:
         advice = (
@@ -133,8 +134,16 @@ def _notes(results: PolyMNLogitResults, eform: bool) -> list[str]:
             else (": use cov_type='HC0', unless var_weights holds their numbers of trials.")
         )
         notes.append(f"With fractional targets a robust covariance is the appropriate one{advice}")
+    facts = results.model._facts
+    if fit.cov_type == "nonrobust" and facts.has_sampling_weights:
+        notes.append("With sampling weights these nonrobust errors are not valid; use 'HC0'.")
+    if facts.outcome.target_columns is not None and not fit.totals.fractional:
+        notes.append(
+            f"The counts total {fit.totals.class_totals.sum():,.10g}. The number of observations, "
+            "the residual degrees of freedom and BIC count rows."
+        )
     if fit.n_groups is not None and fit.n_groups < _FEW_CLUSTERS:
         notes.append(f"With only {fit.n_groups} clusters the standard errors may be too small.")
     if eform:
         notes.append("RRR is exp(coef), the relative-risk ratio against the reference class.")
-    return notes + data_notes(results.model._facts)
+    return notes + data_notes(facts)

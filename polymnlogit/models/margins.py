@@ -18,7 +18,8 @@ from polymnlogit.inference.margins import Effects, MarginProblem
 from polymnlogit.models import margin_notes
 from polymnlogit.models.predicting import new_frame
 from polymnlogit.numerics.blocks import Array
-from polymnlogit.reports.summary import Summary, format_number
+from polymnlogit.reports.cells import format_number
+from polymnlogit.reports.summary import Summary
 
 if TYPE_CHECKING:
     from polymnlogit.models.logit_results import PolyMNLogitResults

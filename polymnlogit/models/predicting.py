@@ -30,6 +30,8 @@ from polymnlogit.numerics.blocks import Array, Block
 def new_frame(facts: Facts, exog: Any) -> pd.DataFrame:
     """New rows as a frame with the fit's column names."""
     names = facts.exog_names
+    if isinstance(exog, pd.Series) and [exog.name] == list(facts.design.predictors):
+        exog = exog if exog.name in exog.index else exog.to_frame()  # a column, not a row
     if names is None:
         return as_frame(exog, "exog")
     if isinstance(exog, pd.Series) and set(names) <= set(exog.index) and len(names) > 1:

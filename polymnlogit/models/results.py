@@ -172,7 +172,7 @@ class ClassResults(LikelihoodModelResults):
             New rows; by default the training rows. An incomplete row gives NaN, and a Dask frame
             gives a lazy result.
         transform : bool
-            Must be True for a formula: new rows hold the variables, not the design's columns.
+            False, for `PolyMNLogit` only, takes the design's columns in place of the variables.
         which : str
             "mean" for probabilities, "log" for their logarithms, "linear" for the exponents,
             "class" for the most probable label, and "in_range" for whether a row is complete and
@@ -182,7 +182,11 @@ class ClassResults(LikelihoodModelResults):
         """
         if not transform and exog is not None and self.model.formula is not None:
             return self._predict_from_columns(exog, which, offset)
+        self._check_new_rows(exog, offset)
         return predicting.predict(self.model, self._outputs, exog, which, offset)
+
+    def _check_new_rows(self, exog: Any, offset: Any) -> None:
+        """Warn of rows on which the fit says nothing, if these results can tell."""
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")

@@ -35,6 +35,7 @@ class Maximum:
     stop: str
     history: Array  # (iterations + 1, 3): value, decrement, step
     verdict: Verdict | None  # None for a penalised fit
+    at_supremum: bool  # converged, or under separation as near as makes no difference
 
 
 class Log:
@@ -155,7 +156,9 @@ def conclude(
     if penalised or objective.ridge is not None:
         factor = inverse_root(objective.refined(solution.point, here).root)
         loss = objective.loss(point)
-        return Maximum(point, loss, here.value, factor, converged, solution.stop, history, None)
+        return Maximum(
+            point, loss, here.value, factor, converged, solution.stop, history, None, converged
+        )
 
     verdict = judge(objective, solution)
     loss, factor = here.value, verdict.factor
@@ -167,7 +170,12 @@ def conclude(
     elif verdict.point is not solution.point:
         point, loss, converged = verdict.point, verdict.loss, True
     converged = bool(converged and verdict.kind == "none")
-    return Maximum(point, loss, loss, factor, converged, solution.stop, history, verdict)
+    near = verdict.cone is not None and bool(
+        loss - verdict.loss <= 100 * _NEAR_THE_LIMIT * objective.mass
+    )
+    return Maximum(
+        point, loss, loss, factor, converged, solution.stop, history, verdict, converged or near
+    )
 
 
 def near_the_limit(objective: Softmax, verdict: Verdict, reached: Array) -> Array:

@@ -32,9 +32,10 @@ def _root(block: Block) -> Array:
 class Dependence:
     """Tests combinations of the features. A small sample settles it for most data."""
 
-    def __init__(self, rows: Rows[Block], n_rows: int, n_features: int, tolerance: float) -> None:
-        self._rows, self._tolerance = rows, tolerance
-        self._fraction = max(2000, 10 * n_features) / n_rows
+    def __init__(self, rows: Rows[Block], n_rows: int, tolerances: Array) -> None:
+        """`tolerances` gives the share of each feature that may be rounding."""
+        self._rows, self._tolerances = rows, tolerances
+        self._fraction = max(2000, 10 * len(tolerances)) / n_rows
 
     @cached_property
     def _features_root(self) -> Array | None:
@@ -47,20 +48,27 @@ class Dependence:
             return None
         return self._rows.map_reduce(_root, stack_roots)
 
+    def null_space(self) -> Array:
+        """Unit combinations (count, features) that vanish on all the rows."""
+        if self._features_root is None:
+            return np.empty((0, len(self._tolerances)))
+        _, singular, directions = np.linalg.svd(self._features_root)
+        return directions[singular <= singular[0] * (np.abs(directions) @ self._tolerances)]
+
     def __call__(self, combinations: Callable[[], Array]) -> list[int]:
         """Of `combinations()`, (count, classes, features), those in the span of earlier ones."""
         root = self._features_root
         if root is None:
             return []
         vectors = combinations()
-        sizes = (np.abs(vectors) @ np.linalg.norm(root, axis=0)).sum(axis=1)
+        noise = (np.abs(vectors) @ (np.linalg.norm(root, axis=0) * self._tolerances)).sum(axis=1)
         columns = (vectors @ root.T).reshape(len(vectors), -1)
         basis, dependent = np.empty_like(columns), list[int]()
         for at, column in enumerate(columns):
             earlier = basis[: at - len(dependent)]
             for _ in range(2):  # once more removes what rounding left
                 column = column - (earlier @ column) @ earlier
-            if (norm := np.linalg.norm(column)) <= self._tolerance * sizes[at]:
+            if (norm := np.linalg.norm(column)) <= noise[at]:
                 dependent.append(at)
             else:
                 basis[len(earlier)] = column / norm

@@ -9,10 +9,8 @@ from collections.abc import Sequence
 import pandas as pd
 from statsmodels.iolib import summary as statsmodels_summary
 
-from polymnlogit.reports.cells import escape_latex, format_number, one_line
+from polymnlogit.reports.cells import escape_latex, one_line
 from polymnlogit.reports.tables import NO_MATH, WIDTH, Facts, Table, csv_text, natural_width
-
-__all__ = ["Summary", "format_number"]
 
 
 class Summary(statsmodels_summary.Summary):

@@ -90,15 +90,6 @@ def loads(data: bytes, types: Types) -> Any:
     return _unpack(io.BytesIO(data), types, "the data")
 
 
-def can_store(value: object) -> bool:
-    """Whether a value can be saved without naming any class for it."""
-    try:
-        Encoder({}).encode(value)
-    except (TypeError, RecursionError):
-        return False
-    return True
-
-
 def _pack(file: IO[bytes], state: Any, types: Types) -> None:
     encoder = Encoder(types)
     documents = {

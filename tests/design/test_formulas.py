@@ -32,6 +32,7 @@ DATA = survey_like().assign(h=lambda d: d.index % 2 == 0)
         "np.log(z) + I(x ** 3) + I(x * z) + Q('f')",
         "center(x) + standardize(z, ddof=1) + center(center(z) ** 2)",
         "bs(z, df=6):h + bs(x, knots=[0], degree=2)",
+        "I(f.astype(str) == '2') + I(f % 2 * z) + I((f // 2) ** 3 * x)",
         "cr(z, df=4, constraints='center')",
     ],
 )
@@ -95,7 +96,17 @@ def test_a_mean_in_a_formula_is_that_of_the_training_rows():
     assert_allclose(results.predict(DATA[:2]), results.fittedvalues[:2])
 
 
-@pytest.mark.parametrize("term", ["x.rank()", "np.cumsum(x)", "pd.qcut(x, 3)"])
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.rank()",
+        "np.cumsum(x)",
+        "pd.qcut(x, 3)",
+        "pd.Categorical(g).codes",
+        "pd.cut(f, 2, labels=False)",
+        "I(f.rank() > 300)",
+    ],
+)
 def test_a_term_that_depends_on_other_rows_is_refused_on_new_ones(term):
     results = smf.polymnlogit(f"y ~ {term}", DATA).fit()
     with pytest.raises(ValueError, match="depends on the other rows"):
@@ -132,6 +143,17 @@ def test_a_power_outside_i_warns(side):
         fit(f"y ~ {side}", DATA)
 
 
+def test_a_variable_times_itself_warns():
+    with pytest.warns(ValueWarning, match="x times x is x itself"):
+        fit("y ~ x + x:x", DATA)
+
+
+def test_patsys_matrices_keep_their_names():
+    results = PolyMNLogit(*patsy.dmatrices("y ~ g + x", DATA)).fit()
+    assert_allclose(results.coef["y[B]"], fit("y ~ g + x", DATA).coef["B"])
+    assert list(results.coef.index) == ["Intercept", "g[T.b]", "g[T.c]", "x"]
+
+
 def test_rows_that_a_transform_makes_undefined_are_counted():
     with pytest.warns(ValueWarning, match=r"np.sqrt\(x\) is NaN in \d+ rows"):
         results = fit("y ~ np.sqrt(x)", DATA)
@@ -154,6 +176,8 @@ def test_rows_that_a_transform_makes_undefined_are_counted():
         ("y ~ np.log(f - 1)", "is infinite"),
         ("y ~ C(g, Treatment('q'))", "contrast does not suit"),
         ("y ~ bs(x)", "give df or knots"),
+        ("y ~ I(f^2 + 1)", "exclusive or"),
+        ("y ~ x + offset(z)", "pass offset="),
         ("y ~ 0", "no coefficients"),
     ],
 )

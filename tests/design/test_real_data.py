@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 from oracles import fit, survey_like
-from statsmodels.tools.sm_exceptions import ValueWarning
+from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 
 from polymnlogit import PolyMNLogit
 
@@ -138,6 +138,7 @@ def test_numbers_read_as_text_are_an_error(term, spoil, remedy):
     [
         ("y ~ g", {"g": DATA.g.mask(DATA.index < 30, "B ")}, "'g' has labels that differ only"),
         ("y ~ x", {"y": DATA.y.mask(DATA.index < 30, "a")}, "'y' has labels that differ only"),
+        ("y ~ g", {"g": DATA.g.map({"a": "é", "b": "e\u0301", "c": "c"})}, "differ only"),
         ("y ~ g", {"g": DATA.g.mask(DATA.index < 30, " ")}, "marks a missing value"),
         ("y ~ f", {"f": DATA.f.astype(str)}, r"'f'.*C\(...\)"),
         ("y ~ g", {"g": [f"id{n % 150}" for n in range(300)]}, "150 distinct values"),
@@ -224,3 +225,44 @@ def test_empty_rows_of_a_file_are_dropped_and_counted():
     results = fit(FORMULA, pd.read_csv(io.StringIO(DATA.to_csv(index=False) + ",,,,,\n" * 3)))
     assert_allclose(results.params, CLEAN.params)
     assert "3 rows dropped" in str(results.summary())
+
+
+def test_series_go_by_position_when_the_data_have_no_index():
+    rows = DATA.sample(frac=1, random_state=1)
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": rows.f}}
+    arguments = {"weights": rows.z, "offset": {"B": rows.z}}
+    expected = fit("y ~ x - 1", rows, fit_options=options, **arguments)
+    from_arrays = PolyMNLogit(rows.y.to_numpy(), rows.x.to_numpy(), **arguments).fit(**options)
+    from_lists = fit("y ~ x - 1", rows.to_dict("list"), fit_options=options, **arguments)
+    assert_allclose([from_arrays.bse, from_lists.bse], [expected.bse] * 2)
+    predicted = from_arrays.predict(rows.x.to_numpy(), offset={"B": rows.z})
+    assert_allclose(predicted, expected.fittedvalues)
+
+
+def test_labels_of_a_repeated_index_are_no_subset():
+    data = DATA.set_index("g", drop=False)
+    with pytest.raises(ValueError, match="index repeats"):
+        fit("y ~ x", data, subset=data.index[data.x > 0])
+    assert fit("y ~ x", data, subset=lambda frame: frame.x > 0).nobs == (data.x > 0).sum()
+
+
+def test_a_sum_of_float32_columns_is_omitted():
+    data = DATA.astype({"x": "float32", "z": "float32"}).assign(total=lambda d: d.x + d.z)
+    with pytest.warns(CollinearityWarning, match="'total'"):
+        results = fit("y ~ x + z + total", data)
+    assert_allclose(results.predict(data), fit("y ~ x + z", data).fittedvalues)
+
+
+def test_predicting_a_cell_without_rows_warns():
+    data = DATA[(DATA.g != "c") | ~DATA.h]
+    with pytest.warns(CollinearityWarning, match="omitted"):
+        results = fit("y ~ g * h", data)
+    results.predict(data)
+    for predict in (results.predict, results.get_prediction):
+        with pytest.warns(CollinearityWarning, match=f"prediction for {300 - len(data)} rows"):
+            predict(DATA)
+
+
+def test_a_series_of_the_only_predictor_is_a_column():
+    results = fit("y ~ x", DATA)
+    assert_allclose(results.predict(DATA.x[:3]), results.fittedvalues[:3])

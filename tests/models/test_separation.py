@@ -1,5 +1,7 @@
 """The verdict on existence, and what is reported when the estimate does not exist."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,7 +123,8 @@ def test_nothing_shows_a_diverging_quantity_as_an_estimate():
     assert results.bse[3].isna().all() and results.pvalues[3].isna().all()
     assert results.conf_int().loc[3].isna().all(axis=None) and results.bse[1].notna().all()
     assert "-inf" in str(results.summary()) and "+inf" in str(results.summary())
-    assert results.wald_test_terms().table.pvalue.isna().all()
+    with pytest.warns(sm_exceptions.InvalidTestWarning, match="diverges"):
+        assert results.wald_test_terms().table.pvalue.isna().all()
     with pytest.warns(sm_exceptions.InvalidTestWarning, match="diverges"):
         assert np.isnan(results.t_test("3:Intercept").effect).all()
     assert np.isfinite(results.t_test("3:Intercept + 3:C(educ)[T.2]").pvalue)
@@ -169,6 +172,8 @@ def test_predictions_under_separation_ignore_row_order_and_reference():
 
 @pytest.mark.parametrize("options", [{"maxiter": 2}, {"method": "bfgs"}, {"tol": 1e-3}])
 def test_the_verdict_does_not_depend_on_where_the_solver_stops(options):
-    results = fit("PID ~ C(educ)", ANES, fit_options=options | QUIET)
+    with nullcontext() if "method" in options else pytest.warns(sm_exceptions.ConvergenceWarning):
+        results = fit("PID ~ C(educ)", ANES, fit_options=options | QUIET)
+    assert ("did not converge" in str(results.summary())) == ("method" not in options)
     expected = fit("PID ~ C(educ)", ANES, fit_options=QUIET)
     assert_allclose(results.separation.limits, expected.separation.limits, atol=1e-8)

@@ -146,6 +146,19 @@ def test_a_term_is_tested_across_all_classes_and_ties_count_once():
         results.wald_test("B:z = C:z")
 
 
+def test_a_term_includes_its_columns_in_classes_with_other_formulas():
+    results = fit(FORMULA, DATA, class_formulas={"C": "x"})
+    assert results.wald_test_terms().table.df_constraint["poly(x, 2)"] == 3
+
+
+def test_labelled_matrices_and_tables_are_matched_by_label():
+    results = fit(FORMULA, DATA)
+    row = (results.params * 0).mask(results.params.index == ("C", "x"), 1)[::-1]
+    for hypothesis in (row, (row.to_frame().T, 0)):
+        assert results.t_test(hypothesis).effect == pytest.approx(results.params["C", "x"])
+    assert results.model.loglike(results.coef.iloc[::-1, ::-1]) == pytest.approx(results.llf)
+
+
 def test_too_few_clusters_for_a_joint_test_give_no_statistic():
     results = fit(FORMULA, DATA, fit_options={"cov_type": "cluster", "cov_kwds": {"groups": "g"}})
     with pytest.warns(InvalidTestWarning, match="singular"):

@@ -37,6 +37,7 @@ def assert_same_fit(one, other, names=STATISTICS):
 @pytest.mark.parametrize("options", [*COVARIANCES, {"penalty": "firth"}, {"penalty": "ridge"}])
 def test_frequency_weights_equal_repeated_rows(options):
     formula = "y ~ poly(x, 2, raw=False) + bs(z, df=4) + g + standardize(school)"
+    formula += " + I(x > x.median())"
     weighted = fit(formula, DATA, freq_weights="f", fit_options=options)
     repeated = fit(formula, DATA.loc[DATA.index.repeat(DATA.f)], fit_options=options)
     assert_same_fit(weighted, repeated)
@@ -74,6 +75,14 @@ def test_robust_errors_equal_those_of_statsmodels():
     assert_allclose(fit("y ~ x + g", data, fit_options=CLUSTER).bse, theirs.bse, rtol=1e-7)
     glm = smf.glm("y ~ x", data, family=sm.families.Binomial(), var_weights=data.z).fit(tol=1e-12)
     assert_same_fit(fit("y ~ x", data, var_weights="z"), glm, ["params", "llf", "nobs", "df_resid"])
+
+
+def test_a_robust_error_that_is_only_rounding_is_not_reported():
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
+    with pytest.warns(ValueWarning, match="cannot be estimated"):
+        results = fit("y ~ g", DATA, fit_options=options)
+    assert results.bse.isna().all() and results.get_prediction(DATA).se.isna().all(axis=None)
+    assert "LLR p-value: n/a" in " ".join(str(results.summary()).split())
 
 
 def test_clusters_summed_in_several_passes_give_the_same(monkeypatch):

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from polymnlogit.storage.archive import can_store, dumps, loads, read, write
+from polymnlogit.storage.archive import dumps, loads, read, write
 
 DAYS = pd.DatetimeIndex(["2020-03-28 12:00", None, "2020-10-26"])
 VALUES = [
@@ -70,7 +70,6 @@ def rewritten(data, name, content):
 
 @pytest.mark.parametrize("value", VALUES, ids=lambda value: type(value).__name__)
 def test_a_value_comes_back_with_its_type(value):
-    assert can_store(value)
     assert type(again(value)) is type(value) and repr(again(value)) == repr(value)
 
 
@@ -129,7 +128,8 @@ def test_what_would_not_come_back_the_same_is_refused():
     cycle = []
     cycle.append(cycle)
     for value in (print, np, Colour.RED, defaultdict(int), np.ma.array([1]), [object()], cycle):
-        assert not can_store(value)
+        with pytest.raises((TypeError, RecursionError)):
+            dumps(value, {})
     with pytest.raises(TypeError, match="cannot save a value of type .*Colour"):
         dumps(Colour.RED, {})
 
