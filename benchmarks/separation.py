@@ -43,11 +43,13 @@ def separated_fits():
     """100,000 rows, 3 classes and 15 terms."""
     workload = Workload(100_000, 3, 2, 4)
     data = workload.data()
-    winners = (poly(data.x1, data.x2, 4) @ np.random.default_rng(1).normal(size=(14, 3))).argmax(1)
-    disc = data.x1**2 + data.x2**2 < 0.3
+    columns, radius = poly(data.x1, data.x2, 4), np.hypot(data.x1, data.x2)
+    slopes = (np.random.default_rng(seed).normal(size=(14, 3)) for seed in range(5))
+    quartics = [(columns @ matrix).argmax(axis=1) for matrix in slopes]
+    one_class_apart = [np.where(region, 2, data.y % 2) for region in (radius < 0.5, data.x1 < -0.3)]
     ordinary = best_time(partial(fit, workload.formula, data))
     yield "none", ordinary, 1
-    for labels in (winners, np.where(disc, 2, data.y % 2)):
+    for labels in (*quartics, np.digitize(radius, [0.5, 0.9]), *one_class_apart):
         work = partial(fit, workload.formula, data.assign(y=labels))
         seconds = best_time(work)
         yield work().separation.kind, seconds, seconds / ordinary

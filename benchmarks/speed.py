@@ -15,7 +15,7 @@ import warnings
 import numpy as np
 from workloads import WORKLOADS
 
-MEMORY_CAP, TIME_CAP = 12 * 2**30, 150
+MEMORY_CAP, TIME_CAP = 12 * 2**30, 60
 SAME_LIKELIHOOD = 1e-7  # relative
 
 

@@ -97,5 +97,5 @@ def take_rows(array: Array | None, rows: slice | Array) -> Any:
 
 
 def block_size(n_features: int, n_classes: int) -> int:
-    """Rows that about fill a core's cache, and are enough to hide Python's overhead."""
-    return int(np.clip(2**18 // (n_features + 2 * n_classes), 512, 32_000))
+    """Few enough rows to stay in cache, and enough that threads seldom wait for the GIL."""
+    return int(np.clip(2**19 // (n_features + 2 * n_classes), 512, 64_000))

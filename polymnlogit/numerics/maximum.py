@@ -10,7 +10,7 @@ import numpy as np
 
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics import firth
-from polymnlogit.numerics.blocks import EPS, Array, Block
+from polymnlogit.numerics.blocks import EPS, Array, Block, block_size
 from polymnlogit.numerics.existence import Verdict, judge
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
@@ -21,8 +21,8 @@ from polymnlogit.numerics.softmax import Softmax, fit_block, open_rows
 CLOSE_ENOUGH = 1e-12
 # Under separation the loss is brought this near its infimum, relative to the total weight.
 _NEAR_THE_LIMIT = 1e-11
-# At a loss this small for each unit of weight, all but a few percent of the rows are settled.
-_NEARLY_SEPARATED, _MANY_ROWS = 2e-3, 10_000
+# At a loss this small for each unit of weight, most of the rows are settled.
+_NEARLY_SEPARATED, _MANY_ROWS = 3e-3, 5_000
 
 
 @dataclass(frozen=True)
@@ -94,36 +94,38 @@ def maximize(
     return conclude(objective, solution, log, as_asked=as_asked)
 
 
-def _descend(objective: Softmax, start: Array, tol: float | None, limit: int, log: Log) -> Solution:
+def _descend(
+    objective: Softmax, start: Array, tol: float | None, limit: int, log: Log, depth: int = 0
+) -> Solution:
     """Newton's method. Near separation its many late steps need only the few open rows."""
 
-    def run(problem: Softmax, point: Array, floor: float = -np.inf) -> Solution:
+    def run(point: Array, floor: float = -np.inf) -> Solution:
         maxiter = log.left_of(limit)
-        return minimize(problem, point, tol=tol, maxiter=maxiter, floor=floor, observe=log)
+        return minimize(objective, point, tol=tol, maxiter=maxiter, floor=floor, observe=log)
 
-    rows, n_rows = objective.rows, objective.totals.n_rows
-    worthwhile = rows.in_memory and n_rows > _MANY_ROWS and objective.ridge is None
-    solution = run(objective, start, _NEARLY_SEPARATED * objective.mass if worthwhile else -np.inf)
+    rows, floor = objective.rows, _NEARLY_SEPARATED / 5**depth * objective.mass
+    n_rows = sum(map(len, rows.collect())) if rows.in_memory and objective.ridge is None else 0
+    solution = run(start, floor if n_rows > _MANY_ROWS else -np.inf)
     if solution.stop != "floor":
         return solution
     point, ended, logged = solution.point, [solution.point], len(log.rows)
-    for _ in range(3):  # rows that were settled may open again, and then join the others
+    # Rows that were settled may open again, and then join the others for another try.
+    for _ in range(1 if depth else 5):
         at = [objective.linear.coefficients(end) for end in ended]
         few = Block.concatenate(rows.map(partial(open_rows, at)).collect())
-        if len(few) > n_rows / 4:
+        if len(few) > n_rows / 2:
             break
-        parts = LocalRows[Block]([few]).split(_MANY_ROWS)
+        parts = LocalRows[Block]([few]).split(block_size(*objective.linear.shape[::-1]))
+        problem = Softmax(parts, objective.linear, objective.moments, totals=objective.totals)
         log.resume()
-        narrow = run(
-            Softmax(parts, objective.linear, objective.moments, totals=objective.totals), point
-        )
-        if objective.value(narrow.point) <= 2 * narrow.derivatives.value + EPS:
+        narrow = _descend(problem, point, tol, limit, log, depth + 1)
+        if objective.value(narrow.point) <= narrow.derivatives.value + floor / 50:
             point = narrow.point
             break
         ended.append(narrow.point)
         del log.rows[logged:]
     log.resume()
-    return run(objective, point)
+    return run(point)
 
 
 def _better_start(

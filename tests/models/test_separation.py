@@ -162,6 +162,15 @@ def test_the_quadrilaterals_are_classified_within_100_iterations():
     assert (results.predict(which="class") == data.y).all()
 
 
+def test_many_separated_rows_are_all_classified_whatever_their_order():
+    data = pd.DataFrame(np.random.default_rng(0).uniform(-1, 1, (30_000, 2)), columns=["a", "b"])
+    data["y"] = np.c_[data.a**2 + data.b, data.a * data.b, 0.3 - data.b**2].argmax(axis=1)
+    first, second = (fit("y ~ poly(a, b, 2)", d, fit_options=QUIET) for d in (data, data[::-1]))
+    assert first.separation.kind == "complete" and first.error < 1e-6
+    assert (first.history.error.diff().dropna() < 1e-6).all()
+    assert (second.predict(data, which="class") == data.y).all()
+
+
 def test_predictions_under_separation_ignore_row_order_and_reference():
     data = datasets.load("three_lines")
     first = fit("y ~ poly(x1, x2, 2)", data, fit_options=QUIET)
