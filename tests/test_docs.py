@@ -39,3 +39,9 @@ def test_links_lead_to_files_that_exist(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", text_of(page), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_shows_the_real_output(capsys):
+    text = text_of(ROOT / "README.md")
+    exec(BLOCK.search(text)[1], {})
+    assert f"```text\n{capsys.readouterr().out}```" in text

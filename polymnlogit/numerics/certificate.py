@@ -14,8 +14,8 @@ import numpy as np
 
 from polymnlogit.numerics.blocks import EPS, Array, Block
 from polymnlogit.numerics.linear import condition, inverse_root, slices
-from polymnlogit.numerics.newton import Derivatives
 from polymnlogit.numerics.softmax import Softmax, anchors, fit_block
+from polymnlogit.numerics.steps import Derivatives
 
 # Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes: in
 # BLAS, whose errors pile up over repeated rows, and in pairwise sums.
@@ -43,7 +43,8 @@ def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
 
     coefficients = objective.linear.coefficients(point)
     gradient, sizes = objective.rows.map_reduce(partial(_careful_gradient, coefficients))
-    slope = float(np.linalg.norm(objective.linear.pull(gradient.astype(float)) @ inverse))
+    gradient = objective.linear.pull(gradient.astype(float)) + objective.penalty(point)[1]
+    slope = float(np.linalg.norm(gradient @ inverse))
     limit = _SHARE / (slope + _PAIRWISE_ROUNDING * float((sizes * lengths).sum()) + 1e-300)
     work = partial(_high_leverage, coefficients, whitening, lengths, limit)
     return bool(objective.rows.map_reduce(work) < _SHARE)

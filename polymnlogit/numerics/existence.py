@@ -114,13 +114,22 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Verdic
     limiting = Softmax(rows.cache(), linear, objective.moments, totals=objective.totals)
     # Far out along the cone, too few digits of the rest are left to start from.
     starts = [(point - cone.basis @ point[cone.pivots])[kept], np.zeros(len(kept))]
-    solution = minimize(limiting, min(starts, key=limiting.value))
-    for _ in range(3):
-        if proved := _proved_minimum(limiting, solution):
-            limit = np.zeros(objective.size)
-            limit[kept] = proved.point + proved.step * (proved.stop == "converged")
-            factor = np.zeros((objective.size, len(kept)))
-            factor[kept] = inverse_root(proved.derivatives.root)
-            return Verdict("quasi-complete", limit, factor, proved.derivatives.value, cone)
-        solution = _go_on(limiting, solution)
-    return None
+    solution, proved = settle(limiting, minimize(limiting, min(starts, key=limiting.value)))
+    # Without a guess, the linear programs have themselves found every dead cell.
+    if not (proved or guess > 1 and solution.decrement < 1e-20 * objective.mass):
+        return None
+    limit, factor = np.zeros(objective.size), np.zeros((objective.size, len(kept)))
+    limit[kept] = solution.point + solution.step * (solution.stop == "converged")
+    factor[kept] = inverse_root(solution.derivatives.root)
+    return Verdict("quasi-complete", limit, factor, solution.derivatives.value, cone)
+
+
+def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:
+    """Go on until the certificate shows that no single row holds the fit back, if it will."""
+    for attempt in range(3):
+        if proved := _proved_minimum(objective, solution):
+            if attempt and proved.stop != "converged":
+                proved = _refined(objective, minimize(objective, proved.point))
+            return proved, True
+        solution = _go_on(objective, solution)
+    return _refined(objective, solution), False

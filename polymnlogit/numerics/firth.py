@@ -8,8 +8,8 @@ import numpy as np
 
 from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.linear import inverse_root, slices
-from polymnlogit.numerics.newton import Derivatives
 from polymnlogit.numerics.softmax import Softmax, fit_block
+from polymnlogit.numerics.steps import Derivatives
 
 # The information stands in for the penalised Hessian, and this many secants make up the rest.
 MEMORY = 30

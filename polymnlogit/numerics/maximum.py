@@ -11,7 +11,7 @@ import numpy as np
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics import firth
 from polymnlogit.numerics.blocks import EPS, Array, Block, block_size
-from polymnlogit.numerics.existence import Verdict, judge
+from polymnlogit.numerics.existence import Verdict, judge, settle
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
 from polymnlogit.numerics.shortcut import warm_start
@@ -150,6 +150,8 @@ def conclude(
     as_asked: bool = False,
 ) -> Maximum:
     """Add the covariance and the verdict. `as_asked` keeps the point where the solver left it."""
+    if objective.ridge is not None and not as_asked:
+        solution = settle(objective, solution)[0]
     point, here, history = solution.point, solution.derivatives, np.array(log.rows)
     close = solution.decrement <= CLOSE_ENOUGH * objective.mass
     converged = solution.stop == "converged" or close and solution.stop != "maxiter"
@@ -188,15 +190,12 @@ def near_the_limit(objective: Softmax, verdict: Verdict, reached: Array) -> Arra
     """
     cone = verdict.cone
     assert cone is not None
-    unit, tolerance = (
-        cone.direction / np.abs(cone.direction).max(),
-        _NEAR_THE_LIMIT * objective.mass,
-    )
+    unit = cone.direction / np.abs(cone.direction).max()
     moves = [cone.basis @ reached[cone.pivots], *(unit * 2.0**power for power in range(3, 64))]
     errors = []
     for move in moves:
         errors.append(abs(objective.loss(verdict.point + move) - verdict.loss))
-        if errors[-1] <= tolerance:
+        if errors[-1] <= _NEAR_THE_LIMIT * objective.mass:
             break
     return verdict.point + moves[int(np.nanargmin(errors))]
 

@@ -7,7 +7,8 @@ from scipy import optimize
 
 from polymnlogit.numerics.blocks import Array
 from polymnlogit.numerics.linear import triangular_root
-from polymnlogit.numerics.newton import Derivatives, Objective, minimize
+from polymnlogit.numerics.newton import minimize
+from polymnlogit.numerics.steps import Derivatives, Objective
 
 _MOST_DOUBLINGS = 60
 # The loss of a restricted fit must be right to about this much, to place a bound to six digits.

@@ -19,9 +19,9 @@ from polymnlogit.numerics.newton import (
     Observer,
     Solution,
     minimize,
-    secant_step,
 )
 from polymnlogit.numerics.softmax import Softmax
+from polymnlogit.numerics.steps import secant_step
 
 _FRACTION = 1 / 8
 # A subsample needs this many rows, and this many for each parameter, to give a useful Hessian.

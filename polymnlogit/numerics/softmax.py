@@ -17,7 +17,7 @@ from polymnlogit.numerics.linear import (
     stack_roots,
     triangular_root,
 )
-from polymnlogit.numerics.newton import Derivatives
+from polymnlogit.numerics.steps import Derivatives
 
 # Odds below e to this power count as zero, which keeps their products clear of slow denormals.
 _LEAST_EXPONENT = -300.0

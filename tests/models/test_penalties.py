@@ -105,3 +105,11 @@ def test_profile_intervals_of_raw_powers_of_a_year_are_those_of_the_centred_vari
 def test_profile_intervals_are_refused_where_they_would_mislead(options):
     with pytest.raises(ValueError, match="method='wald'"):
         fit("y ~ x", DATA, fit_options=options).conf_int(method="profile")
+
+
+def test_one_far_row_does_not_hold_a_ridge_fit_back():
+    options = {**RIDGE, "standardize": False}
+    expected = fit("y ~ poly(x, 3)", DATA, fit_options=options)
+    far = pd.DataFrame({"x": [1e9], "y": expected.predict({"x": [1e9]}, which="class")})
+    results = fit("y ~ poly(x, 3)", pd.concat([DATA, far]), fit_options=options)
+    assert_allclose(results.params, expected.params, rtol=1e-7)

@@ -31,7 +31,6 @@ def check_files(folder):
         np.testing.assert_allclose(whole.fittedvalues.sum(axis=1), 1)
 
 
-@pytest.mark.skipif(not RELEASED.exists(), reason="run tests/fixtures/make_version1.py first")
 def test_the_released_files_give_their_predictions():
     check_files(RELEASED)
 
