@@ -19,7 +19,7 @@ from polymnlogit.execution.cluster import DaskRows
 def main(millions):
     workload = WORKLOADS["curve"]
     workers = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1GB"}
-    quiet = {"dashboard_address": None, "silence_logs": logging.ERROR}
+    quiet = {"dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
     counting = mock.patch.object(DaskRows, "map_reduce", autospec=True)
     with tempfile.TemporaryDirectory() as folder:
         for part in range(millions):

@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 _NOTICEABLE = 1e-6
 # Residuals below this, on the probability scale, are what the solver left and not the data.
 _LEAST_RESIDUAL = 1e-9
-_REMEDIES = {"maxiter": "Raise maxiter", "converged": "Lower tol"}
 _NO_RESIDUAL_VARIATION = (
     "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
     "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
@@ -198,7 +197,9 @@ def _report(objective: Softmax, maximum: Maximum, options: Options) -> list[str]
         return []
     cautions = []
     if not maximum.at_supremum:
-        remedy = _REMEDIES.get(maximum.stop, "Lower the degree or rescale")
+        remedy = "Lower the degree, or look for outliers"
+        if maximum.stop == "maxiter" or options.tol is not None:
+            remedy = "Raise maxiter" if maximum.stop == "maxiter" else "Lower tol"
         cautions.append(
             f"the fit did not converge in {len(maximum.history) - 1} iterations, so the estimates "
             f"and their errors are not reliable. {remedy}"

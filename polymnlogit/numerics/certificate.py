@@ -14,7 +14,7 @@ import numpy as np
 
 from polymnlogit.numerics.blocks import EPS, Array, Block
 from polymnlogit.numerics.linear import condition, inverse_root, slices
-from polymnlogit.numerics.softmax import Softmax, anchors, fit_block
+from polymnlogit.numerics.softmax import Softmax, anchors, fit_block, log_probabilities
 from polymnlogit.numerics.steps import Derivatives
 
 # Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes: in
@@ -68,7 +68,11 @@ def _high_leverage(
     n_classes, _, size = whitening.shape
     total = 0.0
     for part in map(block.take, slices(len(block), n_classes * size)):
-        shares = fit_block(coefficients, part)[1] * (1 if part.mass is None else part.mass)
+        # A far row's exponents may have been rounded otherwise for H, so s is its upper bound.
+        slack = 8 * EPS * np.abs(coefficients) @ np.abs(part.features)
+        slack += slack[anchors(part), np.arange(len(part))]
+        shares = np.exp(np.minimum(log_probabilities(part.exponents(coefficients)) + slack, 0))
+        shares *= 1 if part.mass is None else part.mass
         whitened = part.features.T @ whitening
         whitened -= whitened[anchors(part), np.arange(len(part))]
         squares = np.einsum("knp,knp->kn", whitened, whitened)

@@ -22,6 +22,8 @@ Kind = Literal["none", "quasi-complete", "complete", "undetermined"]
 # attempt guesses nothing. Between attempts Newton's method goes on, to sharpen the guess.
 _GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, 2.0)
 _FURTHER_STEPS = 20
+# Where rounding ends the descent, a relative decrement below this still counts as converged.
+CLOSE_ENOUGH = 1e-12
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,6 @@ def judge(objective: Softmax, solution: Solution) -> Verdict:
         if flat and (verdict := _proved_separation(objective, solution.point, guess)):
             return verdict
         if proved := _proved_minimum(objective, solution):
-            if attempt and proved.stop != "converged":
-                proved = _refined(objective, minimize(objective, proved.point))
             return _at_minimum("none", proved)
         worth_trying = not flat and (attempt or solution.stop != "maxiter")
         if worth_trying and (verdict := _proved_separation(objective, solution.point, guess)):
@@ -125,11 +125,14 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Verdic
 
 
 def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:
-    """Go on until the certificate shows that no single row holds the fit back, if it will."""
-    for attempt in range(3):
-        if proved := _proved_minimum(objective, solution):
-            if attempt and proved.stop != "converged":
-                proved = _refined(objective, minimize(objective, proved.point))
+    """Go on until the point is proved to be the minimum, and say whether it is.
+
+    A small decrement is not enough, as one far row can make it small. Nor is the certificate,
+    which can hold some way from the minimum.
+    """
+    for _ in range(4):
+        close = solution.decrement <= CLOSE_ENOUGH * objective.mass
+        if close and (proved := _proved_minimum(objective, solution)):
             return proved, True
-        solution = _go_on(objective, solution)
+        solution = minimize(objective, _go_on(objective, solution).point)
     return _refined(objective, solution), False

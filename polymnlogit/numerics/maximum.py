@@ -11,14 +11,12 @@ import numpy as np
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics import firth
 from polymnlogit.numerics.blocks import EPS, Array, Block, block_size
-from polymnlogit.numerics.existence import Verdict, judge, settle
+from polymnlogit.numerics.existence import CLOSE_ENOUGH, Verdict, judge, settle
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
 from polymnlogit.numerics.shortcut import warm_start
 from polymnlogit.numerics.softmax import Softmax, fit_block, open_rows
 
-# Where rounding ends the descent, a relative decrement below this still counts as converged.
-CLOSE_ENOUGH = 1e-12
 # Under separation the loss is brought this near its infimum, relative to the total weight.
 _NEAR_THE_LIMIT = 1e-11
 # At a loss this small for each unit of weight, most of the rows are settled.
@@ -150,11 +148,12 @@ def conclude(
     as_asked: bool = False,
 ) -> Maximum:
     """Add the covariance and the verdict. `as_asked` keeps the point where the solver left it."""
+    settled = True
     if objective.ridge is not None and not as_asked:
-        solution = settle(objective, solution)[0]
+        solution, settled = settle(objective, solution)
     point, here, history = solution.point, solution.derivatives, np.array(log.rows)
     close = solution.decrement <= CLOSE_ENOUGH * objective.mass
-    converged = solution.stop == "converged" or close and solution.stop != "maxiter"
+    converged = settled and (solution.stop == "converged" or close and solution.stop != "maxiter")
     if solution.stop == "converged" and not as_asked:
         point = point + solution.step
     if penalised or objective.ridge is not None:
@@ -171,8 +170,17 @@ def conclude(
         loss, converged = objective.loss(point), False
     elif verdict.point is not solution.point and as_asked:
         factor = inverse_root(objective.refined(point, here).root)
+        if verdict.kind == "none":  # the limits must not be where the proof happened to hold
+            best = settle(objective, minimize(objective, verdict.point))[0]
+            verdict = replace(verdict, point=best.point, loss=best.derivatives.value)
+    elif verdict.point is not solution.point and verdict.kind == "none":
+        # The proof took the solver further, so the fit ends from there.
+        solution, converged = settle(objective, minimize(objective, verdict.point))
+        point, loss = solution.point, solution.derivatives.value
+        factor = inverse_root(solution.derivatives.root)
+        verdict = replace(verdict, point=point, factor=factor, loss=loss)
     elif verdict.point is not solution.point:
-        point, loss, converged = verdict.point, verdict.loss, True
+        point, loss = verdict.point, verdict.loss
     converged = bool(converged and verdict.kind == "none")
     near = verdict.cone is not None and bool(
         loss - verdict.loss <= 100 * _NEAR_THE_LIMIT * objective.mass

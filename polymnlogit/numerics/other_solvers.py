@@ -9,8 +9,9 @@ import numpy as np
 from scipy import optimize
 
 from polymnlogit.numerics.blocks import Array
+from polymnlogit.numerics.existence import CLOSE_ENOUGH
 from polymnlogit.numerics.linear import inverse_root, stack_roots
-from polymnlogit.numerics.maximum import CLOSE_ENOUGH, Log, Maximum, conclude
+from polymnlogit.numerics.maximum import Log, Maximum, conclude
 from polymnlogit.numerics.newton import Iteration, minimize
 from polymnlogit.numerics.softmax import Softmax
 

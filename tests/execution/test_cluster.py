@@ -25,7 +25,7 @@ DATA.loc[2800:2899, "g"] = list("abcb") * 25
 
 @pytest.fixture(scope="module")
 def client():
-    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None}
+    options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(processes=True, silence_logs=50, **options) as cluster,
         Client(cluster) as client,

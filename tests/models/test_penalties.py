@@ -1,5 +1,7 @@
 """Firth's and the ridge penalty, and profile intervals."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -107,9 +109,14 @@ def test_profile_intervals_are_refused_where_they_would_mislead(options):
         fit("y ~ x", DATA, fit_options=options).conf_int(method="profile")
 
 
-def test_one_far_row_does_not_hold_a_ridge_fit_back():
-    options = {**RIDGE, "standardize": False}
+@pytest.mark.parametrize("options", [{}, {**RIDGE, "standardize": False}])
+@pytest.mark.parametrize("distance", [1e3, 1e5, 1e7, 1e9])
+def test_one_far_row_never_holds_a_fit_back_in_silence(options, distance):
     expected = fit("y ~ poly(x, 3)", DATA, fit_options=options)
-    far = pd.DataFrame({"x": [1e9], "y": expected.predict({"x": [1e9]}, which="class")})
-    results = fit("y ~ poly(x, 3)", pd.concat([DATA, far]), fit_options=options)
-    assert_allclose(results.params, expected.params, rtol=1e-7)
+    far = pd.DataFrame({"x": [distance], "y": expected.predict({"x": [distance]}, which="class")})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        results = fit("y ~ poly(x, 3)", pd.concat([DATA, far]), fit_options=options)
+    if distance < 1e6 or results.converged:
+        assert_allclose(results.params, expected.params, rtol=1e-7)
+    assert results.converged or caught
