@@ -12,7 +12,7 @@ from polymnlogit.numerics.blocks import Array, Block
 from polymnlogit.numerics.cells import BEYOND_ROUNDING, dead_cells, without_dead_cells
 from polymnlogit.numerics.certificate import certified
 from polymnlogit.numerics.linear import inverse_root
-from polymnlogit.numerics.newton import Solution, minimize
+from polymnlogit.numerics.newton import TOLERANCE, Solution, minimize
 from polymnlogit.numerics.recession import Cone, find_cone
 from polymnlogit.numerics.softmax import Softmax
 
@@ -79,7 +79,7 @@ def _count_dead(direction: Array, block: Block) -> int:
 
 
 def _go_on(objective: Softmax, solution: Solution) -> Solution:
-    if solution.stop == "maxiter" or solution.decrement > 1e-12 * objective.mass:
+    if solution.stop == "maxiter" or solution.decrement > CLOSE_ENOUGH * objective.mass:
         solution = minimize(objective, solution.point)
         if solution.stop == "converged":
             return solution
@@ -116,12 +116,20 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Verdic
     starts = [(point - cone.basis @ point[cone.pivots])[kept], np.zeros(len(kept))]
     solution, proved = settle(limiting, minimize(limiting, min(starts, key=limiting.value)))
     # Without a guess, the linear programs have themselves found every dead cell.
-    if not (proved or guess > 1 and solution.decrement < 1e-20 * objective.mass):
+    if not (proved or guess > 1 and solution.decrement < TOLERANCE * objective.mass):
         return None
     limit, factor = np.zeros(objective.size), np.zeros((objective.size, len(kept)))
     limit[kept] = solution.point + solution.step * (solution.stop == "converged")
     factor[kept] = inverse_root(solution.derivatives.root)
     return Verdict("quasi-complete", limit, factor, solution.derivatives.value, cone)
+
+
+def finished(objective: Softmax, verdict: Verdict) -> tuple[Verdict, bool]:
+    """Move a verdict of "none" from where its proof held to the minimum, and say if it is there."""
+    if verdict.kind != "none":
+        return verdict, False
+    solution, proved = settle(objective, minimize(objective, verdict.point))
+    return _at_minimum("none", solution), proved
 
 
 def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:

@@ -11,7 +11,7 @@ import numpy as np
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics import firth
 from polymnlogit.numerics.blocks import EPS, Array, Block, block_size
-from polymnlogit.numerics.existence import CLOSE_ENOUGH, Verdict, judge, settle
+from polymnlogit.numerics.existence import CLOSE_ENOUGH, Verdict, finished, judge, settle
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.newton import MAXITER, Iteration, Solution, minimize
 from polymnlogit.numerics.shortcut import warm_start
@@ -168,19 +168,12 @@ def conclude(
     if verdict.cone is not None:
         point = point if as_asked else near_the_limit(objective, verdict, point)
         loss, converged = objective.loss(point), False
-    elif verdict.point is not solution.point and as_asked:
-        factor = inverse_root(objective.refined(point, here).root)
-        if verdict.kind == "none":  # the limits must not be where the proof happened to hold
-            best = settle(objective, minimize(objective, verdict.point))[0]
-            verdict = replace(verdict, point=best.point, loss=best.derivatives.value)
-    elif verdict.point is not solution.point and verdict.kind == "none":
-        # The proof took the solver further, so the fit ends from there.
-        solution, converged = settle(objective, minimize(objective, verdict.point))
-        point, loss = solution.point, solution.derivatives.value
-        factor = inverse_root(solution.derivatives.root)
-        verdict = replace(verdict, point=point, factor=factor, loss=loss)
-    elif verdict.point is not solution.point:
-        point, loss = verdict.point, verdict.loss
+    elif verdict.point is not solution.point:  # the proof took the solver further
+        verdict, at_minimum = finished(objective, verdict)
+        if as_asked:
+            factor = inverse_root(objective.refined(point, here).root)
+        else:
+            point, loss, factor, converged = verdict.point, verdict.loss, verdict.factor, at_minimum
     converged = bool(converged and verdict.kind == "none")
     near = verdict.cone is not None and bool(
         loss - verdict.loss <= 100 * _NEAR_THE_LIMIT * objective.mass
