@@ -12,7 +12,7 @@ import numpy as np
 from workloads import WORKLOADS, Workload
 
 from polymnlogit import PolyMNLogit, poly
-from polymnlogit.numerics import maximum
+from polymnlogit.numerics.solvers import conclusion
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
@@ -26,7 +26,7 @@ def best_time(function):
 
 
 def share_of_the_verdict(workload):
-    data, judge, spent = workload.data(), maximum.judge, []
+    data, judge, spent = workload.data(), conclusion.judge, []
 
     def timed(*args):
         start = time.perf_counter()
@@ -34,7 +34,7 @@ def share_of_the_verdict(workload):
         spent.append(time.perf_counter() - start)
         return verdict
 
-    with mock.patch.object(maximum, "judge", timed):
+    with mock.patch.object(conclusion, "judge", timed):
         total = best_time(partial(fit, workload.formula, data))
     return min(spent) / (total - min(spent))
 

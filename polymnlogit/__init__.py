@@ -6,16 +6,17 @@ Importing the package adds `polymnlogit` to `statsmodels.formula.api`.
 import statsmodels.formula.api as _smf
 
 from polymnlogit import datasets
-from polymnlogit.design.poly import poly
-from polymnlogit.models.comparison import compare
-from polymnlogit.models.densities import ClassDensities
-from polymnlogit.models.gsp import GSP
-from polymnlogit.models.jndde import JNDDE
-from polymnlogit.models.logical import LogicalLogit
-from polymnlogit.models.logit import PolyMNLogit
+from polymnlogit import release1 as _release1
+from polymnlogit.formula.poly import poly
+from polymnlogit.models.gsp.model import GSP
+from polymnlogit.models.jndde.model import JNDDE
+from polymnlogit.models.logical.model import LogicalLogit
+from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.saving import load
-from polymnlogit.models.selection import select_degree
-from polymnlogit.models.separation import SeparationWarning
+from polymnlogit.postestimation.densities.results import ClassDensities
+from polymnlogit.postestimation.separation.warning import SeparationWarning
+from polymnlogit.selection.comparison import compare
+from polymnlogit.selection.degree import select_degree
 
 __all__ = [
     "GSP",
@@ -32,3 +33,6 @@ __all__ = [
 ]
 
 _smf.polymnlogit = PolyMNLogit.from_formula
+
+
+_release1.install()

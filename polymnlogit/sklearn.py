@@ -18,8 +18,8 @@ except ImportError as error:
         "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install polymnlogit[sklearn]"
     ) from error
 
-from polymnlogit.models.jndde import JNDDE
-from polymnlogit.models.logit import PolyMNLogit
+from polymnlogit.models.jndde.model import JNDDE
+from polymnlogit.models.logit.model import PolyMNLogit
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
 

@@ -1,1 +1,1 @@
-"""From frames and formulas to arrays."""
+"""Evaluated factors to the working basis."""

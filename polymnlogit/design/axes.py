@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polymnlogit.design.factors import Quantity
-from polymnlogit.design.notices import listing
-from polymnlogit.design.sheets import Key, Sheet
-from polymnlogit.numerics.blocks import Array
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.formula.factor_values import FactorValues, ValueKey
+from polymnlogit.formula.factors import Expression
+from polymnlogit.storage.schema import stored_as
 
 # The share of the rows left outside [−1, 1] at each end, so that a long tail cannot squeeze the
 # rest into a sliver of it.
@@ -27,26 +28,31 @@ _TAIL = 0.02
 _DEVIATIONS = 3.5
 
 
+@stored_as("Variable")
 @dataclass(frozen=True)
 class Variable:
+    """The axis of a number."""
+
     name: str
-    quantity: Quantity
-    part: int | None  # the column, if the quantity has several
+    expression: Expression
+    part: int | None  # the column, if the expression has several
     center: float
     scale: float
     degree: int
 
     @property
-    def key(self) -> Key:
-        return self.quantity.code, False
+    def key(self) -> ValueKey:
+        return ValueKey(self.expression.code, False)
 
-    def values(self, sheet: Sheet) -> Array:
-        values = sheet.values[self.key]
+    def values(self, evaluated: FactorValues) -> Array:
+        values = evaluated.values[self.key]
         return values if self.part is None else values[:, self.part]
 
-    def functions(self, sheet: Sheet, slot: Callable[[int], Array], bound: float | None) -> Any:
+    def functions(
+        self, evaluated: FactorValues, slot: Callable[[int], Array], bound: float | None
+    ) -> Any:
         """T₁ … T_degree, each written to `slot(order)`. Scaled values are held within ±bound."""
-        first = np.subtract(self.values(sheet), self.center, out=slot(1))
+        first = np.subtract(self.values(evaluated), self.center, out=slot(1))
         if self.scale != 1:
             first *= 1 / self.scale
         if bound is not None:
@@ -91,22 +97,27 @@ def place(some: Array, low: float, high: float, degree: int) -> tuple[float, flo
     return round(middle / step) * step, unit if degree == 1 else math.ceil(half / step) * step
 
 
+@stored_as("Categorical")
 @dataclass(frozen=True)
 class Categorical:
+    """The axis of a set of levels."""
+
     name: str
-    quantity: Quantity
+    expression: Expression
     levels: tuple[Any, ...]
     shares: tuple[float, ...]  # of the total weight
 
     @property
-    def key(self) -> Key:
-        return self.quantity.code, True
+    def key(self) -> ValueKey:
+        return ValueKey(self.expression.code, True)
 
-    def codes(self, sheet: Sheet) -> Array:
-        return level_codes(sheet.values[self.key], self.levels, self.name)
+    def codes(self, evaluated: FactorValues) -> Array:
+        return level_codes(evaluated.values[self.key], self.levels, self.name)
 
-    def functions(self, sheet: Sheet, slot: Callable[[int], Array], bound: float | None) -> Any:
-        codes = self.codes(sheet)
+    def functions(
+        self, evaluated: FactorValues, slot: Callable[[int], Array], bound: float | None
+    ) -> Any:
+        codes = self.codes(evaluated)
         return [1.0] + [np.equal(codes, at, out=slot(at)) for at in range(1, len(self.levels))]
 
     def expand(self, by_level: Sequence[Fraction]) -> dict[int, Fraction]:

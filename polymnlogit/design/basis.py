@@ -13,15 +13,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing, rows_phrase
 from polymnlogit.design.axes import Axis, Variable
-from polymnlogit.design.exact import as_sparse
-from polymnlogit.design.factors import Quantity
-from polymnlogit.design.notices import listing, rows_phrase
-from polymnlogit.design.scope import Scope, readable
-from polymnlogit.design.sheets import Sheet, evaluate_all
-from polymnlogit.design.sources import complete_rows
-from polymnlogit.design.tables import as_numbers, is_dates, is_labels
-from polymnlogit.numerics.blocks import Array
+from polymnlogit.design.rational import as_sparse
+from polymnlogit.formula.evaluation import Scope, readable
+from polymnlogit.formula.factor_values import FactorValues, evaluate_all
+from polymnlogit.formula.factors import Expression
+from polymnlogit.frames.columns import as_numbers, is_dates, is_labels
+from polymnlogit.frames.sources import complete_rows
+from polymnlogit.storage.schema import stored_as
 
 Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant has none
 
@@ -29,6 +30,7 @@ Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant ha
 _LARGEST_POWER = 250
 
 
+@stored_as("Column")
 @dataclass(frozen=True)
 class Column:
     """A reported column, as an exact combination of features."""
@@ -38,6 +40,7 @@ class Column:
     powers: dict[int, int]  # the degree in each variable's axis
 
 
+@stored_as("Predictor")
 @dataclass(frozen=True)
 class Predictor:
     """A column of the data that the formula uses. Dates are given in days since 1970."""
@@ -50,6 +53,7 @@ class Predictor:
     is_float32: bool = False
 
 
+@stored_as("Design")
 @dataclass(frozen=True)
 class Design:
     """Everything needed to turn new rows into features."""
@@ -60,12 +64,16 @@ class Design:
     features: tuple[Feature, ...]
     columns: tuple[Column, ...]
     # For each right-hand side, the main one first: its terms, with their columns' positions.
-    sides: tuple[dict[str, tuple[int, ...]], ...]
-    # Quantities such as ranks and lags, whose values depend on the other rows.
+    right_sides: tuple[dict[str, tuple[int, ...]], ...]
+    # Expressions such as ranks and lags, whose values depend on the other rows.
     unrepeatable: tuple[str, ...] = ()
 
+    @property
+    def column_names(self) -> list[str]:
+        return [column.name for column in self.columns]
+
     def side_columns(self, side: int) -> list[int]:
-        return list(dict.fromkeys(at for term in self.sides[side].values() for at in term))
+        return list(dict.fromkeys(at for term in self.right_sides[side].values() for at in term))
 
     def is_constant(self, column: int) -> bool:
         return not any(self.features[at] for at in self.columns[column].expansion)
@@ -84,13 +92,13 @@ class Design:
         ]
 
     @cached_property
-    def _quantities(self) -> list[Quantity]:
-        return list(dict.fromkeys(axis.quantity for axis in self.axes))
+    def _expressions(self) -> list[Expression]:
+        return list(dict.fromkeys(axis.expression for axis in self.axes))
 
-    def encode(self, sheet: Sheet, *, bounded: bool = False) -> Array:
-        """The features (features, rows) of a sheet."""
-        features = np.empty((len(self.features), len(sheet)))
-        if not len(sheet):
+    def encode(self, evaluated: FactorValues, *, bounded: bool = False) -> Array:
+        """The features (features, rows) of evaluated rows."""
+        features = np.empty((len(self.features), len(evaluated)))
+        if not len(evaluated):
             return features
         row_of = dict(zip(self.features, features, strict=True))
         bound = 10 ** (_LARGEST_POWER / max(1, *self.total_degrees)) / 2 if bounded else None
@@ -99,9 +107,9 @@ class Design:
 
             def slot(order: int, at: int = at) -> Array:
                 row = row_of.get(((at, order),))
-                return np.empty(len(sheet)) if row is None else row
+                return np.empty(len(evaluated)) if row is None else row
 
-            functions.append(axis.functions(sheet, slot, bound))
+            functions.append(axis.functions(evaluated, slot, bound))
         for feature, row in row_of.items():
             if not feature:
                 row.fill(1)
@@ -112,8 +120,8 @@ class Design:
                     row *= function
         return features
 
-    def sheet(self, frame: pd.DataFrame) -> Sheet:
-        """The quantities on the rows of `frame` that have them all. Its index tells which."""
+    def evaluate(self, frame: pd.DataFrame) -> FactorValues:
+        """The expressions on the rows of `frame` that have them all. Its index tells which."""
         if self.unrepeatable:
             raise ValueError(
                 f"{listing(self.unrepeatable)} depends on the other rows, so it has no meaning on "
@@ -124,23 +132,23 @@ class Design:
             if predictor.levels is None and is_dates(frame[name]) != predictor.is_date:
                 wanted = "dates; use pandas.to_datetime" if predictor.is_date else "numbers"
                 raise ValueError(f"column {name!r} is {frame[name].dtype}; the fit had {wanted}")
-        sheet, _ = evaluate_all(self._quantities, self.scope, frame)
-        for axis in self.axes if len(sheet) else ():
-            if axis.key not in sheet.values:
+        evaluated, _ = evaluate_all(self._expressions, self.scope, frame)
+        for axis in self.axes if len(evaluated) else ():
+            if axis.key not in evaluated.values:
                 raise ValueError(f"{axis.name} holds numbers, but the fit had categories")
-        for (code, labelled), values in sheet.values.items():
+        for (code, labelled), values in evaluated.values.items():
             if not labelled and (count := np.isinf(values).sum()):
                 raise infinite_values(readable(code), rows_phrase(count))
-        return sheet
+        return evaluated
 
     def features_of(self, frame: pd.DataFrame) -> Array:
         """The features (features, rows) of new rows, NaN for incomplete ones."""
-        sheet = self.sheet(frame[list(self.predictors)].reset_index(drop=True))
-        complete = self.encode(sheet, bounded=True)
-        if len(sheet) == len(frame):
+        evaluated = self.evaluate(frame[list(self.predictors)].reset_index(drop=True))
+        complete = self.encode(evaluated, bounded=True)
+        if len(evaluated) == len(frame):
             return complete
         features = np.full((len(self.features), len(frame)), np.nan)
-        features[:, sheet.frame.index] = complete
+        features[:, evaluated.frame.index] = complete
         return features
 
     def outside(self, frame: pd.DataFrame) -> Array:
@@ -171,6 +179,7 @@ class Design:
 
 
 def infinite_values(name: str, where: str = "some rows") -> ValueError:
+    """The error for an infinite value in the data."""
     return ValueError(
         f"{name} is infinite in {where}; correct them, or set them to NaN to leave them out"
     )

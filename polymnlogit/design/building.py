@@ -1,4 +1,4 @@
-"""Building the design from a formula's factors and the survey of the data."""
+"""Building the design from a formula's factors and the statistics of their columns."""
 
 from __future__ import annotations
 
@@ -10,39 +10,34 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-import numpy as np
-
+from polymnlogit.common.limits import check_columns
+from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.axes import Axis, Categorical, Variable, place
 from polymnlogit.design.basis import Column, Design, Feature, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
-from polymnlogit.design.factors import Factor, Quantity
-from polymnlogit.design.limits import check_columns
-from polymnlogit.design.notices import listing, warn
-from polymnlogit.design.parsing import Term
-from polymnlogit.design.reading import Findings
-from polymnlogit.design.scope import Scope, column_code
-from polymnlogit.design.sheets import Key
-from polymnlogit.design.survey import Levels, Survey
+from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.formula.evaluation import Scope
+from polymnlogit.formula.factor_values import ValueKey
+from polymnlogit.formula.factors import Expression, Factor
+from polymnlogit.formula.parsing import Term
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
 _LARGEST_POWER = 140
-# A column that is no factor itself, and has more labels than this, is free text such as names,
-# which a saved model should not hold.
-_MOST_LABELS_KEPT = 50
 
 
 def build_design(
-    sides: Sequence[Sequence[Term]],
+    right_sides: Sequence[Sequence[Term]],
     factors: Mapping[str, Factor],
-    keys: Mapping[Quantity, Key],
-    survey: Survey,
+    keys: Mapping[Expression, ValueKey],
+    stats: ColumnStats,
     scope: Scope,
     predictors: dict[Any, Predictor],
 ) -> Design:
+    """The reported columns of every right-hand side, and the features that span them."""
     products: dict[str, Product] = {}
     names_by_term = []
-    for terms in sides:
-        coded = list(coded_terms(terms, factors, keys, survey.found))
+    for terms in right_sides:
+        coded = list(coded_terms(terms, factors, keys, stats.found))
         _register([column for _, columns in coded for column in columns], products)
         names_by_term.append({term_name(t): [c.name for c in columns] for t, columns in coded})
         if empty := [term_name(term) for term, columns in coded if not columns]:
@@ -52,7 +47,7 @@ def build_design(
         {term: tuple(position[name] for name in names) for term, names in side.items() if names}
         for side in names_by_term
     )
-    axes = _axes(list(products.values()), keys, survey)
+    axes = _axes(list(products.values()), keys, stats)
     features, columns = _expand(list(products.values()), axes)
     return Design(scope, predictors, tuple(axes.values()), features, columns, layouts)
 
@@ -74,21 +69,23 @@ def _register(columns: Sequence[Product], products: dict[str, Product]) -> None:
 
 
 def _axes(
-    products: Sequence[Product], keys: Mapping[Quantity, Key], survey: Survey
+    products: Sequence[Product], keys: Mapping[Expression, ValueKey], stats: ColumnStats
 ) -> dict[AxisId, Axis]:
     degrees: dict[AxisId, int] = {}
     for axis, values in (part for column in products for part in column.parts.items()):
         degrees[axis] = max(degrees.get(axis, 0), len(values) - 1)
-    quantities = {key: quantity for quantity, key in reversed(list(keys.items()))}
+    expressions = {key: expression for expression, key in reversed(list(keys.items()))}
     axes: dict[AxisId, Axis] = {}
     for (key, part), degree in degrees.items():
-        quantity, seen = quantities[key], survey.found[key]
-        name = quantity.name if quantity.column is None else str(quantity.column)
+        expression, seen = expressions[key], stats.found[key]
+        name = expression.name if expression.column is None else str(expression.column)
         if isinstance(seen, Levels):
             levels = tuple(seen.in_order())
-            shares = tuple(seen.weights[level] / survey.weight for level in levels)
-            quantity = quantity if quantity.column is None else replace(quantity, kind="labels")
-            axes[key, part] = Categorical(name, quantity, levels, shares)
+            shares = tuple(seen.weights[level] / stats.weight for level in levels)
+            expression = (
+                expression if expression.column is None else replace(expression, kind="labels")
+            )
+            axes[AxisId(key, part)] = Categorical(name, expression, levels, shares)
             continue
         low, high = float(seen.low[part or 0]), float(seen.high[part or 0])
         center, scale = place(seen.some[:, part or 0], low, high, degree)
@@ -99,8 +96,8 @@ def _axes(
                 f"power {degree} overflows. Look for a missing-value code, or take logarithms"
             )
         name = name if part is None else f"{name}[{part}]"
-        quantity = replace(quantity, kind="numbers")
-        axes[key, part] = Variable(name, quantity, part, center, scale, degree)
+        expression = replace(expression, kind="numbers")
+        axes[AxisId(key, part)] = Variable(name, expression, part, center, scale, degree)
     return axes
 
 
@@ -125,20 +122,10 @@ def _expand(
             feature: Feature = sum((pair for pair, _ in chosen), ())
             value = math.prod((value for _, value in chosen), start=Fraction(1))
             expansion[features.setdefault(feature, len(features))] = value
-        powers = {position[axis]: len(column.parts[axis]) - 1 for axis in ids if not axis[0][1]}
+        powers = {
+            position[axis]: len(column.parts[axis]) - 1
+            for axis in ids
+            if not axis.key.is_categorical
+        }
         columns.append(Column(column.name, expansion, powers))
     return tuple(features), tuple(columns)
-
-
-def describe_predictor(name: Any, findings: Findings, *, is_factor: bool) -> Predictor:
-    code, survey = column_code(name), findings.survey
-    if (code, True) in survey.found:
-        seen = survey.found[code, True]
-        levels = seen.in_order()
-        typical = max(levels, key=seen.weights.__getitem__)
-        kept = is_factor or len(levels) <= _MOST_LABELS_KEPT
-        return Predictor(typical, levels=tuple(levels) if kept else ())
-    seen = survey.found[code, False]
-    low, high = float(seen.low[0]), float(seen.high[0])
-    mean = float(np.clip(seen.weighted_sum[0] / survey.weight, low, high))
-    return Predictor(mean, low, high, None, name in findings.dates, name in findings.float32)

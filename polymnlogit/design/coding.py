@@ -7,21 +7,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
 
-from polymnlogit.design.factors import Factor, Monomials, Plain, Quantity
-from polymnlogit.design.limits import check_columns
-from polymnlogit.design.notices import listing
-from polymnlogit.design.parsing import Term
-from polymnlogit.design.sheets import Key
-from polymnlogit.design.survey import Levels
+from polymnlogit.common.limits import check_columns
+from polymnlogit.common.messages import listing
+from polymnlogit.design.column_stats import Levels
+from polymnlogit.formula.factor_values import ValueKey
+from polymnlogit.formula.factors import Expression, Factor, Monomials, Plain
+from polymnlogit.formula.parsing import Term
 
 INTERCEPT = "Intercept"
 
-AxisId = tuple[Key, int | None]
+
+class AxisId(NamedTuple):
+    """The values behind an axis, and which of their columns if they have several."""
+
+    key: ValueKey
+    part: int | None = None
+
+
 _ZERO, _ONE = Fraction(0), Fraction(1)
 
 
@@ -38,10 +45,15 @@ def term_name(term: Term) -> str:
 
 
 def coded_terms(
-    terms: Sequence[Term], factors: Mapping[str, Factor], keys: Mapping[Quantity, Key], found: Any
+    terms: Sequence[Term],
+    factors: Mapping[str, Factor],
+    keys: Mapping[Expression, ValueKey],
+    found: Any,
 ) -> Iterator[tuple[Term, list[Product]]]:
     """Each term with its columns."""
-    categorical = {name for term in terms for name in term if keys[factors[name].quantities[0]][1]}
+    categorical = {
+        name for term in terms for name in term if keys[factors[name].expressions[0]].is_categorical
+    }
     total = 0
     for term, subterms in _subterms(terms, categorical):
         columns = []
@@ -73,39 +85,41 @@ def _subterms(terms: Sequence[Term], categorical: set[str]) -> Iterator[tuple[Te
         yield tuple(factor.name() for factor in term.factors), parts
 
 
-def _width(factor: Factor, full: bool, keys: Mapping[Quantity, Key], found: Any) -> int:
+def _width(factor: Factor, full: bool, keys: Mapping[Expression, ValueKey], found: Any) -> int:
     if isinstance(factor, Monomials):
         return len(factor.exponents)
-    seen = found[keys[factor.quantities[0]]]
+    seen = found[keys[factor.expressions[0]]]
     return len(seen.weights) - (not full) if isinstance(seen, Levels) else len(seen.low)
 
 
 def _columns(
-    name: str, factor: Factor, full: bool, keys: Mapping[Quantity, Key], found: Any
+    name: str, factor: Factor, full: bool, keys: Mapping[Expression, ValueKey], found: Any
 ) -> list[Product]:
     name = term_name((name,))
     if isinstance(factor, Monomials):
         return _monomial_columns(name, factor, keys, found)
-    key = keys[factor.quantities[0]]
+    key = keys[factor.expressions[0]]
     if isinstance(found[key], Levels):
         return _contrast_columns(name, factor, full, key, found[key].in_order())
     if len(found[key].low) == 1:
-        return [Product(name, {(key, None): (_ZERO, _ONE)})]
-    return [Product(f"{name}[{j}]", {(key, j): (_ZERO, _ONE)}) for j in range(len(found[key].low))]
+        return [Product(name, {AxisId(key): (_ZERO, _ONE)})]
+    return [
+        Product(f"{name}[{j}]", {AxisId(key, j): (_ZERO, _ONE)}) for j in range(len(found[key].low))
+    ]
 
 
 def _monomial_columns(
-    name: str, factor: Monomials, keys: Mapping[Quantity, Key], found: Any
+    name: str, factor: Monomials, keys: Mapping[Expression, ValueKey], found: Any
 ) -> list[Product]:
-    for quantity in factor.quantities:
-        if len(found[keys[quantity]].low) > 1:
-            raise ValueError(f"{name}: {quantity.name} has several columns; list them one by one")
+    for expression in factor.expressions:
+        if len(found[keys[expression]].low) > 1:
+            raise ValueError(f"{name}: {expression.name} has several columns; list them one by one")
     degree = max(map(max, factor.exponents))
     if factor.recurrences is None:
-        bases = [[(*[_ZERO] * p, _ONE) for p in range(degree + 1)]] * len(factor.quantities)
+        bases = [[(*[_ZERO] * p, _ONE) for p in range(degree + 1)]] * len(factor.expressions)
     else:
         bases = [_orthogonal_polynomials(recurrence) for recurrence in factor.recurrences]
-    axes = [(keys[quantity], None) for quantity in factor.quantities]
+    axes = [AxisId(keys[expression]) for expression in factor.expressions]
     return [
         Product(label, {axes[at]: bases[at][power] for at, power in enumerate(monomial) if power})
         for label, monomial in zip(factor.names, factor.exponents, strict=True)
@@ -123,7 +137,7 @@ def _orthogonal_polynomials(recurrence: Sequence[Any]) -> list[tuple[Fraction, .
 
 
 def _contrast_columns(
-    name: str, factor: Plain, full: bool, key: Key, levels: list[Any]
+    name: str, factor: Plain, full: bool, key: ValueKey, levels: list[Any]
 ) -> list[Product]:
     order = levels
     if factor.levels is not None:
@@ -149,7 +163,7 @@ def _contrast_columns(
     matrix = contrast.matrix[[position[level] for level in levels]]
     exact = {value: Fraction(value) for value in np.unique(matrix).tolist()}
     return [
-        Product(name + suffix, {(key, None): tuple(exact[value] for value in column.tolist())})
+        Product(name + suffix, {AxisId(key): tuple(exact[value] for value in column.tolist())})
         for suffix, column in zip(contrast.column_suffixes, matrix.T, strict=True)
     ]
 
@@ -159,7 +173,7 @@ def _multiply(columns: Sequence[Product]) -> Product:
     for axis, new in (part for column in columns for part in column.parts.items()):
         if axis not in parts:
             parts[axis] = new
-        elif axis[0][1]:
+        elif axis.key.is_categorical:
             parts[axis] = tuple(a * b for a, b in zip(parts[axis], new, strict=True))
         else:
             parts[axis] = tuple(np.convolve(np.array(parts[axis]), np.array(new)))

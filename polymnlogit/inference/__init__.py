@@ -1,1 +1,1 @@
-"""What follows from a finished fit: covariances, tests, margins, boundaries, densities."""
+"""What any command may see of a fit, with Wald and likelihood tests and prediction."""

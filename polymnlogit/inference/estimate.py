@@ -1,18 +1,16 @@
-"""The estimate of the working parameters, and Wald inference on functions of it."""
+"""The estimate of the working parameters, and the delta method for functions of it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import stats
 
-from polymnlogit.numerics.blocks import Array
-from polymnlogit.numerics.cells import cancelled_product
+from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.separation.constraints import cancelled_product
+from polymnlogit.storage.schema import stored_as
 
 # A derivative along the cone this small, beside the whole gradient, comes only from the dead
 # cells' remaining probability: the quantity has reached a finite limit.
@@ -21,18 +19,23 @@ _SETTLED = 1e-6
 _SINGULAR = 1e-13
 
 
+@stored_as("Estimate")
 @dataclass(frozen=True)
 class Estimate:
     """θ, and V with covariance V Vᵀ. Under separation θ diverges within the span of `cone`."""
 
     point: Array
-    factor: Array
+    cov_root: Array
     cone: Array | None = None
-    # Like `factor`: a robust standard error below the one that this gives is mere rounding.
+    # Like `cov_root`: a robust standard error below the one that this gives is mere rounding.
     floor: Array | None = None
 
+    def delta_root(self, gradients: Any) -> Array:
+        """The root of the covariance of functions with these gradients (count, parameters)."""
+        return gradients @ self.cov_root
+
     def _errors(self, gradients: Any) -> Array:
-        errors = _lengths(gradients @ self.factor)
+        errors = _lengths(self.delta_root(gradients))
         if self.floor is not None:
             errors[errors < _lengths(gradients @ self.floor)] = np.nan
         return errors
@@ -58,14 +61,14 @@ class Estimate:
         return np.where(self.unsettled(gradients), np.nan, self._errors(gradients))
 
     def covariance(self, functionals: Any) -> Array:
-        root = functionals @ self.factor
+        root = self.delta_root(functionals)
         covariance, unknown = root @ root.T, np.isnan(self.linear_errors(functionals))
         covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance
 
     def wald_statistic(self, matrix: Array, values: Array) -> float:
         """For R θ = q. NaN if R involves a diverging quantity, or its covariance is singular."""
-        root, scales = matrix @ self.factor, self.linear_errors(matrix)
+        root, scales = self.delta_root(matrix), self.linear_errors(matrix)
         if not (scales > 0).all():
             return np.nan
         vectors, singular, _ = np.linalg.svd(root / scales[:, None], full_matrices=False)
@@ -82,26 +85,3 @@ def _dense(matrix: Any) -> Array:
 def _lengths(rows: Array) -> Array:
     """Row lengths that neither overflow nor underflow: a raw coefficient may be 1e-200."""
     return (rows * unit_rows(rows)).sum(axis=1)
-
-
-def critical_value(alpha: float) -> float:
-    if isinstance(alpha, bool) or not isinstance(alpha, Real) or not 0 < alpha < 1:
-        raise ValueError(f"alpha is {alpha!r}; give a number between 0 and 1, 0.05 for 95%")
-    return float(stats.norm.isf(alpha / 2))
-
-
-def z_values(estimates: Any, errors: Any) -> Any:
-    return estimates / np.where(errors > 0, errors, np.nan)
-
-
-def p_values(z: Any) -> Array:
-    return 2 * stats.norm.sf(np.abs(z))
-
-
-def wald_table(estimates: pd.Series, errors: Any, alpha: float = 0.05) -> pd.DataFrame:
-    """The columns of a statsmodels coefficient table."""
-    errors = np.asarray(errors)
-    z, margin = z_values(estimates, errors), critical_value(alpha) * errors
-    columns = {"coef": estimates, "std err": errors, "z": z, "P>|z|": p_values(z)}
-    columns |= {f"[{alpha / 2:g}": estimates - margin, f"{1 - alpha / 2:g}]": estimates + margin}
-    return pd.DataFrame(columns, index=estimates.index)

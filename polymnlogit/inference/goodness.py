@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
-from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import CoefficientMap
-from polymnlogit.numerics.newton import minimize
-from polymnlogit.numerics.softmax import Softmax
+from polymnlogit.numerics.optimize.newton import minimize
+from polymnlogit.numerics.softmax.loss import Softmax
 
 LogProbabilities = Callable[[Block], Array]
 
@@ -25,6 +25,7 @@ def row_likelihoods(log_probabilities: LogProbabilities, block: Block) -> Array:
 
 
 def log_likelihood(rows: Rows[Block], log_probabilities: LogProbabilities) -> float:
+    """Σ w Σ y log S."""
     return float(rows.map(partial(row_likelihoods, log_probabilities)).map_reduce(np.sum))
 
 
@@ -44,12 +45,8 @@ def null_likelihood(rows: Rows[Block] | None, class_totals: Array) -> float:
     if rows is None:
         return float(class_totals @ np.log(class_totals / class_totals.sum()))
     count = len(class_totals)
-    objective = Softmax(rows.map(_constant_only).cache(), CoefficientMap.intercepts(count))
+    objective = Softmax(rows.map(Block.constant_only).cache(), CoefficientMap.intercepts(count))
     return -minimize(objective, np.zeros(count - 1)).derivatives.value
-
-
-def _constant_only(block: Block) -> Block:
-    return replace(block, features=np.ones((1, len(block))))
 
 
 def residuals(log_probabilities: LogProbabilities, block: Block, *, pearson: bool) -> Array:

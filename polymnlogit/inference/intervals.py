@@ -5,29 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from polymnlogit.design.parameters import ParameterMap
-from polymnlogit.numerics import firth
-from polymnlogit.numerics.blocks import Array
-from polymnlogit.numerics.existence import Verdict
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
+from polymnlogit.execution.progress import progress
+from polymnlogit.execution.threads import threads
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.wald import critical_value
 from polymnlogit.numerics.linear import unit_rows
-from polymnlogit.numerics.maximum import Maximum
-from polymnlogit.numerics.profile import profile_bound
-from polymnlogit.numerics.softmax import Softmax
+from polymnlogit.numerics.optimize.profile import profile_bound
+from polymnlogit.numerics.separation.existence import Existence
 
 
-def profile_intervals(
-    objective: Softmax,
-    parameters: ParameterMap,
-    maximum: Maximum,
-    limits: Array,
-    critical: float,
-    advance: Callable[[str], None],
+def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array:
+    """(coefficients, 2). `limits` are the coefficients', infinite or NaN where they diverge."""
+    critical = critical_value(alpha)
+    with (
+        threads(),
+        np.errstate(all="ignore"),
+        progress("Profiling", None, total=len(limits)) as advance,
+    ):
+        bounds = _bounds(fitted, limits, critical, advance)
+    if np.isnan(bounds).any():
+        warn("some restricted fits failed, and their bounds are NaN", ConvergenceWarning)
+    bounds[list(fitted.parameters.omitted)] = np.nan
+    return bounds
+
+
+def _bounds(
+    fitted: FittedLogit, limits: Array, critical: float, advance: Callable[[str], None]
 ) -> Array:
-    """(coefficients, 2). A fit without a verdict is Firth's, whose penalised loss is profiled."""
-    verdict = maximum.verdict
-    profiled, memory = (objective, 0) if verdict else (firth.Firth(objective), firth.MEMORY)
-    point = maximum.point
+    parameters, result = fitted.parameters, fitted.record.result
+    profiled, point, existence = (
+        fitted.record.penalty.profiled(fitted.loss()),
+        result.point,
+        result.existence,
+    )
     estimates = parameters.reported(point)
     bounds = np.column_stack([estimates, estimates])
     for at, functional in enumerate(parameters.jacobian.toarray()):
@@ -36,18 +50,16 @@ def profile_intervals(
                 bounds[at, side] = sign * np.inf
                 continue
             if np.isinf(limits[at]):
-                path = _back_along_the_cone(verdict, point)
+                path = _back_along_the_cone(existence, point)
             else:
-                direction = unit_rows(functional[None] @ maximum.factor)[0]
-                path = sign * critical * (maximum.factor @ direction)
-            bounds[at, side] += profile_bound(
-                profiled, point, functional, path, critical**2 / 2, memory
-            )
+                direction = unit_rows(functional[None] @ result.cov_root)[0]
+                path = sign * critical * (result.cov_root @ direction)
+            bounds[at, side] += profile_bound(profiled, point, functional, path, critical**2 / 2)
         advance("")
     return bounds
 
 
-def _back_along_the_cone(verdict: Verdict | None, point: Array) -> Array:
-    assert verdict is not None and verdict.cone is not None
-    direction = verdict.cone.direction
+def _back_along_the_cone(existence: Existence | None, point: Array) -> Array:
+    assert existence is not None and existence.cone is not None
+    direction = existence.cone.direction
     return -direction / np.abs(direction).max() * max(1, np.abs(point).max() / 16)

@@ -1,1 +1,1 @@
-"""The statsmodels subclasses and their results, which assemble the other layers."""
+"""The statsmodels subclasses and their results, a folder for each family."""

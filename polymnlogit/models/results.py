@@ -2,44 +2,65 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import replace
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
-from polymnlogit.execution.threads import threads
-from polymnlogit.inference import goodness
-from polymnlogit.inference.estimate import critical_value, p_values, z_values
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference import goodness, predicting
+from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.prediction import Output
-from polymnlogit.models import plotting, predicting, saving
-from polymnlogit.numerics.blocks import Array, Block
-from polymnlogit.numerics.softmax import Totals, block_totals
+from polymnlogit.inference.wald import Wald
+from polymnlogit.models import saving
+from polymnlogit.models.base import ClassModel
+from polymnlogit.postestimation.boundaries import plotting
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import ModelState
 
 T = TypeVar("T")
+View = TypeVar("View")
+Arguments = ParamSpec("Arguments")
+
+
+def command(
+    function: Callable[Concatenate[View, Arguments], T],
+) -> Callable[Concatenate[Any, Arguments], T]:
+    """A method of results, from a function whose first argument is their `Fitted`."""
+
+    @wraps(function)
+    def method(self: Any, /, *args: Arguments.args, **options: Arguments.kwargs) -> T:
+        return function(self._fitted, *args, **options)
+
+    _, *rest = inspect.signature(function).parameters.values()
+    first = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(method)["__signature__"] = inspect.Signature([first, *rest])
+    return method
 
 
 class ClassResults(LikelihoodModelResults):
-    """Results are their model and their `_fit`, a frozen dataclass that a file can hold.
+    """Results are their model, their `_fit` (a record that a file can hold) and their `_cache`.
 
-    A subclass gives `_outputs`, `_n_parameters`, `params`, `_covariance` and `summary`.
+    A subclass gives `_fitted`, `params`, `_covariance`, `objective` and `summary`.
     """
 
     scale = 1.0
 
-    def __init__(self, model: Any, fit: Any) -> None:
-        self.model, self._fit = model, fit
-        self._kept: dict[str, Any] = {}  # what was computed from the rows, and outlives them
+    def __init__(self, model: ClassModel, fit: Any, cache: Cache | None = None) -> None:
+        self.model, self._fit, self._cache = model, fit, cache or Cache()
 
     @property
-    def _outputs(self) -> dict[str, Output]:
-        """The values of `which` for `predict`. "log" gives the log probabilities."""
-        raise NotImplementedError
+    def _state(self) -> ModelState[Any]:
+        return self.model._state
 
     @property
-    def _n_parameters(self) -> int:
+    def _fitted(self) -> AnyFitted:
         raise NotImplementedError
 
     @property
@@ -47,21 +68,20 @@ class ClassResults(LikelihoodModelResults):
         """Of `params`."""
         raise NotImplementedError
 
-    def _remember(self, name: str, compute: Callable[[], T]) -> T:
-        if name not in self._kept:
-            with threads(), np.errstate(all="ignore"):
-                self._kept[name] = compute()
-        return self._kept[name]
+    @property
+    def _wald(self) -> Wald:
+        return self._fitted.validity.wald(self.params, self.bse)
 
-    def _keep_all(self) -> dict[str, Any]:
-        """Compute all that must outlive the rows."""
-        self.llf, self.llnull, self._totals, self.pred_table(), self.summary()
-        return self._kept
+    def _remember(self, key: str, compute: Callable[[], T]) -> T:
+        return self._cache.remember(key, compute)
+
+    def _outlive_rows(self) -> None:
+        """Compute all that is still to work once the rows are gone."""
+        self.llf, self.llnull, self._fitted.totals, self.pred_table(), self.summary()
 
     @property
-    def _totals(self) -> Totals:
-        work = partial(block_totals, len(self.classes))
-        return self._remember("totals", lambda: self.model._sample.blocks.map_reduce(work))
+    def cov_type(self) -> str:
+        return self._fitted.record.covariance.kind
 
     @property
     def use_t(self) -> bool:
@@ -78,34 +98,31 @@ class ClassResults(LikelihoodModelResults):
         return self.model.nobs
 
     @property
-    def df_model(self) -> int:
+    def df_model(self) -> float:
         """The free parameters beyond those of the model with intercepts alone."""
-        return self._n_parameters - (len(self.classes) - 1)
+        return self._fitted.effective_df - (len(self.classes) - 1)
 
     @property
     def df_resid(self) -> float:
-        return self.nobs - self._n_parameters
+        return self._fitted.validity.residual_df
 
     @property
     def llf(self) -> float:
         """Σ w Σ y log S, without any penalty or multinomial coefficient."""
-        log = self._outputs["log"].function
-        return self._remember(
-            "llf", lambda: goodness.log_likelihood(self.model._sample.blocks, log)
-        )
+        return self._fitted.llf
 
     @property
     def error(self) -> float:
         """The Kullback-Leibler error Σ w y log(y / (m S)), with `weights` as they were given."""
-        return max(self._totals.saturated - self.llf, 0.0) / self.model._facts.weight_scale
+        return max(self._fitted.totals.saturated - self.llf, 0.0) / self._state.info.weight_scale
 
     @property
     def llnull(self) -> float:
         """The log-likelihood with intercepts and offsets alone."""
 
         def compute() -> float:
-            rows = self.model._sample.blocks if self.model._facts.offsets else None
-            return goodness.null_likelihood(rows, self._totals.class_totals)
+            rows = self._state.data.blocks if self._state.info.offsets else None
+            return goodness.null_likelihood(rows, self._fitted.totals.class_totals)
 
         return self._remember("llnull", compute)
 
@@ -120,11 +137,11 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def aic(self) -> float:
-        return 2 * (self._n_parameters - self.llf)
+        return 2 * (self._fitted.effective_df - self.llf)
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.nobs) * self._n_parameters - 2 * self.llf)
+        return float(np.log(self.nobs) * self._fitted.effective_df - 2 * self.llf)
 
     @property
     def bse(self) -> pd.Series:
@@ -132,11 +149,11 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def tvalues(self) -> pd.Series:
-        return z_values(self.params, self.bse)
+        return pd.Series(self._wald.statistics, self.params.index)
 
     @property
     def pvalues(self) -> pd.Series:
-        return pd.Series(p_values(self.tvalues), self.params.index)
+        return pd.Series(self._wald.p_values, self.params.index)
 
     @property
     def normalized_cov_params(self) -> Array:
@@ -158,8 +175,7 @@ class ClassResults(LikelihoodModelResults):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Wald intervals, with the bounds in the columns 0 and 1."""
-        margin = critical_value(alpha) * self.bse
-        return pd.DataFrame({0: self.params - margin, 1: self.params + margin})
+        return pd.DataFrame(dict(enumerate(self._wald.bounds(alpha))), self.params.index)
 
     def predict(
         self, exog: Any = None, transform: bool = True, *, which: str = "mean", offset: Any = None
@@ -182,11 +198,8 @@ class ClassResults(LikelihoodModelResults):
         """
         if not transform and exog is not None and self.model.formula is not None:
             return self._predict_from_columns(exog, which, offset)
-        self._check_new_rows(exog, offset)
-        return predicting.predict(self.model, self._outputs, exog, which, offset)
-
-    def _check_new_rows(self, exog: Any, offset: Any) -> None:
-        """Warn of rows on which the fit says nothing, if these results can tell."""
+        self._fitted.check_new_rows(exog, offset)
+        return predicting.predict(self._state, self._fitted.outputs, exog, which, offset)
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")
@@ -199,33 +212,31 @@ class ClassResults(LikelihoodModelResults):
     @property
     def resid_response(self) -> pd.DataFrame:
         """y / m − S, where m is the total of the row's targets."""
-        return self.model._table_by_row(
-            partial(self._residuals, False), self._outputs["log"].columns
-        )
+        return self._residuals(pearson=False)
 
     @property
     def resid_pearson(self) -> pd.DataFrame:
         """(y / m − S) / √(S (1 − S) / m), with m times any weights other than frequencies."""
-        return self.model._table_by_row(
-            partial(self._residuals, True), self._outputs["log"].columns
-        )
+        return self._residuals(pearson=True)
 
-    def _residuals(self, pearson: bool, block: Block) -> Array:
-        return goodness.residuals(self._outputs["log"].function, block, pearson=pearson)
+    def _residuals(self, *, pearson: bool) -> pd.DataFrame:
+        log = self._fitted.outputs["log"]
+        work = partial(goodness.residuals, log.function, pearson=pearson)
+        return predicting.table(self._state, Output(work, log.columns), None, None)
 
     def pred_table(self) -> pd.DataFrame:
         """The weighted count of rows by observed class (down) and most probable class (across)."""
-        log = self._outputs["log"]
+        log = self._fitted.outputs["log"]
         counts = self._remember(
-            "confusion", lambda: goodness.confusion(self.model._sample.blocks, log.function)
+            "confusion", lambda: goodness.confusion(self._state.data.blocks, log.function)
         )
         return pd.DataFrame(
             counts, log.columns.rename("observed"), log.columns.rename("predicted"), copy=True
         )
 
-    plot_probabilities = plotting.plot_probabilities
-    plot_boundaries = plotting.plot_boundaries
-    plot_convergence = plotting.plot_convergence
+    plot_probabilities = command(plotting.plot_probabilities)
+    plot_boundaries = command(plotting.plot_boundaries)
+    plot_convergence = command(plotting.plot_convergence)
 
     def _no_tests(self, *args: Any, **options: Any) -> Any:
         """Not available for these results."""
@@ -239,15 +250,16 @@ class ClassResults(LikelihoodModelResults):
 
     def remove_data(self) -> None:
         """Forget the training rows. `summary`, and `predict` on new rows, still work."""
-        self._keep_all()
-        self.model = saving.without_rows(self.model)
+        self._outlive_rows()
+        # A new model, so that other fits of the same one keep their rows.
+        self.model = self.model._from_state(replace(self._state, rows=None))
 
     def save(self, path: Any, remove_data: bool = False) -> None:
         """Write a file for `polymnlogit.load`, whole or not at all.
 
         With `remove_data` the file holds no training row. These results keep theirs.
         """
-        saving.save(self, path, remove_data)
+        saving.save(path, self._contents(with_rows=not remove_data))
 
     @classmethod
     def load(cls, path: Any, *, env: Any = None) -> Any:
@@ -255,4 +267,17 @@ class ClassResults(LikelihoodModelResults):
         return saving.load(path, env)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return saving.reduce(self.model, self)
+        return saving.reduce(self._contents(with_rows=True))
+
+    def _contents(self, *, with_rows: bool) -> dict[str, Any]:
+        state = self._state if with_rows else replace(self._state, rows=None)
+        if not state.has_local_rows:
+            self._outlive_rows()
+        model = saving.model_contents(type(self.model), state)
+        return model | saving.results_contents(type(self), self._fit, self._cache)
+
+
+@stored_as("Fitted")
+def fitted_of(results: ClassResults) -> AnyFitted:
+    """What a function that takes results may see of them."""
+    return results._fitted

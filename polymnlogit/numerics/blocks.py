@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-
-EPS = float(np.finfo(float).eps)
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.information import Moments, pair_sums
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +19,7 @@ class Block:
 
     Attributes
     ----------
-    features : (features, rows)
+    _features : (features, rows). Other code reaches them through the methods.
     outcome : (rows,) class numbers, where -1 is unlabelled, or (classes, rows) targets
     weights : (rows,), the product of all kinds of weights, or None for ones
     offset : (classes, rows) or None
@@ -29,7 +27,7 @@ class Block:
     groups : (rows,) cluster numbers, or None
     """
 
-    features: Array
+    _features: Array
     outcome: Array
     weights: Array | None = None
     offset: Array | None = None
@@ -37,7 +35,7 @@ class Block:
     groups: Array | None = None
 
     def __len__(self) -> int:
-        return self.features.shape[1]
+        return self._features.shape[1]
 
     def take(self, rows: slice | Array) -> Block:
         """The rows of a slice, or at the given positions."""
@@ -52,7 +50,7 @@ class Block:
 
     def _arrays(self) -> list[Any]:
         return [
-            self.features,
+            self._features,
             self.outcome,
             self.weights,
             self.offset,
@@ -81,12 +79,54 @@ class Block:
         """Each row's weight times the total of its targets, or None for ones."""
         return self.weights if self.outcome.ndim == 1 else self.weighted(self.outcome.sum(axis=0))
 
+    @property
+    def n_features(self) -> int:
+        return len(self._features)
+
     def exponents(self, coefficients: Array) -> Array:
-        """The exponents (classes, rows) for coefficients (classes, features)."""
-        exponents = coefficients @ self.features
+        """The exponents (classes, rows) for coefficients (classes, features), with any offsets."""
+        exponents = self.change(coefficients)
         if self.offset is not None:
             exponents += self.offset
         return exponents
+
+    def change(self, direction: Any) -> Array:
+        """What coefficients (..., features) add to the exponents, as (..., rows)."""
+        return direction @ self._features
+
+    def changes(self, directions: Array) -> Array:
+        """`change` for (classes, features, directions), as (classes, rows, directions)."""
+        return self._features.T @ directions
+
+    def term_sizes(self, direction: Array) -> Array:
+        """`change` with every term taken as positive, which bounds its rounding error."""
+        return np.abs(direction) @ np.abs(self._features)
+
+    def gradient(self, by_exponents: Array) -> Array:
+        """Σ over rows of derivatives by the exponents (..., rows) times the features."""
+        return by_exponents @ self._features.T
+
+    def row_gradients(self, by_exponents: Array) -> Array:
+        """Each row's term of `gradient`, as (classes, features, rows)."""
+        return by_exponents[:, None] * self._features
+
+    def information(self, probabilities: Array, moments: Moments | None) -> Array:
+        """The sums from which `information.assemble` makes the information."""
+        return pair_sums(self._features, probabilities, self.mass, moments)
+
+    def largest(self) -> Array:
+        """The greatest size of each feature."""
+        return np.maximum(
+            self._features.max(axis=1, initial=0), -self._features.min(axis=1, initial=0)
+        )
+
+    def dense(self) -> Array:
+        """The features as a matrix (features, rows), to factorise, or as a mixture's points."""
+        return self._features
+
+    def constant_only(self) -> Block:
+        """The same rows, with 1 as their only feature."""
+        return replace(self, _features=np.ones((1, len(self))))
 
 
 def take_rows(array: Array | None, rows: slice | Array) -> Any:

@@ -9,9 +9,11 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from polymnlogit.numerics.blocks import Array
+from polymnlogit.common.arrays import Array
+from polymnlogit.storage.schema import stored_as
 
 
+@stored_as("CoefficientMap")
 @dataclass(frozen=True)
 class CoefficientMap:
     """The features' coefficients (classes, features) are `matrix @ θ + shift`, unflattened."""
@@ -46,16 +48,12 @@ class CoefficientMap:
         """What a step in θ, or each column of steps, adds: (classes, features, ...)."""
         return (self.matrix @ steps).reshape(self.shape + steps.shape[1:])
 
-    def pull(self, derivatives: Array) -> Array:
+    def chain_rule(self, derivatives: Array) -> Array:
         """Derivatives by θ (size, ...) from those by the coefficients (classes, features, ...)."""
         return self._transposed @ derivatives.reshape((len(self.shift), *derivatives.shape[2:]))
 
-    def pull_twice(self, hessian: Array) -> Array:
+    def chain_rule_twice(self, hessian: Array) -> Array:
         return self._transposed @ (self._transposed @ hessian).T
-
-    def pull_rows(self, by_class: Array, features: Array) -> Array:
-        """Derivatives by θ (size, rows), from those by the exponents (classes, rows)."""
-        return self.pull(by_class[:, None, :] * features)
 
     def only(self, kept: Array) -> CoefficientMap:
         """The map with all other parameters held at zero."""
@@ -72,6 +70,7 @@ def triangular_root(rows: Array) -> Array:
 
 
 def stack_roots(*roots: Array) -> Array:
+    """The root of the sum of the matrices that have these roots."""
     return triangular_root(np.vstack(roots))
 
 
@@ -106,6 +105,7 @@ def condition(root: Array) -> float:
 
 
 def solve_root(root: Array, right: Array, *, transposed: bool = False) -> Array:
+    """R⁻¹ right, or R⁻ᵀ right."""
     if not len(root):
         return right
     return linalg.solve_triangular(root, right, trans=int(transposed), check_finite=False)
@@ -119,6 +119,7 @@ def inverse_root(root: Array) -> Array:
 
 
 def unit_rows(rows: Array) -> Array:
+    """Each row at unit length, without overflow. Rows of zeros stay."""
     largest = np.abs(rows).max(axis=1, keepdims=True, initial=0)
     rows = rows / np.where(largest > 0, largest, 1)
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1)

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
-from polymnlogit.numerics.blocks import Array
 
 _DIGIT_BITS = 16
 _SIGN = np.uint64(1 << 63)

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
-from polymnlogit.numerics.blocks import Array, Block
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import cholesky_root, stack_roots, triangular_root, unit_rows
 
 # A Gram matrix this well conditioned has full rank beyond any doubt from rounding.
@@ -17,7 +18,7 @@ _SURELY_REGULAR = 1e10
 
 def _balanced(block: Block) -> Array:
     # Rows of equal length, or the far rows of a long tail would make the rest look like rounding.
-    return unit_rows(block.features.T)
+    return unit_rows(block.dense().T)
 
 
 def _gram(block: Block) -> Array:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
-from polymnlogit.reports.plots import Array, Labels
+from polymnlogit.reports.plots import Labels
 
 
 def draw_curves(ax: Any, labels: Labels, grid: Array, densities: Array) -> None:

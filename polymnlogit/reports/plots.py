@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
-
-Array = NDArray[Any]
 
 _GREY = "0.35"
 # Errors that span more than this factor get a logarithmic axis.
@@ -29,6 +27,14 @@ class Labels:
     note: str = ""
 
 
+class Band(NamedTuple):
+    """Pointwise intervals, as (classes, grid), and their level."""
+
+    lower: Array
+    upper: Array
+    level: float
+
+
 def draw_probabilities(
     ax: Any,
     labels: Labels,
@@ -36,14 +42,14 @@ def draw_probabilities(
     grid: Array,
     probabilities: Array,
     *,
-    band: tuple[Array, Array, float] | None,
+    band: Band | None,
     shares: tuple[Array, Array] | None,
     rug: Array | None,
 ) -> None:
     """A curve for each class in `shown`, from `probabilities` (classes, grid).
 
-    `band` is the lower and upper limits and their level. `shares` is the bins' centres and the
-    classes' observed shares (classes, bins). `rug` marks where rows lie.
+    `shares` is the bins' centres and the classes' observed shares (classes, bins). `rug` marks
+    where rows lie.
     """
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -54,7 +60,9 @@ def draw_probabilities(
         style = figures.line_style(k)
         ax.plot(grid, probabilities[k], zorder=3, **style)
         if band is not None:
-            ax.fill_between(grid, band[0][k], band[1][k], color=style["color"], alpha=0.15, lw=0)
+            ax.fill_between(
+                grid, band.lower[k], band.upper[k], color=style["color"], alpha=0.15, lw=0
+            )
         if shares is not None:
             dots = {"marker": figures.marker(k), "markersize": 4, "markeredgewidth": 0}
             ax.plot(shares[0], shares[1][k], linestyle="", color=style["color"], zorder=4, **dots)
@@ -62,7 +70,7 @@ def draw_probabilities(
         handles.append(Line2D([], [], **style))
     if band is not None:
         handles.append(Patch(color=_GREY, alpha=0.2, linewidth=0))
-        names.append(f"{100 * band[2]:g}% interval")
+        names.append(f"{100 * band.level:g}% interval")
     if shares is not None:
         handles.append(Line2D([], [], color=_GREY, linestyle="", marker="o", markersize=3.5))
         names.append("observed share")

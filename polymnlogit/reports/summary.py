@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import pandas as pd
 from statsmodels.iolib import summary as statsmodels_summary
 
-from polymnlogit.reports.cells import escape_latex, one_line
-from polymnlogit.reports.tables import NO_MATH, WIDTH, Facts, Table, csv_text, natural_width
+from polymnlogit.reports.formatting import escape_latex, one_line
+from polymnlogit.reports.tables import NO_MATH, WIDTH, HeaderTable, Table, csv_text, natural_width
 
 
 class Summary(statsmodels_summary.Summary):
@@ -51,7 +51,10 @@ class Summary(statsmodels_summary.Summary):
         notes: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.tables = [Facts.from_pairs(title, facts), *(Table.from_frame(*t) for t in tables)]
+        self.tables = [
+            HeaderTable.from_pairs(title, facts),
+            *(Table.from_frame(*t) for t in tables),
+        ]
         self.extra_txt = "\n".join(map(one_line, notes)) or None
 
     def __repr__(self) -> str:

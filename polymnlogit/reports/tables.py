@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from statsmodels.iolib.table import SimpleTable
 
-from polymnlogit.reports.cells import (
+from polymnlogit.reports.formatting import (
     display_width,
     escape_csv,
     escape_latex,
@@ -99,13 +99,13 @@ class Table(SimpleTable):
         return csv_text([[self.title], *self.cells] if self.title else self.cells)
 
 
-class Facts(Table):
+class HeaderTable(Table):
     """Names and values under a title, two pairs to a row."""
 
     has_header = False
 
     @classmethod
-    def from_pairs(cls, title: str, facts: Sequence[tuple[str, object]]) -> Facts:
+    def from_pairs(cls, title: str, facts: Sequence[tuple[str, object]]) -> HeaderTable:
         """The first half runs down the left, the second down the right; long ones go last."""
         pairs = [
             [one_line(name).removesuffix(":") + ":", one_line(format_number(value))]

@@ -15,10 +15,10 @@ from typing import IO, Any
 
 import numpy as np
 
-from polymnlogit.storage.codec import Decoder, Encoder, Types
+from polymnlogit.storage.codec import Decoder, Encoder, Types, Upgrades
 
 FORMAT = "polymnlogit"
-VERSION = 1
+VERSION = 2
 
 Target = str | os.PathLike[str] | IO[bytes]
 
@@ -64,12 +64,12 @@ def write(path: Target, state: Any, types: Types) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: Target, types: Types) -> Any:
+def read(path: Target, types: Types, from_format_1: Upgrades | None = None) -> Any:
     """The state that `write` saved. A file that we cannot read raises ValueError."""
     if not isinstance(path, str | os.PathLike):
-        return loads(path.read(), types)
+        return loads(path.read(), types, from_format_1)
     with open(Path(path).expanduser(), "rb") as file:
-        return _unpack(file, types, f"'{path}'")
+        return _unpack(file, types, from_format_1 or {}, f"'{path}'")
 
 
 def dumps(state: Any, types: Types) -> bytes:
@@ -85,9 +85,9 @@ def dumps(state: Any, types: Types) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes, types: Types) -> Any:
+def loads(data: bytes, types: Types, from_format_1: Upgrades | None = None) -> Any:
     """The state in the bytes of `dumps`."""
-    return _unpack(io.BytesIO(data), types, "the data")
+    return _unpack(io.BytesIO(data), types, from_format_1 or {}, "the data")
 
 
 def _pack(file: IO[bytes], state: Any, types: Types) -> None:
@@ -106,7 +106,7 @@ def _pack(file: IO[bytes], state: Any, types: Types) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def _unpack(file: IO[bytes], types: Types, source: str) -> Any:
+def _unpack(file: IO[bytes], types: Types, from_format_1: Upgrades, source: str) -> Any:
     foreign = f"cannot load {source}: it was not written by the save method of polymnlogit"
     start = file.read(2)
     if not b"PK".startswith(start):
@@ -115,8 +115,8 @@ def _unpack(file: IO[bytes], types: Types, source: str) -> Any:
     try:
         with zipfile.ZipFile(file) as archive:
             version = _version(archive)
-            if version == VERSION:
-                return _state(archive, types)
+            if version in (1, VERSION):
+                return _state(archive, types, from_format_1 if version == 1 else {})
     except _DAMAGE as error:
         raise ValueError(
             f"cannot load {source}: it is truncated or damaged ({error}); copy or save it again"
@@ -125,7 +125,7 @@ def _unpack(file: IO[bytes], types: Types, source: str) -> Any:
         raise ValueError(foreign)
     raise ValueError(
         f"cannot load {source}: it has format version {version}, and this polymnlogit reads "
-        f"version {VERSION}; upgrade polymnlogit"
+        f"versions up to {VERSION}; upgrade polymnlogit"
     )
 
 
@@ -136,10 +136,10 @@ def _version(archive: zipfile.ZipFile) -> int | None:
     return header["version"] if header.get("format") == FORMAT else None
 
 
-def _state(archive: zipfile.ZipFile, types: Types) -> Any:
+def _state(archive: zipfile.ZipFile, types: Types, upgrades: Upgrades) -> Any:
     @cache
     def array(number: int) -> np.ndarray:
         # Reading the member whole checks its CRC before NumPy trusts its header.
         return np.load(io.BytesIO(archive.read(f"arrays/{number}.npy")), allow_pickle=False)
 
-    return Decoder(types, array).decode(json.loads(archive.read("state.json")))
+    return Decoder(types, array, upgrades).decode(json.loads(archive.read("state.json")))

@@ -10,11 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from polymnlogit.storage import kinds, pandas_kinds
+from polymnlogit.storage import pandas_types, value_types
+from polymnlogit.storage.schema import arguments, stored_fields
 
 Types = Mapping[str, type]
+# By record: how the fields of an older format become today's.
+Upgrades = Mapping[str, Callable[[dict[str, Any]], dict[str, Any]]]
 
-_KINDS = {kind.tag: kind for kind in (*kinds.KINDS, *pandas_kinds.KINDS)}
+_KINDS = {kind.tag: kind for kind in (*value_types.KINDS, *pandas_types.KINDS)}
 # Other programs read JSON numbers as doubles, which hold integers exactly up to here.
 _EXACT_INTEGERS = 2**53
 
@@ -46,12 +49,11 @@ class Encoder:
         if cls in self._names:
             if isinstance(value, Enum):
                 return {"enum": [self._names[cls], value.name]}
-            fields = {
-                field.name: self.encode(getattr(value, field.name))
-                for field in dataclasses.fields(value)
-                if field.init and field.metadata.get("saved", True)
-            }
-            return {"record": [self._names[cls], fields]}
+            name, unsaved = self._names[cls], _unsaved(cls)
+            fields = stored_fields(name, value).items()
+            return {"record": [name, {k: self.encode(v) for k, v in fields if k not in unsaved}]}
+        if isinstance(value, tuple) and hasattr(value, "_fields"):
+            value = tuple(value)  # the names of its parts belong to the code
         for kind in _KINDS.values():
             if kind.holds(value):
                 return {kind.tag: [self.encode(part) for part in kind.split(value)]}
@@ -64,8 +66,10 @@ class Encoder:
 class Decoder:
     """Rebuilds values from JSON; `array(number)` fetches an array that was set aside."""
 
-    def __init__(self, types: Types, array: Callable[[int], np.ndarray]) -> None:
-        self._types = types
+    def __init__(
+        self, types: Types, array: Callable[[int], np.ndarray], upgrades: Upgrades
+    ) -> None:
+        self._types, self._upgrades = types, upgrades
         self._array = array
 
     def decode(self, node: Any) -> Any:
@@ -79,14 +83,15 @@ class Decoder:
         if tag == "enum":
             return _known(self._types, parts[0])[parts[1]]
         if tag == "record":
-            return self._record(_known(self._types, parts[0]), parts[1])
+            return self._record(*parts)
         return _known(_KINDS, tag).join(*self.decode(parts))
 
-    def _record(self, cls: type, saved: dict[str, Any]) -> Any:
-        values = {name: self.decode(node) for name, node in saved.items()}
-        for field in dataclasses.fields(cls):
-            required = field.default is field.default_factory is dataclasses.MISSING
-            if field.init and required and not field.metadata.get("saved", True):
+    def _record(self, name: str, saved: dict[str, Any]) -> Any:
+        cls = _known(self._types, name)
+        fields = {field: self.decode(node) for field, node in saved.items()}
+        values = arguments(name, self._upgrades.get(name, dict)(fields))
+        for field in _unsaved(cls).values():
+            if field.default is field.default_factory is dataclasses.MISSING:
                 values[field.name] = None
         return cls(**values)
 
@@ -95,3 +100,9 @@ def _known(table: Mapping[str, Any], name: str) -> Any:
     if name not in table:
         raise ValueError(f"it holds a {name!r}, which this version of polymnlogit does not know")
     return table[name]
+
+
+def _unsaved(cls: type) -> dict[str, dataclasses.Field[Any]]:
+    return {
+        f.name: f for f in dataclasses.fields(cls) if f.init and not f.metadata.get("saved", True)
+    }

@@ -9,7 +9,7 @@ import pytest
 from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 from statsmodels.iolib.table import SimpleTable
 
-from polymnlogit.reports.cells import display_width, format_number
+from polymnlogit.reports.formatting import display_width, format_number
 from polymnlogit.reports.summary import Summary
 
 AWKWARD = ["<b>", "a_b & 5%", "$x$", "=1+1", "-2+3", "@a", 'x,"y";=1', "[a]", "\\input{x}", "年齢"]

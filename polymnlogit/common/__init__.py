@@ -1,0 +1,1 @@
+"""Messages, argument checks, limits and the array type."""

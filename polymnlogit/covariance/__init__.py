@@ -1,0 +1,1 @@
+"""What `fit(cov_type=...)` can estimate, a file each."""

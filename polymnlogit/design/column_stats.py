@@ -1,0 +1,131 @@
+"""One pass over the rows, for the ranges, levels and totals that the design is built from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.formula.evaluation import readable
+from polymnlogit.formula.factor_values import FactorValues, ValueKey
+from polymnlogit.frames.columns import text_remedy
+from polymnlogit.frames.sources import FREQUENCIES, WEIGHT_KINDS, WEIGHTS
+
+# Enough values to place the bulk of a variable, few enough to send to the client.
+_KEPT_PER_SHEET, _KEPT = 256, 4096
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Each array has an entry for each column of the expression."""
+
+    low: Array
+    high: Array
+    weighted_sum: Array
+    some: Array  # (rows, columns)
+
+    def __add__(self, other: Numbers) -> Numbers:
+        some = np.concatenate([self.some, other.some])
+        return Numbers(
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+            self.weighted_sum + other.weighted_sum,
+            some[::2] if len(some) > _KEPT else some,
+        )
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The labels of a categorical expression, with their weights."""
+
+    weights: dict[Any, float]  # of the labels that occur
+    declared: tuple[Any, ...] | None  # the categories of a Categorical, in its order
+
+    def __add__(self, other: Levels) -> Levels:
+        weights = dict(self.weights)
+        for label, weight in other.weights.items():
+            weights[label] = weights.get(label, 0.0) + weight
+        # Partitions that each made their own categories declare no order.
+        return Levels(weights, self.declared if self.declared == other.declared else None)
+
+    def in_order(self) -> list[Any]:
+        if self.declared is not None:
+            return [label for label in self.declared if label in self.weights]
+        try:
+            return sorted(self.weights)
+        except TypeError:
+            return sorted(self.weights, key=lambda label: (isinstance(label, str), str(label)))
+
+
+@dataclass(frozen=True)
+class ColumnStats:
+    """The totals of some rows, and the `Numbers` or `Levels` of each expression."""
+
+    n_rows: int = 0
+    nobs: float = 0.0
+    sampling_weight: float = 0.0  # Σ frequency × weights
+    weight: float = 0.0  # Σ of the product of all kinds
+    found: dict[ValueKey, Any] = field(default_factory=dict)
+
+    def __add__(self, other: ColumnStats) -> ColumnStats:
+        if not (self.n_rows and other.n_rows):
+            return self if self.n_rows else other
+        for code, labelled in self.found.keys() ^ other.found.keys():
+            if labelled:
+                labels = (self.found | other.found)[ValueKey(code, True)].weights
+                raise ValueError(f"{readable(code)} {text_remedy(labels)}")
+        return ColumnStats(
+            self.n_rows + other.n_rows,
+            self.nobs + other.nobs,
+            self.sampling_weight + other.sampling_weight,
+            self.weight + other.weight,
+            {key: found + other.found[key] for key, found in self.found.items()},
+        )
+
+
+def product_of_weights(
+    evaluated: FactorValues, kinds: tuple[str, ...] = WEIGHT_KINDS
+) -> Array | None:
+    """Each row's product of these kinds of weights, or None if there are none."""
+    arrays = [
+        evaluated.values[ValueKey(kind, False)]
+        for kind in kinds
+        if (kind, False) in evaluated.values
+    ]
+    return np.prod(arrays, axis=0) if arrays else None
+
+
+def column_stats(evaluated: FactorValues) -> ColumnStats:
+    """The statistics of one block of rows. Those of several blocks add up."""
+    if not len(evaluated):
+        return ColumnStats()
+
+    def total(weights: Array | None) -> float:
+        return float(len(evaluated) if weights is None else weights.sum())
+
+    weights = product_of_weights(evaluated)
+    found = {
+        key: _levels(values, weights) if key.is_categorical else _numbers(values, weights)
+        for key, values in evaluated.values.items()
+    }
+    nobs = total(product_of_weights(evaluated, (FREQUENCIES,)))
+    sampling_weight = total(product_of_weights(evaluated, (FREQUENCIES, WEIGHTS)))
+    return ColumnStats(len(evaluated), nobs, sampling_weight, total(weights), found)
+
+
+def _numbers(values: Array, weights: Array | None) -> Numbers:
+    weighted_sum = values.sum(axis=0, dtype=float) if weights is None else weights @ values
+    low, high, weighted_sum = np.atleast_1d(values.min(axis=0), values.max(axis=0), weighted_sum)
+    some = values[:: max(1, len(values) // _KEPT_PER_SHEET) | 1].astype(float)
+    return Numbers(low * 1.0, high * 1.0, weighted_sum, some.reshape(len(some), -1))
+
+
+def _levels(values: pd.Categorical, weights: Array | None) -> Levels:
+    labels = values.categories
+    totals = np.bincount(values.codes.astype(np.intp) + 1, weights, len(labels) + 1)[1:]
+    present = np.flatnonzero(totals)
+    found = dict(zip(labels[present].tolist(), (totals[present] * 1.0).tolist(), strict=True))
+    return Levels(found, tuple(labels.tolist()) if values.ordered else None)

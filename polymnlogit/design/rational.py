@@ -1,0 +1,109 @@
+"""Sparse vectors of fractions, and elimination on them.
+
+Raw powers of a year are collinear to machine precision, so every change of basis that involves
+them is worked out exactly, and rounded once at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+
+Vector = dict[int, Fraction]
+
+
+def add_multiple(target: Vector, factor: Fraction, vector: Vector) -> None:
+    """target += factor × vector, in place, without keeping zeros."""
+    for at, value in vector.items():
+        if total := target.get(at, 0) + factor * value:
+            target[at] = total
+        else:
+            target.pop(at, None)
+
+
+def combine(factors: Vector, vectors: Sequence[Vector]) -> Vector:
+    """Σ factors[j] × vectors[j]."""
+    total: Vector = {}
+    for at, factor in factors.items():
+        add_multiple(total, factor, vectors[at])
+    return total
+
+
+def transpose(vectors: Sequence[Vector], width: int) -> list[Vector]:
+    """The columns of the matrix whose rows are the vectors."""
+    columns: list[Vector] = [{} for _ in range(width)]
+    for row, vector in enumerate(vectors):
+        for at, value in vector.items():
+            columns[at][row] = value
+    return columns
+
+
+def as_sparse(vectors: Sequence[Vector], width: int) -> sparse.csr_array:
+    """The vectors as the rows of a matrix of floats."""
+    try:
+        values = [float(value) for vector in vectors for value in vector.values()]
+    except OverflowError:
+        raise ValueError(
+            "the raw coefficients lie beyond the range of floating point; rescale the variables "
+            "inside poly, or lower the degree"
+        ) from None
+    places = np.array([at for vector in vectors for at in vector], dtype=np.int64)
+    starts = np.cumsum([0, *map(len, vectors)])
+    return sparse.csr_array((np.array(values), places, starts), shape=(len(vectors), width))
+
+
+class Echelon:
+    """Gauss-Jordan elimination, one vector at a time. A companion follows each row operation.
+
+    `rows` maps each pivot to its vector, which is 1 there and 0 at the other pivots.
+    """
+
+    def __init__(self, *, pivot_last: bool = False) -> None:
+        self.rows: dict[int, tuple[Vector, Vector]] = {}
+        self._pivot_last = pivot_last
+        self._holders: dict[int, set[int]] = {}  # the pivots of rows that may use each place
+
+    def reduce(self, vector: Vector, companion: Vector) -> tuple[Vector, Vector]:
+        """Both, less the multiples of the rows that clear the vector at every pivot."""
+        vector, companion = dict(vector), dict(companion)
+        for pivot in [at for at in vector if at in self.rows]:
+            factor = -vector[pivot]
+            add_multiple(vector, factor, self.rows[pivot][0])
+            add_multiple(companion, factor, self.rows[pivot][1])
+        return vector, companion
+
+    def add(self, vector: Vector, companion: Vector) -> tuple[Vector, Vector]:
+        """Add a row, and return it as reduced. The vector is empty if it adds nothing."""
+        vector, companion = self.reduce(vector, companion)
+        if not vector:
+            return vector, companion
+        # The largest entry keeps the rounded rows well-conditioned.
+        pivot = max(vector) if self._pivot_last else max(vector, key=lambda at: abs(vector[at]))
+        if (size := vector[pivot]) != 1:
+            vector = {at: value / size for at, value in vector.items()}
+            companion = {at: value / size for at, value in companion.items()}
+        changed = {p for p in self._holders.pop(pivot, ()) if pivot in self.rows[p][0]}
+        for row, row_companion in (self.rows[p] for p in changed):
+            factor = -row[pivot]
+            add_multiple(row, factor, vector)
+            add_multiple(row_companion, factor, companion)
+        for at in vector.keys() - {pivot}:
+            self._holders.setdefault(at, set()).update(changed, [pivot])
+        self.rows[pivot] = (dict(vector), dict(companion))
+        return vector, companion
+
+
+def solve_equalities(equalities: Iterable[tuple[Vector, Fraction]]) -> Echelon | None:
+    """Each equality solved for its last unknown, with its value as the companion's entry 0.
+
+    None if they contradict each other.
+    """
+    solved = Echelon(pivot_last=True)
+    for vector, value in equalities:
+        rest, excess = solved.add(vector, {0: value} if value else {})
+        if excess and not rest:
+            return None
+    return solved

@@ -1,0 +1,342 @@
+"""What the names in a formula mean, and the evaluation of its code on a frame.
+
+Code is kept in a canonical form in which every column is written `Q('name')`. Any other name is
+ours, or was captured from the caller when the model was made.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import copy
+import importlib
+import re
+import sys
+import unicodedata
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from types import CodeType, ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from polymnlogit.formula import splines
+from polymnlogit.formula.parsing import QUOTED
+from polymnlogit.formula.poly import poly
+from polymnlogit.frames.columns import absent_column, as_numbers, text_remedy
+from polymnlogit.storage.schema import stored_as
+
+_CONTRASTS = ("Treatment", "Sum", "Diff", "Helmert", "Poly", "ContrastMatrix")
+_BUILT_IN: dict[str, Any] = {
+    **{name: getattr(patsy.builtins, name) for name in (*_CONTRASTS, "cr", "cc", "te", "I")},
+    **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
+    "np": np,
+    "poly": poly,
+    "_spline_basis": splines.basis,
+    "_numbers": lambda values: as_numbers(values, "its argument"),
+    "contr": SimpleNamespace(
+        treatment=lambda base=None: patsy.Treatment(base),
+        sum=patsy.Sum,
+        diff=patsy.Diff,
+        helmert=patsy.Helmert,
+        poly=patsy.Poly,
+    ),
+}
+# Calls that are rewritten while learning, and so never evaluated under these names.
+LEARNED = ("center", "standardize", "scale", "bs")
+_METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
+_ALWAYS_OURS = ("poly", "C", "I", "Q")
+# Functions of these packages are saved by name. Others must come back through `env`.
+_IMPORTABLE = ("numpy", "scipy.special", "math", "pandas")
+
+
+def caller_names(eval_env: Any) -> Mapping[str, Any]:
+    """The names that a formula sees: those of the first frame outside this package by default."""
+    if isinstance(eval_env, Mapping):
+        return eval_env
+    if hasattr(eval_env, "namespace"):
+        return eval_env.namespace
+    if eval_env is not None and not isinstance(eval_env, int):
+        raise TypeError("eval_env must be a dict of names, a stack depth, or an EvalEnvironment")
+    if eval_env == -1:
+        return {}
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("polymnlogit."):
+        frame = frame.f_back
+    for _ in range(eval_env or 0):
+        frame = frame.f_back or frame
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def column_code(name: Any) -> str:
+    """The canonical code for a column."""
+    return f"Q({name!r})"
+
+
+def syntax(code: str) -> ast.expr:
+    return ast.parse(code, mode="eval").body
+
+
+def called(node: ast.AST) -> str | None:
+    """The name of the function that `node` calls, if it is such a call."""
+    return node.func.id if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) else None
+
+
+def column_name(node: Any) -> Any:
+    """The column that `node` is, or None."""
+    return ast.literal_eval(node.args[0]) if called(node) == "Q" else None
+
+
+def columns_in(code: str) -> list[Any]:
+    """The columns that canonical code reads, in order."""
+    nodes = sorted((n for n in ast.walk(syntax(code)) if called(n) == "Q"), key=_position)
+    return list(dict.fromkeys(map(column_name, nodes)))
+
+
+def _position(node: Any) -> int:
+    return node.col_offset
+
+
+def readable(code: str) -> str:
+    """Canonical code with its columns by their plain names."""
+
+    class Plain(ast.NodeTransformer):
+        def visit_Call(self, node: ast.Call) -> ast.AST:
+            name = column_name(node)
+            return self.generic_visit(node) if name is None else ast.Name(str(name))
+
+    return ast.unparse(Plain().visit(syntax(code)))
+
+
+class _IntegerRules(ast.NodeTransformer):
+    """Keeps a column whole where its digits matter, and makes the base of any power real."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if node.attr in _METHODS_OF_CODES:
+            self._keep_whole(node.value)
+        return self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.Mod | ast.FloorDiv):
+            self._keep_whole(node.left, node.right)
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Pow):
+            node.left = ast.Call(ast.Name("_real"), [node.left], [])
+        return node
+
+    @staticmethod
+    def _keep_whole(*nodes: Any) -> None:
+        for node in (node for node in nodes if called(node) == "Q"):
+            node.func.id = "_column"
+
+
+def _real(values: Any) -> Any:
+    return (
+        values.astype(float) if getattr(values, "dtype", np.dtype(float)).kind in "iu" else values
+    )
+
+
+@lru_cache(maxsize=1024)
+def _compiled(code: str) -> CodeType:
+    return compile(ast.unparse(_IntegerRules().visit(syntax(code))), "<formula>", "eval")
+
+
+@stored_as("Scope")
+@dataclass(frozen=True)
+class Scope:
+    """The caller's names that a formula uses."""
+
+    constants: dict[str, Any] = field(default_factory=dict)
+    imports: dict[str, tuple[str, str]] = field(default_factory=dict)  # module, attribute or ""
+    objects: dict[str, Any] = field(default_factory=dict, metadata={"saved": False})
+    object_names: tuple[str, ...] = ()
+
+    def with_objects(self, env: Mapping[str, Any]) -> Scope:
+        """The scope with the user's own functions, which a file cannot hold, put back."""
+        if absent := [name for name in self.object_names if name not in env]:
+            example = ", ".join(f"{name!r}: {name}" for name in absent)
+            raise ValueError(
+                f"the formula uses your own {', '.join(absent)}, which a saved file cannot hold; "
+                f"pass env={{{example}}}"
+            )
+        return replace(self, objects={name: env[name] for name in self.object_names})
+
+    def namespace(self) -> dict[str, Any]:
+        names = {**_BUILT_IN, "_stateful": _apply_stateful, **self.constants, **self.objects}
+        for name, (module, attribute) in self.imports.items():
+            imported = importlib.import_module(module)
+            names[name] = getattr(imported, attribute) if attribute else imported
+        return names
+
+    def evaluate(self, code: str, frame: Any = None, *, keep_integers: bool = False) -> Any:
+        """The value of canonical code. Integer columns become floats, so that none wraps around."""
+
+        def column(name: Any) -> pd.Series:
+            return frame[name] if keep_integers else _real(frame[name])
+
+        readers = {"Q": column, "_column": lambda name: frame[name], "_real": _real}
+        try:
+            with np.errstate(all="ignore"):
+                return eval(_compiled(code), {**self.namespace(), **readers})
+        except Exception as error:
+            if isinstance(error, TypeError | IndexError) and not keep_integers:
+                return self.evaluate(code, frame, keep_integers=True)
+            texts = [name for name in columns_in(code) if frame[name].dtype.kind in "OU"]
+            hint = "".join(f". Column {t!r} {text_remedy(frame[t].unique())}" for t in texts[:1])
+            raise ValueError(
+                f"{readable(code)} cannot be evaluated: {type(error).__name__}: {error}{hint}"
+            ) from error
+
+
+def _apply_stateful(function: Any, state: dict[str, Any], *args: Any, **options: Any) -> Any:
+    """Call one of patsy's or formulaic's stateful transforms with the state it has learned."""
+    if not hasattr(function, "__patsy_stateful_transform__"):
+        return function(*args, **options, _state=copy.deepcopy(state))
+    transform = function.__patsy_stateful_transform__()
+    vars(transform).update(state)
+    return transform.transform(*args, **options)
+
+
+class Resolver(ast.NodeTransformer):
+    """Turns factors as typed into canonical code, and gathers what they take from the caller."""
+
+    def __init__(self, columns: Iterable[Any], env: Mapping[str, Any], n_rows: int | None) -> None:
+        self._columns = list(columns)
+        self._by_text = {str(name): name for name in self._columns}
+        # Python normalises identifiers, so that a µ in the code is no longer the µ of the column.
+        self._by_identifier = {
+            unicodedata.normalize("NFKC", text): name for text, name in self._by_text.items()
+        } | self._by_text
+        self._env, self._n_rows = env, n_rows
+        self._bound: set[str] = set()
+        self._captured: dict[str, Any] = {}
+        self.arrays: dict[str, Any] = {}  # the caller's variables that act as columns
+
+    def canonical(self, factor: str) -> str:
+        if factor in self._by_text:
+            return column_code(self._by_text[factor])
+        code = re.sub(QUOTED, lambda m: column_code(m[0][1:-1]) if m[0][0] == "`" else m[0], factor)
+        try:
+            tree = syntax(code)
+        except (SyntaxError, ValueError) as error:
+            if "(" not in factor:
+                raise absent_column(factor, self._columns) from None
+            raise ValueError(
+                f"{factor} in the formula is not valid Python ({error.args[0]}); put an awkward "
+                "column name between backticks"
+            ) from None
+        nodes = list(ast.walk(tree))
+        self._bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
+            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
+        }
+        return ast.unparse(self.visit(tree))
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = called(node)
+        if name == "Q":
+            if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
+                raise ValueError("Q takes one quoted column name, as in Q('body mass')")
+            text = str(node.args[0].value)
+            if text not in self._by_text:
+                raise absent_column(text, self._columns)
+            return syntax(column_code(self._by_text[text]))
+        if name is None:
+            return self.generic_visit(node)
+        if name not in _ALWAYS_OURS and name not in self._bound:
+            self._capture_function(name)
+        node.args = [self.visit(arg) for arg in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        return node
+
+    def _capture_function(self, name: str) -> None:
+        own = self._env.get(name)
+        engines = str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic"))
+        if callable(own) and not (engines and name in LEARNED):
+            self._captured[name] = own
+        elif name == "offset":
+            raise ValueError("an offset belongs to one class; pass offset={class: 'column'}")
+        elif name not in (*_BUILT_IN, *LEARNED) and not hasattr(builtins, name):
+            raise ValueError(f"the formula calls {name}, which is not defined; import or define it")
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        dotted = ast.unparse(node)
+        if dotted in self._by_identifier:
+            return syntax(column_code(self._by_identifier[dotted]))
+        return self._as_column(node) or self.generic_visit(node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        # ^ binds less tightly than arithmetic, so the 2 of x^2 + z may lie deep on its right.
+        first = node.right
+        while isinstance(first, ast.BinOp):
+            first = first.left
+        if isinstance(node.op, ast.BitXor) and isinstance(first, ast.Constant):
+            raise ValueError(
+                f"the formula has {ast.unparse(node)}, but ^ is Python's exclusive or; write ** "
+                "for a power, or use poly"
+            )
+        return self.generic_visit(node)
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        return self._as_column(node) or self.generic_visit(node)
+
+    def _as_column(self, node: ast.Attribute | ast.Subscript) -> ast.AST | None:
+        """`df.x` and `df["x"]` of one of the caller's frames."""
+        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
+        name = getattr(node.value, "id", None)
+        owner = None if name is None or name in self._by_identifier else self._env.get(name)
+        if not (isinstance(owner, pd.DataFrame) and isinstance(key, str) and key in owner):
+            return None
+        self.arrays[ast.unparse(node)] = owner[key]
+        return syntax(column_code(ast.unparse(node)))
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        name = node.id
+        if name in self._bound:
+            return node
+        if name in self._by_identifier:
+            return syntax(column_code(self._by_identifier[name]))
+        try:
+            value = self._env[name]
+        except KeyError:
+            if name in _BUILT_IN or name in ("int", "float", "str", "bool"):
+                return node
+            raise absent_column(name, self._columns) from None
+        per_row = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
+        if per_row and np.shape(value) == (self._n_rows,):
+            self.arrays[name] = value
+            return syntax(column_code(name))
+        self._captured[name] = value
+        return node
+
+    def scope(self) -> Scope:
+        constants, imports, objects = {}, {}, {}
+        for name, value in self._captured.items():
+            if isinstance(value, ModuleType):
+                imports[name] = (value.__name__, "")
+            elif source := _importable(value):
+                imports[name] = source
+            elif _is_plain(value):
+                constants[name] = copy.deepcopy(value)
+            else:
+                objects[name] = value
+        return Scope(constants, imports, objects, tuple(objects))
+
+
+def _importable(value: Any) -> tuple[str, str] | None:
+    name = getattr(value, "__name__", None)
+    for module in (*_IMPORTABLE, "patsy") if isinstance(name, str) else ():
+        if getattr(sys.modules.get(module), str(name), None) is value:
+            return module, str(name)
+    return None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_plain, value.items()))
+    if isinstance(value, list | tuple | set):
+        return all(map(_is_plain, value))
+    return pd.api.types.is_scalar(value) or isinstance(value, np.ndarray | pd.Series | pd.Index)

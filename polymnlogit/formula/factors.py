@@ -1,0 +1,141 @@
+"""The factors of a formula, each as monomials in expressions, or as one to be coded."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+from polymnlogit.common.limits import MAX_DEGREE
+from polymnlogit.formula.evaluation import called, column_name, columns_in, readable, syntax
+from polymnlogit.formula.poly import checked_degree, learn_recurrence, monomial_name, powers
+from polymnlogit.formula.transforms import Learner, weighted_total
+from polymnlogit.storage.schema import stored_as
+
+Kind = Literal["numbers", "labels", "either"]
+
+
+@stored_as("Quantity")
+@dataclass(frozen=True)
+class Expression:
+    """Code that gives a value for each row. For the kind "either", the values' type decides."""
+
+    name: str
+    code: str
+    kind: Kind
+    column: Any = None  # the column's name, if the code is nothing more
+
+    @property
+    def described(self) -> str:
+        return self.name if self.column is None else f"column {self.column!r}"
+
+
+@dataclass(frozen=True)
+class Monomials:
+    """`poly(...)`, or a product of powers such as `I(x ** 2)`."""
+
+    expressions: tuple[Expression, ...]
+    exponents: tuple[tuple[int, ...], ...]
+    names: tuple[str, ...]
+    recurrences: tuple[Any, ...] | None = None  # of orthogonal polynomials
+
+
+@dataclass(frozen=True)
+class Plain:
+    """Any other factor."""
+
+    expressions: tuple[Expression]
+    contrast: Any = None
+    levels: tuple[Any, ...] | None = None
+
+
+Factor = Monomials | Plain
+
+
+def read_expression(name: str, code: str, kind: Kind, learner: Learner) -> Expression:
+    """Canonical code, with what its transforms learn written into it."""
+    column = column_name(syntax(code))
+    if column is None and not columns_in(code):
+        raise ValueError(f"{name} in the formula uses no column of the data; check its spelling")
+    return Expression(name, code if column is not None else learner.frozen(code), kind, column)
+
+
+def read_factor(name: str, code: str, learner: Learner) -> Factor:
+    """Interpret a factor's canonical code. `name` is the factor as typed."""
+    node: Any = syntax(code)
+    if called(node) == "poly":
+        return _poly(name, node, learner)
+    if called(node) == "C":
+        return _categorical(name, node, learner)
+    if called(node) == "I" and len(node.args) == 1 and isinstance(node.args[0], ast.BinOp):
+        bases = _product_of_powers(node.args[0])
+        if 1 < sum(bases.values()) <= MAX_DEGREE and all(map(columns_in, bases)):
+            expressions = tuple(read_expression(readable(b), b, "numbers", learner) for b in bases)
+            return Monomials(expressions, (tuple(bases.values()),), (name,))
+    return Plain((read_expression(name, code, "either", learner),))
+
+
+def _product_of_powers(node: ast.expr) -> Counter[str]:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return _product_of_powers(node.left) + _product_of_powers(node.right)
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow):
+        power = getattr(node.right, "value", None)
+        if isinstance(power, int | float) and 1 <= power <= MAX_DEGREE and power == int(power):
+            bases = _product_of_powers(node.left)
+            return Counter({base: count * int(power) for base, count in bases.items()})
+    return Counter([ast.unparse(node)])
+
+
+def _options(
+    name: str, args: list[ast.expr], node: ast.Call, allowed: tuple[str, ...], learner: Learner
+) -> dict[str, Any]:
+    given = [*zip(allowed, args, strict=False), *((k.arg, k.value) for k in node.keywords)]
+    codes = {str(key): ast.unparse(value) for key, value in given}
+    wrong = len(args) > len(allowed) or len(codes) < len(given) or set(codes) - set(allowed)
+    if wrong or any(map(columns_in, codes.values())):
+        raise ValueError(f"{name}: the options are {' and '.join(allowed)}, each a fixed value")
+    return {key: learner.scope.evaluate(code) for key, code in codes.items()}
+
+
+def _poly(name: str, node: ast.Call, learner: Learner) -> Monomials:
+    codes = [ast.unparse(arg) for arg in node.args]
+    count = len(codes) - bool(codes and not columns_in(codes[-1]))
+    options = _options(name, node.args[count:], node, ("degree", "raw"), learner)
+    degree, raw = checked_degree(options.get("degree"), count), options.get("raw", True)
+    if len(set(codes[:count])) < count:
+        raise ValueError(f"{name} names a variable twice; list each once")
+    expressions = tuple(
+        read_expression(readable(code), code, "numbers", learner) for code in codes[:count]
+    )
+    labels = [_bracketed(q) for q in expressions] if raw else [q.name for q in expressions]
+    exponents = tuple(powers(count, degree))
+    names = tuple(monomial_name(labels, monomial, raw) for monomial in exponents)
+    if raw:
+        return Monomials(expressions, exponents, names)
+    recurrences = tuple(
+        learn_recurrence(partial(weighted_total, learner.values(q.code)), degree, q.name)
+        for q in expressions
+    )
+    return Monomials(expressions, exponents, names, recurrences)
+
+
+def _bracketed(variable: Expression) -> str:
+    try:
+        is_atom = variable.column is not None or isinstance(syntax(variable.name), ast.Call)
+    except SyntaxError:  # a call on an awkward column name
+        is_atom = False
+    return variable.name if is_atom else f"({variable.name})"
+
+
+def _categorical(name: str, node: ast.Call, learner: Learner) -> Plain:
+    if not node.args:
+        raise ValueError(f"{name} needs a variable, as in C(region)")
+    options = _options(name, node.args[1:], node, ("contrast", "levels"), learner)
+    levels = options.get("levels")
+    return Plain(
+        (read_expression(name, ast.unparse(node.args[0]), "labels", learner),),
+        options.get("contrast"),
+        None if levels is None else tuple(levels),
+    )

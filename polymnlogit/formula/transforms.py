@@ -1,0 +1,167 @@
+"""Transforms that learn from the data. What they learn is written into the code as numbers.
+
+So `center(x)` becomes `x - 47.04`, which means the same on any rows, in any later version.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
+from polymnlogit.execution.rows import Rows
+from polymnlogit.formula import splines
+from polymnlogit.formula.evaluation import LEARNED, Scope, called, columns_in, readable, syntax
+from polymnlogit.frames.columns import as_numbers
+from polymnlogit.frames.sources import FREQUENCIES, row_counts
+from polymnlogit.numerics.quantiles import quantiles
+
+_MOST_REPEATS = 20_000_000  # rows that are quick to write out
+
+
+def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array, Array]:
+    """The finite values of some code, and how many rows each stands for."""
+    if not len(frame):
+        return np.empty(0), np.empty(0)
+    values = as_numbers(scope.evaluate(code, frame), repr(readable(code)))
+    if values.ndim != 1:
+        raise ValueError(f"{readable(code)} has several columns; transform them one at a time")
+    finite = np.isfinite(values)
+    return values[finite], row_counts(frame)[finite]
+
+
+def weighted_total(values: Rows[tuple[Array, Array]], function: Callable[[Array], Array]) -> float:
+    return values.map_reduce(lambda block: float(function(block[0]) @ block[1]))
+
+
+def _repeated(frame: pd.DataFrame, code: str) -> pd.DataFrame:
+    """The code's columns, with each row as often as its frequency says."""
+    if FREQUENCIES not in frame:
+        return frame
+    counts = row_counts(frame)
+    if (counts % 1).any() or counts.sum() > _MOST_REPEATS:
+        warn(f"{readable(code)} takes no account of freq_weights; write its value as a number")
+        return frame
+    return frame[columns_in(code)].iloc[np.arange(len(frame)).repeat(counts.astype(int))]
+
+
+class Learner(ast.NodeTransformer):
+    """Replaces each call that depends on all the rows by one that does not, innermost first."""
+
+    def __init__(self, frames: Rows[pd.DataFrame], scope: Scope) -> None:
+        self.frames, self.scope = frames, scope
+
+    def frozen(self, code: str) -> str:
+        return ast.unparse(self.visit(syntax(code)))
+
+    def values(self, code: str) -> Rows[tuple[Array, Array]]:
+        return self.frames.map(partial(weighted_values, self.scope, code)).cache()
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        name = called(node)
+        if name == "Q":
+            return node
+        typed = readable(ast.unparse(node))
+        self.generic_visit(node)
+        code = ast.unparse(node)
+        if name == "C" or not columns_in(code):
+            return node
+        function = self.scope.namespace().get(name or "")
+        if name in LEARNED and function is None:
+            try:
+                return syntax(getattr(self, f"_{name}")(*self._split_arguments(node)))
+            except (TypeError, ValueError, IndexError) as error:
+                raise ValueError(f"{typed} cannot be evaluated: {error}") from error
+        if {"__patsy_stateful_transform__", "__is_stateful_transform__"} & set(dir(function)):
+            return self._stateful(node, function, typed)
+        return self._reduction(node, code)
+
+    def _split_arguments(self, node: ast.Call) -> tuple[str, list[Any], dict[Any, Any]]:
+        args, options = self._evaluate_arguments(node.args[1:], node.keywords, None)
+        return ast.unparse(node.args[0]), args, options
+
+    def _evaluate_arguments(
+        self, args: list[ast.expr], keywords: list[ast.keyword], frame: pd.DataFrame | None
+    ) -> tuple[list[Any], dict[Any, Any]]:
+        def value(node: ast.expr) -> Any:
+            return self.scope.evaluate(ast.unparse(node), frame)
+
+        return [value(arg) for arg in args], {k.arg: value(k.value) for k in keywords}
+
+    def _center(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        return self._scaled(x, True, False, *args, **options)
+
+    def _standardize(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        options = {"rescale" if key == "scale" else key: value for key, value in options.items()}
+        return self._scaled(x, *args, **options)
+
+    _scale = _standardize
+
+    def _scaled(self, x: str, center: bool = True, rescale: bool = True, ddof: float = 0) -> str:
+        if not all(isinstance(flag, bool) for flag in (center, rescale)):
+            raise ValueError("its options are True or False; for other numbers write I((x - a)/b)")
+        values = self.values(x)
+        count = weighted_total(values, np.ones_like)
+        if not count > ddof:
+            raise ValueError("it has too few finite values")
+        mean = weighted_total(values, np.positive) / count
+        code = f"(_numbers({x}) - {mean if center else 0.0!r})"
+        if not rescale:
+            return code
+        spread = (weighted_total(values, lambda v: (v - mean) ** 2) / (count - ddof)) ** 0.5
+        return f"({code} / {spread or 1.0!r})"
+
+    def _bs(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        learned = splines.learn_arguments(partial(quantiles, self.values(x)), *args, **options)
+        return f"_spline_basis({x}, *{learned!r})"
+
+    def _stateful(self, node: ast.Call, function: Any, typed: str) -> ast.AST:
+        if not self.frames.in_memory:
+            raise NotImplementedError(
+                f"{typed} cannot learn from a Dask frame; use poly, bs, center or standardize"
+            )
+        (frame,) = self.frames.collect()
+        args, options = self._evaluate_arguments(node.args, node.keywords, frame)
+        state: dict[str, Any] = {}
+        try:
+            if hasattr(function, "__patsy_stateful_transform__"):
+                transform = function.__patsy_stateful_transform__()
+                transform.memorize_chunk(*args, **options)
+                transform.memorize_finish()
+                state = vars(transform)
+            else:
+                function(*args, **options, _state=state)
+        except Exception as error:
+            raise ValueError(f"{typed} cannot be evaluated: {error}") from error
+        node.args = [node.func, self._constant(state), *node.args]
+        node.func = ast.Name("_stateful")
+        return node
+
+    def _reduction(self, node: ast.Call, code: str) -> ast.AST:
+        """A call such as `x.mean()` keeps the value it has on the training rows."""
+        if not self.frames.in_memory:
+            return node
+        (frame,) = self.frames.collect()
+        try:
+            few = np.shape(self.scope.evaluate(code, frame.iloc[:7]))
+            if few[:1] == (len(frame.iloc[:7]),):
+                return node
+            value = self.scope.evaluate(code, _repeated(frame, code))
+        except ValueError:  # reported when the whole factor is evaluated
+            return node
+        small = isinstance(value, np.ndarray) and value.shape == few
+        return self._constant(value) if small or pd.api.types.is_scalar(value) else node
+
+    def _constant(self, value: Any) -> ast.Name:
+        name = f"_learned{len(self.scope.constants)}"
+        constants = {**self.scope.constants, name: copy.deepcopy(value)}
+        self.scope = replace(self.scope, constants=constants)
+        return ast.Name(name)

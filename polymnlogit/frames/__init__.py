@@ -1,0 +1,1 @@
+"""Any table to plain columns."""

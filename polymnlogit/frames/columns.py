@@ -1,0 +1,221 @@
+"""Tables and columns as people have them, to the few plain kinds that the rest expects."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+
+# From pandas 3 on, a frame that shares memory with the caller's is safe from the caller's edits.
+COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+_NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s)%$€£¥]*", re.I)
+_SECONDS_IN_A_DAY = 86_400
+_OUR_INDEX = "polymnlogit: rows go by position"
+
+
+def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
+    """A pandas view of a DataFrame, a Polars or Arrow table, a dict, or records."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    frame = _converted(data, argument)
+    labelled = isinstance(data, Mapping) and any(isinstance(c, pd.Series) for c in data.values())
+    return frame if labelled else without_index(frame)
+
+
+def without_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """Mark a new frame's index as ours, so that no Series of the user's is aligned with it."""
+    frame.attrs[_OUR_INDEX] = True
+    return frame
+
+
+def has_index(frame: pd.DataFrame) -> bool:
+    """Whether the index is the user's own, so that a Series can be aligned with it."""
+    return _OUR_INDEX not in frame.attrs
+
+
+def _converted(data: Any, argument: str) -> pd.DataFrame:
+    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
+        data = data.collect()
+    if hasattr(data, "to_pandas"):
+        data = data.to_pandas()
+    try:
+        if isinstance(data, pd.Series):
+            return pd.DataFrame([data.to_dict()], index=[data.name or 0])
+        if isinstance(data, Mapping):
+            scalars = all(types.is_scalar(value) for value in data.values())
+            return pd.DataFrame(dict(data), index=[0] if scalars else None)
+        records = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
+        if records or isinstance(data, pd.DataFrame) or getattr(data, "dtype", np.dtype(int)).names:
+            return pd.DataFrame(data)
+    except (ValueError, AttributeError) as error:
+        raise ValueError(f"{argument} cannot be read as a table: {error}") from error
+    raise TypeError(
+        f"{argument} is a {type(data).__name__}; give a DataFrame, a Polars or Arrow table, "
+        "or a dict of named columns"
+    )
+
+
+def absent_column(name: Any, columns: Iterable[Any], what: str = "the data") -> ValueError:
+    """The error for a column that is not there, with the likely cause."""
+    columns = list(columns)
+    wanted = str(name).strip().casefold()
+    texts = [str(column) for column in columns]
+    alike = [text for text in texts if text.strip(" \t\ufeff\xa0").casefold() == wanted]
+    if alike:
+        hint = f"Did you mean {alike[0]!r}? Backticks quote an awkward name"
+    elif any(wanted in re.split(r"[;\t|,]", text.casefold()) for text in texts):
+        hint = "The file seems to use another separator: read it with sep=';' or the like"
+    elif any(text.startswith("Unnamed: ") for text in texts[1:]) or _is_a_title(texts):
+        hint = "If the file starts with title rows, read it with skiprows="
+    else:
+        hint = "Check the spelling; backticks quote an awkward name"
+    return ValueError(f"{name!r} is not a column of {what} ({listing(columns)}). {hint}")
+
+
+def _is_a_title(names: list[str]) -> bool:
+    return len(names) == 1 and not names[0].isidentifier()
+
+
+def column_of(frame: pd.DataFrame, name: Any, what: str = "the data") -> pd.Series:
+    if name not in frame.columns:
+        raise absent_column(name, frame.columns, what)
+    column = frame[name]
+    if isinstance(column, pd.DataFrame):
+        raise ValueError(f"{what} has several columns named {name!r}; rename or drop all but one")
+    return column
+
+
+def missing_rows(column: Any) -> Array | None:
+    """Where a column or matrix is missing, or None if nowhere."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
+        values = np.asarray(column)
+        if values.dtype.kind != "f" or not values.size or not np.isnan(values.min()):
+            return None
+        missing = np.isnan(values)
+    elif types.is_float_dtype(column.dtype):
+        # Arrow and nullable floats can hold NaN beside their own missing value.
+        missing = np.isnan(column.to_numpy(dtype=float, na_value=np.nan))
+    else:
+        missing = np.asarray(pd.isna(column))
+    missing = missing if missing.ndim == 1 else missing.any(axis=1)
+    return missing if missing.any() else None
+
+
+def plain(column: pd.Series) -> pd.Series:
+    """A complete column as float64, int64, bool, dates, Categorical or text."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype) or dtype in (np.float64, np.int64, np.bool_):
+        return column
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        return column.astype(object).astype("category")
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "fiubU":
+        column = column.astype(object)
+    kind = types.infer_dtype(column, skipna=True) if column.dtype == object else column.dtype.kind
+    if kind in ("f", "floating", "mixed-integer-float", "decimal"):
+        return pd.Series(column.to_numpy(dtype=float, na_value=np.nan), index=column.index)
+    if column.hasnans:
+        return column
+    if kind in ("i", "u", "integer"):
+        return column.astype(np.int64) if not len(column) or column.max() < 2**63 else column
+    if kind in ("b", "boolean"):
+        return column.astype(bool)
+    if kind in ("date", "datetime"):
+        return pd.to_datetime(column)
+    return pd.to_timedelta(column) if kind == "timedelta" else column
+
+
+def is_labels(values: Any) -> bool:
+    """Whether a formula treats these values as categories."""
+    return values.dtype.kind not in "fiucMm" and not isinstance(values.dtype, pd.PeriodDtype)
+
+
+def numbers_as_text(labels: Iterable[Any]) -> list[Any]:
+    """The labels that look like numbers."""
+    return [label for label in labels if _NUMBER_AS_TEXT.fullmatch(str(label))]
+
+
+def text_remedy(labels: Iterable[Any]) -> str:
+    """What a column of numbers read as text holds, and how to read it properly."""
+    texts = [label for label in labels if isinstance(label, str)]
+    numbers = numbers_as_text(texts)
+    for mark, remedy in [
+        (",", "read the file with decimal=',' or thousands=','"),
+        ("%", "strip the % sign and convert with pandas.to_numeric"),
+    ]:
+        if marked := [text for text in numbers if mark in text]:
+            return f"holds text such as {marked[0]!r}; {remedy}"
+    strays = sorted(set(texts) - set(numbers))
+    if strays and len(strays) < len(set(labels)):
+        return (
+            f"holds text such as {strays[0]!r} among its numbers; name it in na_values= when "
+            "reading the file, or use pandas.to_numeric(..., errors='coerce')"
+        )
+    return f"holds text such as {listing(list(labels)[:1])}; convert it with pandas.to_numeric"
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """Floats. Dates count days since 1970, and durations count days."""
+    if np.ndim(values) == 2:
+        if np.asarray(values[:0]).dtype.kind in "fiub":
+            return np.asarray(values, dtype=float)
+        columns = pd.DataFrame(values).items()
+        return np.column_stack([as_numbers(column, name) for _, column in columns])
+    column = values if isinstance(values, pd.Series) else pd.Series(values)
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    column = plain(column)
+    if column.dtype.kind == "M":
+        column = column - pd.Timestamp(0, unit="s", tz=column.dt.tz)
+    if column.dtype.kind == "m":
+        column = column.dt.total_seconds() / _SECONDS_IN_A_DAY
+    if column.dtype.kind == "c":
+        raise ValueError(f"{name} holds complex numbers; use their real part or modulus")
+    if column.dtype == np.float64:
+        return column.to_numpy()
+    present = column.dropna()
+    if len(present) and is_labels(plain(present)) and plain(present).dtype.kind != "b":
+        raise ValueError(f"{name} must be numeric, but {text_remedy(present.unique().tolist())}")
+    return column.to_numpy(dtype=float, na_value=np.nan)
+
+
+def as_labels(values: Any, name: str) -> pd.Categorical:
+    """Codes and labels. `ordered` marks labels whose order the user has declared."""
+    if np.ndim(values) != 1:
+        raise ValueError(f"{name} has several columns; categories must be a single column")
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return pd.Categorical(values).as_ordered()
+    try:
+        codes, labels = _factorize(values)
+    except TypeError as error:
+        raise ValueError(f"{name} holds values that cannot be labels ({error})") from error
+    return pd.Categorical.from_codes(codes, pd.Index(labels), validate=False)
+
+
+def _factorize(values: Any) -> tuple[Array, Any]:
+    if values.dtype == np.int64 and len(values):
+        # Small integers are their own codes, which saves hashing every row.
+        numbers = np.asarray(values)
+        low, high = int(numbers.min()), int(numbers.max())
+        if low >= 0 and high < 127:
+            return numbers.astype(np.int8), np.arange(high + 1)
+    return pd.factorize(values)
+
+
+def is_dates(column: pd.Series) -> bool:
+    """Whether a column holds dates or periods."""
+    return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+def is_float32(dtype: Any) -> bool:
+    """Whether a type has about seven digits, or fewer."""
+    return dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4

@@ -1,0 +1,203 @@
+"""The user's data, in memory or in Dask, as frames of the complete rows that a model uses."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import rows_phrase
+from polymnlogit.execution.cluster import DaskRows, is_dask_frame
+from polymnlogit.execution.rows import LocalRows, Rows
+from polymnlogit.frames.columns import (
+    COPY_ON_WRITE,
+    absent_column,
+    as_frame,
+    as_numbers,
+    column_of,
+    has_index,
+    missing_rows,
+    plain,
+)
+from polymnlogit.storage.schema import stored_as
+
+# Columns that come from arguments, under names that no user's column has.
+WEIGHTS, FREQUENCIES, VAR_WEIGHTS = "<weights>", "<freq_weights>", "<var_weights>"
+GROUPS = "<groups>"
+WEIGHT_KINDS = (WEIGHTS, FREQUENCIES, VAR_WEIGHTS)
+
+
+def offset_key(position: int) -> str:
+    """The reserved name of the column that holds an offset."""
+    return f"<offset {position}>"
+
+
+def describe(key: Any) -> str:
+    """A column or a per-row argument, in the words of a message."""
+    reserved = isinstance(key, str) and key.startswith("<") and key.endswith(">")
+    return key[1:-1].split(" ")[0] if reserved else f"column {key!r}"
+
+
+def row_counts(frame: pd.DataFrame) -> Array:
+    """How many rows each row stands for, when a transform learns from it."""
+    return frame[FREQUENCIES].to_numpy() if FREQUENCIES in frame else np.ones(len(frame))
+
+
+def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
+    """A column's name, a Series matched by index if the data have one, or values by position."""
+    if isinstance(values, str):
+        if values not in frame.columns:
+            raise ValueError(f"{argument}: {absent_column(values, frame.columns)}")
+        return column_of(frame, values)
+    if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
+        values = values.iloc[:, 0]
+    if isinstance(values, pd.Series) and not has_index(frame):
+        values = values.array
+    if isinstance(values, pd.Series):
+        if values.index.equals(frame.index):
+            return values
+        if not values.index.is_unique or not frame.index.isin(values.index).all():
+            raise ValueError(
+                f"{argument} is a Series whose index does not match that of the data; give it the "
+                "same index, or pass .to_numpy() to match by position"
+            )
+        return values.reindex(frame.index)
+    if np.shape(values) == (len(frame), 1):
+        values = np.asarray(values)[:, 0]
+    if np.shape(values) != (len(frame),):
+        raise ValueError(
+            f"{argument} has shape {np.shape(values)}, but the data have {rows_phrase(len(frame))};"
+            " give one value for each row, or a column's name"
+        )
+    return pd.Series(values.copy() if isinstance(values, ExtensionArray) else np.array(values))
+
+
+def gather(frame: pd.DataFrame, columns: Sequence[Any], extras: Mapping[str, Any]) -> pd.DataFrame:
+    """The named columns and the per-row arguments, indexed by position."""
+    chosen = {name: column_of(frame, name) for name in columns}
+    chosen |= {key: aligned(values, frame, describe(key)) for key, values in extras.items()}
+    index = pd.RangeIndex(len(frame))
+    copies = {
+        key: column.set_axis(index) if COPY_ON_WRITE else pd.Series(column.array.copy(), index)
+        for key, column in chosen.items()
+    }
+    return pd.DataFrame(copies, index=index, copy=False)
+
+
+class Source:
+    """The data as given, with the rows that `subset` keeps."""
+
+    def __init__(self, data: Any, subset: Any = None) -> None:
+        self.in_memory = not is_dask_frame(data)
+        self.data = as_frame(data).copy(deep=False) if self.in_memory else data
+        self.n_rows = len(self.data) if self.in_memory else None
+        if subset is not None and not self.in_memory:
+            if not is_dask_frame(subset):
+                raise NotImplementedError("with a Dask frame, subset must be a Dask boolean Series")
+            self.data, subset = data[subset], None
+        self._kept = None if subset is None else self._positions(subset)
+
+    def _positions(self, subset: Any) -> Array:
+        subset = subset(self.data) if callable(subset) else subset
+        if isinstance(subset, slice):
+            return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
+        if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
+            mask = aligned(subset, self.data, "subset")
+            if pd.api.types.infer_dtype(mask) != "boolean":
+                raise ValueError(f"subset names column {subset!r}, which must be True or False")
+            return np.flatnonzero(mask.astype("boolean").fillna(False).to_numpy(dtype=bool))
+        if len(subset) == len(self.data) > 2 and set(subset) <= {0, 1}:
+            raise ValueError("subset holds only 0 and 1; convert it with .astype(bool)")
+        if not self.data.index.is_unique:
+            raise ValueError(
+                "subset gives labels, but the data's index repeats some; give True or False for "
+                "each row"
+            )
+        try:
+            return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
+        except (KeyError, TypeError) as error:
+            raise ValueError(
+                f"subset must be True or False for each row, or labels of the index: {error}"
+            ) from None
+
+    def frames(self, columns: Sequence[Any], extras: Mapping[str, Any]) -> Rows[pd.DataFrame]:
+        """One frame if the data are in memory, and one for each partition otherwise."""
+        if self.in_memory:
+            frame = gather(self.data, columns, extras)
+            return LocalRows([frame if self._kept is None else frame.iloc[self._kept]])
+        for key, name in extras.items():
+            if not isinstance(name, str):
+                raise NotImplementedError(
+                    f"with a Dask frame, {describe(key)} must be a column's name; assign it first"
+                )
+            if name not in self.data.columns:
+                raise ValueError(f"{describe(key)}: {absent_column(name, self.data.columns)}")
+        needed = self.data[list(dict.fromkeys([*columns, *extras.values()]))]
+        return DaskRows(needed.to_delayed()).map(partial(gather, columns=columns, extras=extras))
+
+
+@stored_as("Dropped")
+@dataclass(frozen=True)
+class Dropped:
+    """How many rows were left out, and why."""
+
+    missing: int = 0
+    weightless: int = 0
+    missing_by_column: tuple[tuple[str, int], ...] = ()
+    undefined_by_term: tuple[tuple[str, int], ...] = ()  # complete rows where a term is NaN
+
+    def __add__(self, other: Dropped) -> Dropped:
+        def merged(left: Any, right: Any) -> Any:
+            return tuple((Counter(dict(left)) + Counter(dict(right))).items())
+
+        return Dropped(
+            self.missing + other.missing,
+            self.weightless + other.weightless,
+            merged(self.missing_by_column, other.missing_by_column),
+            merged(self.undefined_by_term, other.undefined_by_term),
+        )
+
+
+def complete_rows(
+    frame: pd.DataFrame, optional: Collection[Any] = ()
+) -> tuple[pd.DataFrame, Dropped]:
+    """The rows that have all but the `optional` columns and a positive weight, in plain types."""
+    columns = dict(frame.items())
+    drop = np.zeros(len(frame), dtype=bool)
+    for key in (key for key in WEIGHT_KINDS if key in columns):
+        columns[key] = pd.Series(_checked_weights(columns[key], describe(key)), frame.index)
+        drop |= columns[key].to_numpy() == 0
+    weightless = int(drop.sum())
+    by_column, present = [], ~drop
+    for key, column in columns.items():
+        missing = None if key in optional or key == GROUPS else missing_rows(column)
+        if missing is not None and (count := int((missing & present).sum())):
+            by_column.append((describe(key), count))
+            drop |= missing
+    if drop.any():
+        kept = np.flatnonzero(~drop)
+        columns, index = {key: c.iloc[kept] for key, c in columns.items()}, frame.index[kept]
+    else:
+        index = frame.index
+    cleaned = {key: plain(column.reset_index(drop=True)) for key, column in columns.items()}
+    result = pd.DataFrame(cleaned, index=pd.RangeIndex(len(index)), copy=False)
+    result.index = index
+    return result, Dropped(len(frame) - len(index) - weightless, weightless, tuple(by_column))
+
+
+def _checked_weights(column: pd.Series, name: str) -> Array:
+    weights = as_numbers(column, name)
+    for fault, wrong in (("negative", weights < 0), ("infinite", np.isinf(weights))):
+        if wrong.any():
+            raise ValueError(
+                f"{name} is {fault} in {rows_phrase(int(wrong.sum()))}; weights must be finite and "
+                "at least 0. Correct those rows or leave them out"
+            )
+    return weights

@@ -1,0 +1,32 @@
+"""What was computed from a fit's rows, and outlives them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from polymnlogit.execution.threads import threads
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Cache:
+    """`values` is saved with the results, so its keys are part of the file format."""
+
+    values: dict[str, Any] = field(default_factory=dict)
+    suffix: str = ""
+
+    def remember(self, key: str, compute: Callable[[], T]) -> T:
+        key += self.suffix
+        if key not in self.values:
+            with threads(), np.errstate(all="ignore"):
+                self.values[key] = compute()
+        return self.values[key]
+
+    def of(self, part: str) -> Cache:
+        """The same store, for one part of the model."""
+        return Cache(self.values, f" of {part}")

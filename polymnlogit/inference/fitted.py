@@ -1,0 +1,134 @@
+"""All that a command may see of a fit."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.inference import goodness
+from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.goodness import LogProbabilities
+from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.validity import Validity
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.softmax.loss import Totals, block_totals
+from polymnlogit.storage.schema import restore
+from polymnlogit.training.data import DataInfo, ModelState, TrainingData
+
+
+class FitRecord(Protocol):
+    """What the saved record of any fit has."""
+
+    @property
+    def estimate(self) -> Estimate: ...
+
+    @property
+    def covariance(self) -> CovarianceInfo: ...
+
+    @property
+    def cautions(self) -> tuple[str, ...]: ...
+
+
+Specification = TypeVar("Specification")
+Record = TypeVar("Record", bound=FitRecord)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted(ABC, Generic[Specification, Record]):
+    """A view of some results, made afresh for each command. Each family has a subclass."""
+
+    results: object  # the user's own, only to be handed back to them
+    model: ModelState[Specification]
+    record: Record
+    cache: Cache
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, ("Fitted", {"results": self.results})
+
+    @property
+    @abstractmethod
+    def outputs(self) -> dict[str, Output]:
+        """The values of `which` for `predict`. "log" gives the log probabilities."""
+
+    @property
+    @abstractmethod
+    def n_parameters(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def converged(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def history(self) -> pd.DataFrame:
+        """By iteration, at least the "error"."""
+
+    @property
+    def separation_kind(self) -> str | None:
+        """The verdict on the unpenalised estimate, if the family has a proof."""
+        return None
+
+    @property
+    def has_prediction_errors(self) -> bool:
+        """Whether `contrast_gradients` is there."""
+        return False
+
+    def contrast_gradients(self, contrasts: Array, block: Block) -> Array:
+        """The gradient (rows, parameters) of Σₖ cₖ log Sₖ, for contrasts that sum to zero."""
+        raise NotImplementedError
+
+    def check_new_rows(self, exog: Any, offset: Any) -> None:
+        """Warn of rows on which the fit says nothing, if the family can tell."""
+
+    @property
+    def info(self) -> DataInfo:
+        return self.model.info
+
+    @property
+    def data(self) -> TrainingData:
+        """The training rows. An error if they were removed."""
+        return self.model.data
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.record.estimate
+
+    @property
+    def log_probabilities(self) -> LogProbabilities:
+        """The function of a block that gives log S, as (classes, rows). It can go to workers."""
+        return self.outputs["log"].function
+
+    @property
+    def totals(self) -> Totals:
+        work = partial(block_totals, len(self.info.outcome.classes))
+        return self.cache.remember("totals", lambda: self.data.blocks.map_reduce(work))
+
+    @property
+    def llf(self) -> float:
+        return self.cache.remember(
+            "llf", lambda: goodness.log_likelihood(self.data.blocks, self.log_probabilities)
+        )
+
+    @property
+    def effective_df(self) -> float:
+        """How many parameters AIC and BIC count."""
+        return self.n_parameters
+
+    @property
+    def validity(self) -> Validity:
+        return Validity(
+            self.record.covariance,
+            self.info.observations - self.n_parameters,
+            self.info.has_sampling_weights,
+            self.totals.fractional,
+        )
+
+
+AnyFitted = Fitted[Any, Any]

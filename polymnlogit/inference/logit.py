@@ -1,0 +1,175 @@
+"""A fitted multinomial logit: its saved record, and what commands may see of it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import CollinearityWarning
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import rows_phrase, warn
+from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.execution.cluster import is_dask_frame
+from polymnlogit.inference import predicting
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.prediction import Output, beyond_the_span, softmax_outputs
+from polymnlogit.inference.validity import Validity
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.separation.existence import Existence
+from polymnlogit.numerics.softmax.loss import Softmax, Totals
+from polymnlogit.numerics.solvers.conclusion import SolverResult
+from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.parameters.constraints import Names
+from polymnlogit.parameters.identification import moments_of
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import (
+    LogitSpecification,
+    coefficient_index,
+    coefficient_names,
+)
+from polymnlogit.penalties.base import Penalty, Unpenalised
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
+
+
+@stored_as("LogitFit")
+@dataclass(frozen=True)
+class LogitFit:
+    """What a fit of the multinomial logit found."""
+
+    parameters: ParameterMap
+    result: SolverResult
+    estimate: Estimate  # with the covariance that was asked for
+    totals: Totals
+    method: str
+    penalty: Penalty
+    covariance: CovarianceInfo
+    cautions: tuple[str, ...]  # what was warned of, for the summary to repeat
+    unseen: Array | None  # with omitted columns: the combinations of features that no row shows
+
+
+class FittedLogit(Fitted[LogitSpecification, LogitFit]):
+    """Its exponents are linear in the parameters, which most commands rely on."""
+
+    @property
+    def parameters(self) -> ParameterMap:
+        return self.record.parameters
+
+    @property
+    def coefficients(self) -> Array:
+        """Those of the features, (classes, features)."""
+        return self.parameters.working.coefficients(self.estimate.point)
+
+    @property
+    def params(self) -> Array:
+        """The reported coefficients."""
+        return self.parameters.reported(self.estimate.point)
+
+    @property
+    def errors(self) -> Array:
+        """Of `params`: 0 for one that is fixed, NaN for one that is omitted or diverges."""
+        errors = self.estimate.linear_errors(self.parameters.jacobian)
+        errors[list(self.parameters.omitted)] = np.nan
+        return errors
+
+    @property
+    def index(self) -> pd.MultiIndex:
+        """The labels (class, term) of the reported coefficients."""
+        return coefficient_index(self.info, self.parameters.slots)
+
+    @property
+    def names(self) -> Names:
+        """The reported coefficients as hypotheses name them."""
+        return coefficient_names(self.info.design, self.info.outcome, self.parameters.slots)
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        return softmax_outputs(self.coefficients, self.info.outcome.index)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.parameters.size
+
+    @property
+    def effective_df(self) -> float:
+        return self.record.penalty.effective_df(self.parameters)
+
+    @property
+    def totals(self) -> Totals:
+        return self.record.totals
+
+    @property
+    def llf(self) -> float:
+        return -self.record.result.loss
+
+    @property
+    def converged(self) -> bool:
+        return self.record.result.converged
+
+    @property
+    def history(self) -> pd.DataFrame:
+        value, decrement, step = self.record.result.history.T
+        scale = self.info.weight_scale
+        columns = {"error": (value + self.totals.saturated) / scale, "decrement": decrement / scale}
+        return pd.DataFrame({**columns, "step": step}).rename_axis("iteration")
+
+    @property
+    def validity(self) -> Validity:
+        result, penalty = self.record.result, self.record.penalty
+        return replace(
+            super().validity,
+            penalised=result.existence is None,
+            shrunk_by=penalty.name if penalty.shrinks else None,
+            at_supremum=result.at_supremum,
+            separated=result.existence is not None and not result.existence.exists,
+        )
+
+    def loss(self, parameters: ParameterMap | None = None) -> Softmax:
+        """The loss on the training rows, by default in the fit's own parameters."""
+        return loss_of(self.data, parameters or self.parameters, self.totals)
+
+    @property
+    def unpenalised(self) -> tuple[ParameterMap, Existence]:
+        """The verdict, and the parameters that it is about. A penalised fit must refit for it."""
+        if self.record.result.existence is not None:
+            return self.parameters, self.record.result.existence
+
+        def refit() -> tuple[ParameterMap, Any]:
+            parameters = Unpenalised().parameter_map(self.data, self.model.specification)
+            return parameters, maximize(self.loss(parameters)).existence
+
+        return self.cache.remember("unpenalised", refit)
+
+    @property
+    def separation_kind(self) -> str:
+        _, existence = self.unpenalised
+        return existence.kind
+
+    @property
+    def has_prediction_errors(self) -> bool:
+        return True
+
+    def contrast_gradients(self, contrasts: Array, block: Block) -> Array:
+        return self.parameters.working.chain_rule(block.row_gradients(contrasts)).T
+
+    def check_new_rows(self, exog: Any, offset: Any) -> None:
+        unseen = self.record.unseen
+        if unseen is None or not len(unseen) or exog is None or is_dask_frame(exog):
+            return
+        output = Output(partial(beyond_the_span, unseen), pd.RangeIndex(1))
+        if count := int(predicting.table(self.model, output, exog, offset)[0].sum()):
+            warn(
+                f"the data do not determine the prediction for {rows_phrase(count)}: it rests on "
+                "omitted columns being zero, as in a cell without training rows",
+                CollinearityWarning,
+            )
+
+
+def loss_of(data: TrainingData, parameters: ParameterMap, totals: Totals | None = None) -> Softmax:
+    """The loss of these rows as a function of the free parameters."""
+    return Softmax(data.blocks, parameters.working, moments_of(data.info.design), totals=totals)

@@ -1,0 +1,1 @@
+"""The generalized softmax perceptron."""

@@ -1,0 +1,1 @@
+"""Joint network and data density estimation."""

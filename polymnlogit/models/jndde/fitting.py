@@ -1,0 +1,161 @@
+"""Running a JNDDE fit in standardised variables, and telling the user what happened."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import Cautions, listing
+from polymnlogit.covariance.base import Covariance, CovarianceResult, EstimatingEquations
+from polymnlogit.design.axes import Variable
+from polymnlogit.models import subclasses as shared
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures import joint
+from polymnlogit.numerics.mixtures.gaussian import Mixture
+from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.optimize.nonconvex import Descent, covariance_root
+from polymnlogit.parameters.map import build_map
+from polymnlogit.postestimation.densities.command import density_variables, floor_caution
+from polymnlogit.postestimation.densities.routes import Scaling, weighted_targets
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import DataInfo, TrainingData
+
+# Starts within this of each other, a row, ended at one optimum. The stochastic rule is noisier.
+_SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
+# Labels that say nothing may lose this much log-likelihood to their class shares by chance.
+_OVERRULED = 3.0
+
+
+@stored_as("JNDDEFit")
+@dataclass(frozen=True)
+class JNDDEFit:
+    core: shared.SubclassFit
+    mixture: Mixture  # over the original variables, by (subclass, central component)
+    llf_joint: float
+    n_parameters: int
+    method: str
+    floor_binds: bool
+    unlabelled: float  # counted as `nobs` is
+
+
+def linear_axes(info: DataInfo) -> list[Variable]:
+    """The axis of each variable, if the formula is an intercept and a sum of numeric columns."""
+    design, names = info.design, density_variables(info, "JNDDE")
+    columns = [design.columns[at] for at in design.side_columns(0)]
+    axes = {a.expression.column: a for a in design.axes if isinstance(a, Variable)}
+    plain = {at for at, axis in enumerate(design.axes) if axis.expression.column is not None}
+    terms = [c for c in columns if any(design.features[at] for at in c.expansion)]
+    if odd := [c.name for c in terms if sum(c.powers.values()) != 1 or not set(c.powers) <= plain]:
+        raise ValueError(
+            f"JNDDE is linear in the data's own columns, and cannot take {listing(odd)}. Raise "
+            "subclasses for curved boundaries, compute a transform as a column first, or use "
+            "get_density() on a PolyMNLogit fit"
+        )
+    if len(terms) == len(columns) or len(terms) != len(names) or len(design.axes) != len(names):
+        raise ValueError("JNDDE needs the intercept and each variable once, as in 'y ~ x1 + x2'")
+    return [axes[name] for name in names]
+
+
+class Problem:
+    """The rows in standardised variables, and the way back."""
+
+    def __init__(self, data: TrainingData, family: Family) -> None:
+        self.data, self.family = data, family
+        design, axes = data.info.design, linear_axes(data.info)
+        self._features = [design.features.index(((design.axes.index(a), 1),)) for a in axes]
+        self._working = Scaling(*np.array([(axis.center, axis.scale) for axis in axes]).T)
+        self._rows = Block.concatenate(data.blocks.collect())
+        points, targets = self._read(self._rows)
+        spherical = family.shape.covariance == "spherical"
+        self.scaling = Scaling.of(points, targets.sum(axis=0), common=spherical)
+        self.block = Block(self.scaling.apply(points), targets)
+
+    def _read(self, block: Block) -> tuple[Array, Array]:
+        points = self._working.undo(block.dense()[self._features])
+        return points, weighted_targets(len(self.family.subclasses.counts), block)
+
+    def solve(self, fitter: joint.Fitter, n_starts: int, covariance: Covariance) -> JNDDEFit:
+        """Fit, and warn of what went wrong."""
+        best, ends = fitter.search(self.block, n_starts)
+        network, chosen = best.network.in_order(), max(ends, key=lambda end: end.merit)
+        usable = best.descent.converged and not best.floored
+        computed = self._covariance(network, covariance) if usable else None
+        cautions = self._warn_of(best)
+        if usable and computed is None:
+            cautions.note(shared.SINGULAR_INFORMATION)
+        if spikes := sum(end.loglike > chosen.loglike for end in ends):
+            cautions.note(
+                f"{spikes} of the starts reached a higher likelihood by shrinking a component to "
+                "the variance floor, and were set aside"
+            )
+
+        info, subclasses = self.data.info, self.family.subclasses
+        method, total = "sgd" if fitter.stochastic else "batch", self.block.outcome.sum()
+        loglikes, shift = np.array([end.loglike for end in ends]), self.scaling.log_volume
+        parameters = build_map(info.design, len(subclasses), shared.slots_of(info, subclasses))
+        to_working = self._to_features()[list(parameters.pivots)]
+        point = to_working @ network.coefficients[1:].ravel()
+        cov_root = None if computed is None else to_working @ computed.root[-len(point) :]
+        history = (best.descent.history + [shift, 0, 0]) * [total, total, 1]
+        core = shared.SubclassFit(
+            parameters=parameters,
+            estimate=shared.estimate_of(point, cov_root),
+            descent=Descent(best.descent.reason, history),
+            starts=(shift - loglikes) * total,
+            agreeing=int(np.sum(np.abs(loglikes - chosen.loglike) < _SAME_OPTIMUM[method])),
+            covariance=covariance.info if computed is None else computed.info,
+            cautions=cautions.texts,
+        )
+        frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
+        return JNDDEFit(
+            core=core,
+            mixture=network.joint.rescaled(self.scaling.centre, self.scaling.scale),
+            llf_joint=float((best.loglike - shift) * total),
+            n_parameters=len(self.family.free()),
+            method=method,
+            floor_binds=best.floored,
+            unlabelled=float(
+                (unlabelled if frequencies is None else frequencies[unlabelled]).sum()
+            ),
+        )
+
+    def _warn_of(self, best: joint.Candidate) -> Cautions:
+        cautions = Cautions()
+        if best.floored:
+            floored = f"{floor_caution(self.family.shape.floor)}, and there are no standard errors"
+            cautions.warn(floored, ConvergenceWarning)
+        if not best.descent.converged:
+            cautions.warn(shared.not_converged(best.descent), ConvergenceWarning)
+        if (
+            self.block.outcome[-1].any()
+            and joint.label_gain(best.network, self.block) < -_OVERRULED
+        ):
+            cautions.warn(
+                "the unlabelled rows have overruled the labels: the fit predicts the labelled rows "
+                "worse than their class shares do. Its clusters are not the classes. Add "
+                "subclasses or components, or leave the unlabelled rows out"
+            )
+        return cautions
+
+    def _to_features(self) -> Array:
+        """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""
+        features, scaling = self.data.info.design.features, self.scaling
+        one = np.zeros((len(features), 1 + len(self._features)))
+        one[features.index(())] = np.r_[1, scaling.apply(self._working.centre[:, None])[:, 0]]
+        one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
+        return np.kron(np.eye(len(self.family.subclasses))[:, 1:], one)
+
+    def _covariance(self, network: Network, covariance: Covariance) -> CovarianceResult | None:
+        """Of the free natural parameters."""
+        cov_root = covariance_root(*joint.information(self.family, network, self.block))
+        if cov_root is None:
+            return None
+
+        def scores(block: Block) -> Array:
+            points, targets = self._read(block)
+            return joint.scores(self.family, network, Block(self.scaling.apply(points), targets))
+
+        return covariance.compute(EstimatingEquations(self.data, scores, cov_root))

@@ -1,0 +1,1 @@
+"""Classes as logical combinations of binary gates."""

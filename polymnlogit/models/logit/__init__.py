@@ -1,0 +1,1 @@
+"""The polynomial multinomial logit."""

@@ -1,0 +1,153 @@
+"""Running a fit of the multinomial logit, and telling the user what happened."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import (
+    CollinearityWarning,
+    ConvergenceWarning,
+    PrecisionWarning,
+)
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import Cautions
+from polymnlogit.covariance.base import Covariance, CovarianceInfo, EstimatingEquations
+from polymnlogit.execution.progress import progress
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.logit import LogitFit, loss_of
+from polymnlogit.models.options import Options
+from polymnlogit.numerics.optimize.newton import Iteration
+from polymnlogit.numerics.softmax.loss import Softmax, row_scores
+from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
+from polymnlogit.numerics.solvers.controls import Controls
+from polymnlogit.parameters.identification import (
+    describe_omitted,
+    unseen_combinations,
+)
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.postestimation.separation.warning import announce
+from polymnlogit.training.data import ModelState
+
+# Rounding that can move a probability by more than this is worth a warning.
+_NOTICEABLE = 1e-6
+# Residuals below this, on the probability scale, are what the solver left and not the data.
+_LEAST_RESIDUAL = 1e-9
+_NO_RESIDUAL_VARIATION = (
+    "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
+    "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
+)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `fit`, checked."""
+
+    method: str
+    options: Options
+    penalty: Penalty
+    covariance: Covariance
+    start: Array | None  # the features' coefficients
+    callback: Callable[[Array], Any] | None
+
+
+def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
+    data, cautions = model.data, Cautions()
+    parameters = request.penalty.parameter_map(data, model.specification)
+    if parameters.omitted:
+        cautions.warn(describe_omitted(data.info.design, parameters), CollinearityWarning)
+
+    loss, options = loss_of(data, parameters), request.options
+    start = None if request.start is None else parameters.point_of(request.start)
+    with progress("Fitting", options.disp) as advance:
+        report = partial(_show, advance, request.callback, parameters)
+        controls = Controls(request.method, options.tol, options.maxiter, report)
+        problem = Problem(data, model.specification, parameters, loss, start, controls)
+        solved = request.penalty.solve(problem)
+    _report(loss, solved.result, request, cautions)
+
+    estimate, covariance = _estimate(problem, solved, request.covariance)
+    if estimate.floor is not None:
+        unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
+        if (unknown & ~estimate.diverges(parameters.jacobian)).any():
+            cautions.warn(_NO_RESIDUAL_VARIATION)
+    return LogitFit(
+        parameters=parameters,
+        result=solved.result,
+        estimate=estimate,
+        totals=loss.totals,
+        method=request.method,
+        penalty=solved.penalty,
+        covariance=covariance,
+        cautions=cautions.texts,
+        unseen=unseen_combinations(data) if parameters.omitted else None,
+    )
+
+
+def _show(
+    advance: Callable[[str], None],
+    callback: Callable[[Array], Any] | None,
+    parameters: ParameterMap,
+    iteration: Iteration,
+) -> None:
+    advance(f"log-likelihood {-iteration.value:.8g}")
+    if callback is not None:
+        callback(parameters.reported(iteration.point))
+
+
+def _estimate(
+    problem: Problem, solved: Solved, covariance: Covariance
+) -> tuple[Estimate, CovarianceInfo]:
+    result, loss = solved.result, problem.loss
+    scores = partial(row_scores, loss.coefficient_map, result.point)
+    refit = partial(_refit, problem, solved)
+    root, info = covariance.compute(
+        EstimatingEquations(problem.data, scores, result.cov_root, refit)
+    )
+    cone, floor = result.existence and result.existence.cone, None
+    if not info.trusts_the_model:
+        floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))
+    return Estimate(result.point, root, cone.basis if cone else None, floor), info
+
+
+def _refit(problem: Problem, solved: Solved, factors: Array) -> SolverResult:
+    loss = problem.loss.reweighted(factors)
+    again = replace(problem, loss=loss, start=solved.result.point, controls=Controls())
+    return solved.penalty.solve(again).result
+
+
+def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cautions) -> None:
+    """Warn of what went wrong. The solvers themselves never do."""
+    kind = "none" if result.existence is None else result.existence.kind
+    announce(kind, request.options.on_separation)
+    if kind in ("complete", "undetermined"):  # there is no estimate to fall short of
+        return
+    if not result.at_supremum:
+        cautions.warn(
+            f"the fit did not converge in {len(result.history) - 1} iterations, so the estimates "
+            f"and their errors are not reliable. {_remedy(result, request)}",
+            ConvergenceWarning,
+        )
+    error = rounding_error(loss, result.point)
+    if error > _NOTICEABLE or not np.isfinite(result.cov_root).all():
+        cautions.warn(
+            f"precision has run out: rounding may move probabilities by {min(error, 1):.0e}, and "
+            "coefficients by more. Lower the degree, or transform long-tailed variables",
+            PrecisionWarning,
+        )
+
+
+def _remedy(result: SolverResult, request: Request) -> str:
+    remedy = "Lower the degree, or look for outliers"
+    if result.stop == "maxiter":
+        remedy = "Raise maxiter"
+    elif request.options.tol is not None:
+        remedy = "Lower tol"
+    return remedy if request.method == "newton" else f"{remedy}, or use method='newton'"

@@ -1,0 +1,326 @@
+"""The polynomial multinomial logit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arguments import one_of
+from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.registry import read_covariance
+from polymnlogit.execution.threads import threads
+from polymnlogit.inference import goodness, predicting
+from polymnlogit.inference.prediction import softmax_outputs
+from polymnlogit.models.base import ClassModel
+from polymnlogit.models.logit import fitting
+from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.models.options import Options
+from polymnlogit.models.saving import saved_as
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.softmax.loss import expansion, fit_block
+from polymnlogit.numerics.solvers.scipy_methods import METHODS
+from polymnlogit.parameters.map import feature_coefficients
+from polymnlogit.parameters.specification import (
+    LogitSpecification,
+    build_specification,
+    by_class,
+    coefficient_index,
+    coefficient_names,
+)
+from polymnlogit.penalties.registry import read_penalty
+from polymnlogit.postestimation.separation.report import Separation
+from polymnlogit.training import inputs
+from polymnlogit.training.data import ModelState
+from polymnlogit.training.inputs import ModelInputs
+from polymnlogit.training.preparation import prepare
+
+
+@saved_as("PolyMNLogit")
+class PolyMNLogit(ClassModel):
+    """Multinomial logit with polynomial decision boundaries.
+
+    Parameters
+    ----------
+    endog : array_like
+        Labels of any type, or a column of counts or probabilities for each class.
+    exog : array_like
+        A row for each observation. No intercept is added: include a column of ones.
+    reference : label, optional
+        The class whose exponent is zero; by default the first.
+    weights : array_like, optional
+        Sampling weights. They are rescaled to mean 1, and the covariance defaults to HC0.
+    freq_weights : array_like, optional
+        How many rows each row stands for.
+    var_weights : array_like, optional
+        Factors of each row's log-likelihood that leave `nobs` alone, such as numbers of trials.
+    offset : dict, optional
+        ``{class: values}``: a known term in that class's exponent.
+    class_terms : dict, optional
+        ``{class: [columns]}``: the only columns that the class uses.
+    tie : list or dict, optional
+        Terms whose coefficient all classes but the reference share, or ``{term: [classes]}``.
+    constraints : str, list or tuple, optional
+        Linear equalities: ``"B:x = 2 * C:x"``, ``({(class, term): factor}, value)`` or ``(R, q)``.
+    missing : {"raise", "drop"}
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("PID ~ poly(age, 4) + educ + income", df).fit()
+    >>> round(res.llf, 3)
+    -1700.123
+    """
+
+    _state: ModelState[LogitSpecification]
+    # Raw coefficients of badly scaled variables lose digits, so those of the last fit are
+    # recognised, and stand for its exact coefficients.
+    _last_fit: tuple[Array, Array] | None = None
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        *,
+        reference: Any = None,
+        weights: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        offset: Any = None,
+        class_terms: Any = None,
+        tie: Any = None,
+        constraints: Any = None,
+        missing: str = "raise",
+    ) -> None:
+        kinds = {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights}
+        self._state = _specified(
+            inputs.from_arrays(endog, exog, offset=offset, missing=missing, **kinds),
+            reference=reference,
+            class_terms=class_terms,
+            tie=tie,
+            constraints=constraints,
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        drop_cols: Any = None,
+        *,
+        reference: Any = None,
+        weights: Any = None,
+        freq_weights: Any = None,
+        var_weights: Any = None,
+        offset: Any = None,
+        class_formulas: Mapping[Any, str] | None = None,
+        tie: Any = None,
+        constraints: Any = None,
+        missing: str = "drop",
+        engine: str | None = None,
+        eval_env: Any = None,
+    ) -> PolyMNLogit:
+        """Make the model from a formula. This is `smf.polymnlogit`.
+
+        Weights and offsets may be column names. The other arguments are those of the class.
+
+        Parameters
+        ----------
+        formula : str
+            ``"y ~ poly(x, 4) + z"``, or ``"a + b + c ~ x"`` for counts or probabilities.
+        data : table
+            A pandas, Dask or Polars DataFrame, an Arrow table or a dict.
+        subset : array_like, optional
+            True or False for each row, or labels of the index.
+        drop_cols : list of str, optional
+            Columns of the design to leave out.
+        class_formulas : dict, optional
+            ``{class: "poly(x, 2) + z"}`` replaces the right-hand side for that class.
+        engine : {"patsy", "formulaic"}, optional
+            Which of them parses the formula; by default statsmodels' choice.
+        eval_env : dict or int, optional
+            The names that the formula sees, or how many frames above the caller's to find them.
+        """
+        own = by_class(class_formulas, "class_formulas")
+        given = inputs.from_formula(
+            formula,
+            data,
+            subset,
+            drop_cols,
+            other_right_sides=list(own.values()),
+            offset=offset,
+            missing=missing,
+            engine=engine,
+            eval_env=eval_env,
+            weights=weights,
+            freq_weights=freq_weights,
+            var_weights=var_weights,
+        )
+        state = _specified(
+            given, reference=reference, own_right_sides=list(own), tie=tie, constraints=constraints
+        )
+        return cls._from_state(state)
+
+    @property
+    def reference(self) -> Any:
+        """The label of the class whose exponent is zero."""
+        return self.classes[self._state.specification.reference]
+
+    @property
+    def data(self) -> Any:
+        """The names that statsmodels' tools, such as `summary_col`, look for."""
+        data, index = super().data, coefficient_index(self._info, self._state.specification.slots)
+        data.param_names = [f"{label}:{term}" for label, term in index]
+        return data
+
+    def fit(
+        self,
+        start_params: Any = None,
+        method: str = "newton",
+        maxiter: int | None = None,
+        full_output: bool = True,
+        disp: bool | None = None,
+        callback: Callable[[Array], Any] | None = None,
+        *,
+        tol: float | None = None,
+        penalty: str | None = None,
+        alpha: float | None = None,
+        standardize: bool = True,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        on_separation: str = "warn",
+        n_jobs: int | None = None,
+    ) -> PolyMNLogitResults:
+        """Maximise the likelihood, and prove whether the maximum exists.
+
+        Parameters
+        ----------
+        start_params : array_like or Series, optional
+            Reported coefficients. A Series is matched by (class, term), and others start at 0.
+        method : str
+            "newton", or "bfgs", "lbfgs", "cg", "ncg", "nm" or "powell".
+        maxiter : int, optional
+            The most iterations; 200 for Newton's method.
+        full_output : bool
+            For statsmodels' sake. `mle_retvals` is always filled.
+        disp : bool, optional
+            Show progress. By default only long fits do, on a terminal or in a notebook.
+        callback : callable, optional
+            Called with the reported coefficients after each iteration.
+        tol : float, optional
+            Stop once the Newton decrement over the total weight is below this. By default the
+            fit goes on until about ten digits are right.
+        penalty : {"firth", "ridge"}, optional
+        alpha : float, optional
+            The strength of the ridge penalty, alpha/2 · Σ coefficients²; 1 by default.
+        standardize : bool
+            Whether ridge penalises the coefficients of standardised variables, centred across
+            the classes, or else the reported ones.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional
+            By default "nonrobust", or "HC0" with `weights`.
+        cov_kwds : dict, optional
+            For "cluster": ``{"groups": a column's name or values}``.
+        on_separation : {"warn", "raise", "ignore"}
+        n_jobs : int, optional
+            The most threads to use, BLAS included. The result does not depend on it.
+        """
+        request = fitting.Request(
+            one_of(method, "method", ["newton", *METHODS]),
+            Options(maxiter, tol, on_separation, disp),
+            read_penalty(penalty, method, alpha=alpha, standardize=standardize),
+            read_covariance(cov_type, cov_kwds, robust=self._info.has_sampling_weights),
+            None if start_params is None else self._coefficients(start_params, "start_params"),
+            callback,
+        )
+        with threads(n_jobs), np.errstate(all="ignore"):
+            fit = fitting.fit(self._state, request)
+        point = fit.estimate.point
+        self._last_fit = fit.parameters.reported(point), fit.parameters.working.coefficients(point)
+        return PolyMNLogitResults(self, fit)
+
+    def check_separation(self) -> Separation:
+        """Whether the unpenalised estimate exists, as in `results.separation`."""
+        return self.fit(on_separation="ignore", cov_type="nonrobust", disp=False).separation
+
+    def _coefficients(self, params: Any, argument: str = "params") -> Array:
+        """Those of the features (classes, features), for any reported ones."""
+        if isinstance(params, pd.DataFrame) and set(params.index) <= set(self.exog_names):
+            stacked = params.unstack()  # terms down and classes across, as in `coef`
+            params = stacked[stacked != 0]
+        elif isinstance(params, pd.DataFrame):
+            raise ValueError(f"{argument} must have the terms as its index, as results.coef has")
+        design, slots = self._info.design, self._state.specification.slots
+        names = coefficient_names(design, self._info.outcome, slots)
+        values = np.asarray(names.in_order(params, argument), dtype=float).ravel(order="F")
+        if values.shape != (len(slots),) or not np.isfinite(values).all():
+            raise ValueError(
+                f"{argument} must be {len(slots)} finite numbers, one for each (class, term)"
+            )
+        if self._last_fit is not None and np.array_equal(values, self._last_fit[0]):
+            return self._last_fit[1]
+        return feature_coefficients(design, len(self.classes), slots, values)
+
+    def _to_reported(self, derivatives: Array) -> Array:
+        """Derivatives by the reported coefficients, from those (classes, features, ...)."""
+        by_column = np.stack([self._info.design.expansion @ part for part in derivatives])
+        return by_column[tuple(zip(*self._state.specification.slots, strict=True))]
+
+    def _log_probabilities(self, params: Any) -> Callable[[Block], Array]:
+        return softmax_outputs(self._coefficients(params), self._info.outcome.index)["log"].function
+
+    def loglike(self, params: Any) -> float:
+        """Σ w Σ y log S at the reported coefficients `params`."""
+        with threads():
+            return goodness.log_likelihood(self._state.data.blocks, self._log_probabilities(params))
+
+    def loglikeobs(self, params: Any) -> Array:
+        """Each row's term of `loglike`."""
+        return self._state.data.by_row(
+            partial(goodness.row_likelihoods, self._log_probabilities(params))
+        )
+
+    def score(self, params: Any) -> Array:
+        """The gradient of `loglike`."""
+        return -self._to_reported(self._expansion(params)[1])
+
+    def score_obs(self, params: Any) -> Array:
+        """Each row's term of `score`, as (rows, coefficients)."""
+        coefficients = self._coefficients(params)
+
+        def scores(block: Block) -> Array:
+            return -self._to_reported(block.row_gradients(fit_block(coefficients, block).residuals))
+
+        return self._state.data.by_row(scores)
+
+    def hessian(self, params: Any) -> Array:
+        """The second derivatives of `loglike`."""
+        _, gradient, information = self._expansion(params)
+        half = self._to_reported(information.reshape(*gradient.shape, -1))
+        return -self._to_reported(half.T.reshape(*gradient.shape, -1))
+
+    def information(self, params: Any) -> Array:
+        """Minus the `hessian`."""
+        return -self.hessian(params)
+
+    def _expansion(self, params: Any) -> tuple[float, Array, Array]:
+        with threads():
+            return expansion(self._state.data.blocks, self._coefficients(params))
+
+    def predict(
+        self, params: Any, exog: Any = None, *, which: str = "mean", offset: Any = None
+    ) -> Any:
+        """The results' `predict` at the reported coefficients `params`."""
+        outputs = softmax_outputs(self._coefficients(params), self._info.outcome.index)
+        return predicting.predict(self._state, outputs, exog, which, offset)
+
+
+def _specified(given: ModelInputs, **choices: Any) -> ModelState[LogitSpecification]:
+    data = prepare(given)
+    return ModelState(
+        data.info, build_specification(data.info.design, data.info.outcome, **choices), data
+    )

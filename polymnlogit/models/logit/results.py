@@ -1,0 +1,252 @@
+"""The results of a polynomial multinomial logit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from polymnlogit.common.arguments import one_of
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference import hypotheses, predicting
+from polymnlogit.inference.intervals import profile_intervals
+from polymnlogit.inference.likelihood_ratio import compare_lr_test
+from polymnlogit.inference.logit import FittedLogit, LogitFit
+from polymnlogit.inference.nesting import has_free_intercepts
+from polymnlogit.inference.prediction_results import PredictionResults, predict_with_errors
+from polymnlogit.models.logit.summary import class_tables, coefficient_table, fit_notes
+from polymnlogit.models.results import ClassResults, command
+from polymnlogit.models.saving import saved_as
+from polymnlogit.models.summary import named_columns, summarize
+from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes, polynomial
+from polymnlogit.postestimation.densities.command import get_density
+from polymnlogit.postestimation.margins.command import get_margeff
+from polymnlogit.postestimation.separation.report import Separation, outlive_rows, separation_of
+from polymnlogit.reports.summary import Summary
+
+
+@saved_as("PolyMNLogitResults")
+class PolyMNLogitResults(ClassResults):
+    """What `PolyMNLogit.fit` returns.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ poly(age, 2) + selfLR", df).fit()
+    >>> list(res.coef.index), res.separation.kind
+    (['Intercept', 'age', 'age^2', 'selfLR'], 'none')
+    """
+
+    _fit: LogitFit
+
+    @property
+    def _fitted(self) -> FittedLogit:
+        return FittedLogit(self, self._state, self._fit, self._cache)
+
+    @property
+    def _covariance(self) -> Array:
+        return self._fit.estimate.covariance(self._fit.parameters.jacobian)
+
+    def _outlive_rows(self) -> None:
+        outlive_rows(self.separation)
+        super()._outlive_rows()
+
+    boundaries = command(boundaries)
+    get_density = command(get_density)
+    get_margeff = command(get_margeff)
+    polynomial = command(polynomial)
+
+    @property
+    def reference(self) -> Any:
+        """The label of the class whose exponent is zero."""
+        return self.model.reference
+
+    @property
+    def params(self) -> pd.Series:
+        """The coefficients by (class, term). Under separation, a finite point near the limit."""
+        return pd.Series(self._fitted.params, self._fitted.index)
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """`params` as a table of terms by classes, with 0 where a class lacks a term."""
+        classes, columns = map(np.array, zip(*self._fit.parameters.slots, strict=True))
+        table = np.zeros((len(self.model.exog_names), len(self.classes)))
+        table[columns, classes] = self.params
+        labels = self._state.info.outcome.index.rename("class")
+        frame = pd.DataFrame(table, pd.Index(self.model.exog_names, name="term"), labels)
+        others = np.arange(len(labels)) != self._state.specification.reference
+        return frame.iloc[np.unique(columns), others]
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors: 0 for a fixed coefficient, NaN for one that is omitted or diverges."""
+        return pd.Series(self._fitted.errors, self._fitted.index)
+
+    @property
+    def objective(self) -> float:
+        """What the fit minimised: minus `llf`, plus any penalty."""
+        return self._fit.result.value
+
+    @property
+    def llr_pvalue(self) -> float:
+        """NaN where `llr` is not chi-squared: with `weights`, a penalty, or no free intercepts."""
+        fitted = self._fitted
+        nested = self._remember(
+            "null nested", lambda: has_free_intercepts(fitted.data, fitted.parameters.working)
+        )
+        valid = fitted.validity.has_null_test and nested and self.df_model > 0
+        return float(stats.chi2.sf(self.llr, self.df_model)) if valid else np.nan
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit reached a maximum. Under separation there is none to reach."""
+        return self._fit.result.converged
+
+    @property
+    def mle_retvals(self) -> dict[str, Any]:
+        """`converged`, `iterations`, and the `reason` why the fit stopped."""
+        result, existence = self._fit.result, self._fit.result.existence
+        reason = "converged" if result.converged else result.stop
+        if existence is not None and existence.kind != "none" and reason != "maxiter":
+            reason = "separation"
+        return {
+            "converged": self.converged,
+            "iterations": len(result.history) - 1,
+            "reason": reason,
+        }
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """For the start and each iteration: the error with any penalty, decrement and step."""
+        return self._fitted.history
+
+    @property
+    def separation(self) -> Separation:
+        """Whether the unpenalised estimate exists, and if not, why."""
+        return separation_of(self._fitted)
+
+    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> pd.DataFrame:
+        """Confidence intervals, with the bounds in the columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+        method : {"wald", "profile"}
+            Profile intervals are penalised for a Firth fit, and one-sided for a coefficient that
+            goes to infinity. They need the training rows and the nonrobust covariance.
+        """
+        if one_of(method, "method", ["wald", "profile"]) == "wald":
+            return super().conf_int(alpha)
+        fitted = self._fitted
+        fitted.validity.require_profile()
+        limits = self.params if fitted.validity.penalised else self.separation.limits
+        return pd.DataFrame(profile_intervals(fitted, limits.to_numpy(), alpha), fitted.index)
+
+    def get_prediction(
+        self, exog: Any = None, transform: bool = True, *, offset: Any = None
+    ) -> PredictionResults:
+        """Probabilities with standard errors and intervals. The arguments are as in `predict`."""
+        if not transform and self.model.formula is not None:
+            raise NotImplementedError(
+                "transform=False is not available; pass the variables themselves"
+            )
+        return predict_with_errors(self._fitted, exog, offset)
+
+    def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
+        coefficients = np.zeros((len(self.classes), len(self.model.exog_names)))
+        coefficients[tuple(zip(*self._fit.parameters.slots, strict=True))] = self.params
+        return predicting.from_columns(self._state, coefficients, exog, which, offset)
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
+        """Test each linear hypothesis on its own. They take the forms of `constraints`."""
+        return hypotheses.t_test(self._fitted, r_matrix, cov_p, use_t)
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test linear hypotheses jointly. Redundant ones do not count as degrees of freedom."""
+        return hypotheses.wald_test(
+            self._fitted, r_matrix, use_f, df_constraints, cov_p=cov_p, invcov=invcov
+        )
+
+    def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None) -> Any:
+        """`wald_test` with the F distribution."""
+        return self.wald_test(r_matrix, cov_p, invcov, use_f=True)
+
+    def wald_test_terms(
+        self,
+        skip_single: bool = False,
+        extra_constraints: Any = None,
+        combine_terms: Any = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test that each term is zero in all classes. A `poly` is one term."""
+        return hypotheses.wald_test_terms(
+            self._fitted, skip_single, extra_constraints, combine_terms
+        )
+
+    def compare_lr_test(self, restricted: PolyMNLogitResults) -> tuple[float, float, int]:
+        """The likelihood-ratio statistic, p value and degrees of freedom against a nested fit."""
+        if not isinstance(restricted, PolyMNLogitResults):
+            raise TypeError("restricted must be the results of another PolyMNLogit fit")
+        return compare_lr_test(self._fitted, restricted._fitted)
+
+    def summary_frame(self, alpha: float = 0.05, *, eform: bool = False) -> pd.DataFrame:
+        """The coefficient tables as one frame by (class, term).
+
+        A diverging coefficient has its limit in place of an estimate. `note` marks it, and those
+        that are tied, constrained, fixed or omitted.
+        """
+        table = coefficient_table(self._fitted, alpha, eform)
+        return named_columns(table, "rrr" if eform else "coef")
+
+    def summary(
+        self,
+        yname: str | None = None,
+        xname: Sequence[str] | None = None,
+        title: str | None = None,
+        alpha: float = 0.05,
+        *,
+        eform: bool = False,
+    ) -> Summary:
+        """The fit's facts and a coefficient table for each class.
+
+        `yname` and `xname` rename the outcome and the terms. `eform` gives relative-risk ratios.
+        """
+        fitted = self._fitted
+        # Asking for a robust covariance says that the likelihood ratio's assumptions do not hold.
+        chi_squared = self._fit.covariance.trusts_the_model and not np.isnan(self.llr_pvalue)
+        return summarize(
+            fitted,
+            title or "Polynomial Multinomial Logit Results",
+            yname,
+            about_outcome=[("Reference class", str(self.reference))],
+            about_fit=[
+                ("Method", self._fit.method),
+                ("Penalty", self._fit.penalty.label),
+                ("Covariance Type", self._fit.covariance.label),
+                ("Converged", str(self.converged)),
+                ("Separation", fitted.separation_kind),
+            ],
+            statistics=[
+                ("Log-Likelihood", self.llf),
+                ("LL-Null", self.llnull),
+                ("LLR p-value", f"{self.llr_pvalue:.4g}" if chi_squared else "n/a"),
+                ("Pseudo R-squ.", f"{round(self.prsquared, 4) + 0:.4f}"),
+                ("AIC", self.aic),
+                ("BIC", self.bic),
+            ],
+            tables=class_tables(fitted, coefficient_table(fitted, alpha, eform), yname, xname),
+            notes=fit_notes(fitted, eform),
+            last_notes=boundary_notes(fitted),
+        )

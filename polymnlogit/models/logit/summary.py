@@ -1,0 +1,84 @@
+"""The tables and notes of a multinomial logit's summary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.messages import sentences
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.models.summary import Table, printable, term_names
+from polymnlogit.postestimation.separation.report import paragraphs, separation_of
+
+
+def coefficient_table(fitted: FittedLogit, alpha: float, eform: bool) -> pd.DataFrame:
+    """With a diverging coefficient's limit in its place, and a last column of remarks."""
+    fit, estimates = fitted.record, fitted.params
+    diverging = fit.estimate.diverges(fit.parameters.jacobian)
+    if diverging.any():
+        estimates = np.where(diverging, separation_of(fitted).limits, estimates)
+    table = fitted.validity.wald(estimates, fitted.errors).table(fitted.index, alpha)
+    if eform:
+        with np.errstate(over="ignore"):
+            table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
+        table["std err"] *= table["coef"]
+        table = table.rename(columns={"coef": "RRR"})
+    specification, remarks = fitted.model.specification, np.full(len(table), "", dtype=object)
+    remarks[[at for vector, _ in specification.equalities for at in vector]] = "constrained"
+    remarks[list(specification.tied)] = "tied"
+    remarks[[not row for row in fit.parameters.rows]] = "fixed"
+    remarks[list(fit.parameters.omitted)] = "omitted"
+    remarks[diverging] = "diverges"
+    return table.assign(note=remarks)
+
+
+def class_tables(
+    fitted: FittedLogit, table: pd.DataFrame, yname: str | None, xname: Sequence[str] | None
+) -> list[Table]:
+    """The `coefficient_table` in print, class by class. `xname` may also name each row."""
+    outcome, table = fitted.info.outcome, printable(table)
+    table = fitted.validity.printed(table)
+    classes, columns = map(np.array, zip(*fitted.parameters.slots, strict=True))
+    terms = fitted.info.design.column_names
+    if xname is not None and len(xname) == len(table) != len(terms):
+        table.index = list(xname)
+    else:
+        table.index = np.array(term_names(xname, terms), dtype=object)[columns]
+    heading = yname or outcome.heading
+    return [
+        (f"{heading} = {outcome.classes[at]}", table[classes == at]) for at in np.unique(classes)
+    ]
+
+
+def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
+    fit, kind = fitted.record, fitted.separation_kind
+    notes = sentences(fit.cautions)
+    if kind != "none" and not fitted.validity.penalised:
+        notes += paragraphs(separation_of(fitted))
+    elif kind != "none":
+        notes.append(
+            f"Without the penalty, separation is {kind}: the penalty, not the data, decides the "
+            "size of some coefficients."
+        )
+    notes += fit.penalty.notes
+    if fit.totals.fractional:
+        advice = (
+            ", as used here."
+            if not fit.covariance.trusts_the_model
+            else (": use cov_type='HC0', unless var_weights holds their numbers of trials.")
+        )
+        notes.append(f"With fractional targets a robust covariance is the appropriate one{advice}")
+    info = fitted.info
+    if fit.covariance.trusts_the_model and info.has_sampling_weights:
+        notes.append("With sampling weights these nonrobust errors are not valid; use 'HC0'.")
+    if info.outcome.target_columns is not None and not fit.totals.fractional:
+        notes.append(
+            f"The counts total {fit.totals.class_totals.sum():,.10g}. The number of observations, "
+            "the residual degrees of freedom and BIC count rows."
+        )
+    notes += fit.covariance.notes
+    if eform:
+        notes.append("RRR is exp(coef), the relative-risk ratio against the reference class.")
+    return notes

@@ -1,0 +1,101 @@
+"""The one builder of summaries. Each family supplies its own facts, tables and notes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.messages import listing, rows_phrase
+from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.reports.summary import Summary
+from polymnlogit.training.data import DataInfo
+
+Fact = tuple[str, object]
+Table = tuple[str, pd.DataFrame]
+
+
+def summarize(
+    fitted: AnyFitted,
+    title: str,
+    yname: str | None,
+    *,
+    about_fit: Sequence[Fact],
+    statistics: Sequence[Fact],
+    tables: Sequence[Table],
+    notes: Sequence[str],
+    about_outcome: Sequence[Fact] = (),
+    about_rows: Sequence[Fact] = (),
+    last_notes: Sequence[str] = (),
+) -> Summary:
+    """A family's parts, among those that describe the data."""
+    info = fitted.info
+    facts = [
+        ("Dep. Variable", yname or info.outcome.name),
+        *about_outcome,
+        ("Targets", _kind_of_targets(fitted)),
+        ("Weights", ", ".join(info.weight_kinds) or "none"),
+        *about_fit,
+        ("No. Observations", info.observations),
+        *about_rows,
+        ("Rows dropped", info.dropped.missing + info.dropped.weightless),
+        ("Free parameters", fitted.n_parameters),
+        *statistics,
+    ]
+    return Summary(title, facts, tables, [*notes, *_data_notes(info), *last_notes])
+
+
+def term_names(xname: Sequence[str] | None, terms: Sequence[str]) -> list[str]:
+    """The user's names for the terms, or else their own."""
+    if xname is not None and len(xname) != len(terms):
+        raise ValueError(f"xname has {len(xname)} names; give one for each of {list(terms)}")
+    return list(terms if xname is None else xname)
+
+
+def printable(table: pd.DataFrame) -> pd.DataFrame:
+    """A coefficient table with words for limits, and the column "note" only if it has any."""
+    table, estimates = table.copy(), table.iloc[:, 0].astype(object)
+    for at in np.flatnonzero(table["note"] == "diverges"):
+        limit = estimates.iloc[at]
+        estimates.iloc[at] = "undetermined" if np.isnan(limit) else f"{limit:+g}".replace("+0", "0")
+    table[table.columns[0]] = estimates
+    table.loc[table["note"].isin(["fixed", "omitted"]).to_numpy(), table.columns[1:-1]] = np.nan
+    table["note"] = table["note"].replace("diverges", "")
+    return table if table["note"].any() else table.drop(columns="note")
+
+
+def named_columns(table: pd.DataFrame, first: str = "coef") -> pd.DataFrame:
+    """A coefficient table under the names that `summary_frame` gives its columns."""
+    names = [first, "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper", "note"]
+    return table.set_axis(names, axis=1)
+
+
+def _kind_of_targets(fitted: AnyFitted) -> str:
+    if fitted.info.outcome.target_columns is None:
+        return "labels"
+    return "fractions" if fitted.totals.fractional else "counts"
+
+
+def _data_notes(info: DataInfo) -> list[str]:
+    dropped, notes = info.dropped, []
+    if dropped.missing:
+        causes = [
+            f"{name}: {n:,}" for name, n in dropped.missing_by_column + dropped.undefined_by_term
+        ]
+        notes.append(
+            f"{rows_phrase(dropped.missing)} dropped for missing values ({'; '.join(causes)})."
+        )
+    if dropped.weightless:
+        notes.append(f"{rows_phrase(dropped.weightless)} dropped for zero weight.")
+    if info.outcome.dropped:
+        notes.append(f"Classes dropped for having no rows: {listing(info.outcome.dropped)}.")
+    if not info.nobs.is_integer() or info.nobs < info.n_rows:
+        notes.append(
+            "freq_weights count rows, but these are not whole numbers. If they are sampling "
+            "weights, pass them as weights=, or the standard errors are wrong."
+        )
+    if info.offsets:
+        classes = [info.outcome.classes[position] for position in info.offsets]
+        notes.append(f"An offset enters the exponent of {listing(classes)}.")
+    return notes

@@ -1,0 +1,208 @@
+"""Fitting JNDDE: its starts, the choice among them, and the covariance of the estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures import starts as seeds
+from polymnlogit.numerics.mixtures.gaussian import (
+    Mixture,
+    expectation_maximization,
+    from_moments,
+    in_blocks,
+    moments,
+    with_ones,
+)
+from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.mixtures.joint_objective import (
+    Evidence,
+    JointObjective,
+    MomentObjective,
+    loglike,
+)
+from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
+from polymnlogit.numerics.optimize.nonconvex import Descent, minimize
+
+# With one component EM has a closed form, and beyond this size it beats Newton's method.
+_NEWTON_PARAMETERS = 300
+# A pass of EM is cheap and gains little, so it gets this many for each of Newton's.
+_EM_PASSES = 10
+# Each start is the best of a few guesses, judged after EM has slowed to this gain a row.
+_GUESSES = 3
+_GUESS_TOL = 1e-3
+_GUESS_PASSES = 15
+# The solution of the convex problem behind a start needs no more accuracy than this.
+_START_TOL = 1e-4
+_START_PASSES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """Where one start ended. `loglike` is a unit weight, in the standardised variables."""
+
+    network: Network
+    descent: Descent
+    loglike: float
+    floored: bool
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """A component that has collapsed onto the floor buys likelihood, so it ranks last."""
+        return not self.floored, self.loglike
+
+
+@dataclass(frozen=True, eq=False)
+class Fitter:
+    """A way to fit a family. If `held` is given, only the central mixture is fitted."""
+
+    family: Family
+    rng: np.random.Generator
+    tol: float
+    maxiter: int
+    stochastic: bool = False
+    held: Array | None = None
+    advance: Callable[[float], None] | None = None
+
+    def search(
+        self, block: Block, n_starts: int, *, last_maxiter: int | None = None
+    ) -> tuple[Candidate, list[Candidate]]:
+        """The best fit of several starts, and where each ended on the search sample.
+
+        On large data the best start goes on with all rows, for `last_maxiter` passes if given.
+        """
+        sample = seeds.search_sample(block, self.rng)
+        settled = self.held is not None or max(self.family.subclasses.counts) == 1
+        if settled and self.family.n_components == 1 and not block.outcome[-1].any():
+            n_starts = 1  # the problem is convex
+        starts = [self.start(sample, at) for at in range(n_starts)]  # the same for both methods
+        candidates = [self.improve(start, sample) for start in starts]
+        best = max(candidates, key=lambda candidate: candidate.merit)
+        if len(block) > seeds.SEARCH_ROWS:
+            best = replace(self, maxiter=last_maxiter or self.maxiter).improve(best.network, block)
+        return best, candidates
+
+    def start(self, block: Block, number: int) -> Network:
+        """A first network: subclasses that share one covariance, then the central components."""
+        shared = self._guess_subclasses(block, number) if self.held is None else self._hold(block)
+        return shared if self.family.n_components == 1 else self._divide(shared, block, number)
+
+    def improve(self, network: Network, block: Block) -> Candidate:
+        """Climb from a network to a local maximum."""
+        family = self.family
+        closed_form = family.n_components == 1 and self.held is None and not self.stochastic
+        floored = family.shape.binds(network.central).any()
+        if closed_form and (floored or family.size > _NEWTON_PARAMETERS):
+            mixture, descent = self._em(network.joint, block, self.tol, _EM_PASSES * self.maxiter)
+            network = Network.from_tied(mixture, family.subclasses)
+        else:
+            network, descent = self._descend(network, block)
+        value = in_blocks(block).map_reduce(lambda part: loglike(network, part))
+        floored = family.shape.binds(network.central).any()
+        return Candidate(network, descent, value / block.outcome.sum(), bool(floored))
+
+    def _descend(self, network: Network, block: Block) -> tuple[Network, Descent]:
+        base, free = self._off_floor(network), self.family.free(coefficients=self.held is None)
+        objective = JointObjective(self.family, base, free, block)
+        tol, maxiter, advance = self.tol, self.maxiter, self.advance
+        if self.stochastic:
+            params, descent = stochastic_descent(
+                objective, base[free], self.rng, tol=tol, maxiter=maxiter, advance=advance
+            )
+        else:
+            params, descent = minimize(
+                objective, base[free], tol=tol, maxiter=maxiter, advance=advance
+            )
+        return objective.network(params), descent
+
+    def _off_floor(self, network: Network) -> Array:
+        """Natural parameters strictly inside the barrier, for a network that may touch it."""
+        params = self.family.params(network)
+        if self.family.shape.binds(network.central).any():
+            params *= 0.99  # widens every component, and moves no mean
+            if self.held is not None:
+                params[self.family.n_central :] = self.held.ravel()
+        return params
+
+    def _em(
+        self, mixture: Mixture, block: Block, tol: float, maxiter: int
+    ) -> tuple[Mixture, Descent]:
+        subclasses, shape = self.family.subclasses, self.family.shape
+        return expectation_maximization(
+            in_blocks(block), mixture, subclasses, shape, tied=True, tol=tol, maxiter=maxiter
+        )
+
+    def _guess_subclasses(self, block: Block, number: int) -> Network:
+        points, targets, subclasses = block.dense(), block.outcome, self.family.subclasses
+        guesses = []
+        for at in range(number * _GUESSES, (number + 1) * _GUESSES):
+            if targets[-1].any() and at % 3:
+                allocation = seeds.match_clusters(points, targets, subclasses, self.rng)
+            else:
+                allocation = seeds.split_classes(points, targets, subclasses, self.rng, wild=at > 0)
+            mixture = from_moments(moments(points, allocation), self.family.shape, tied=True)
+            guesses.append(self._em(mixture, block, _GUESS_TOL, _GUESS_PASSES))
+        best = min(guesses, key=lambda guess: guess[1].history[-1, 0])[0]
+        if targets[-1].any() and max(subclasses.counts) > 1:
+            best = seeds.exchange_clusters(best, block, subclasses)
+        return Network.from_tied(best, subclasses)
+
+    def _hold(self, block: Block) -> Network:
+        """The held coefficients, around the data's pooled covariance and mean."""
+        assert self.held is not None
+        subclasses = self.family.subclasses
+        allocation = subclasses.allocate(self.held @ with_ones(block.dense()), block.outcome)[1]
+        pooled = from_moments(moments(block.dense(), allocation), self.family.shape, tied=True)
+        centres = pooled.means - self.held[:, 1:] @ pooled.covariances[0]
+        centre = np.exp(pooled.log_weights) @ centres
+        central = Mixture(np.zeros(1), centre[None], pooled.covariances[:1])
+        return Network(central, self.held, subclasses)
+
+    def _divide(self, shared: Network, block: Block, number: int) -> Network:
+        """Guess each row's central component, and solve the convex problem that this leaves."""
+        family, count = self.family, self.family.n_components
+        points, mass = block.dense(), block.outcome.sum(axis=0)
+        extended = with_ones(points)
+        allocation = family.subclasses.allocate(shared.coefficients @ extended, block.outcome)[1]
+        residuals = points - shared.joint.means.T @ allocation / mass
+        residuals = shared.central.whiteners[0] @ residuals
+        # Components may differ in place within the subclasses, in place overall, or in width.
+        views = residuals, points, np.linalg.norm(residuals, axis=0, keepdims=True)
+        divide = seeds.k_means if number < len(views) else seeds.slabs
+        members = divide(views[number % len(views)], mass, count, self.rng) * mass
+        statistics = members @ family.statistics(extended).T, allocation @ extended.T
+        observed = np.concatenate([part.ravel() for part in statistics]) / mass.sum()
+        central = shared.central
+        copies = Mixture(
+            np.zeros(count), central.means.repeat(count, 0), central.covariances.repeat(count, 0)
+        )
+        base = self._off_floor(replace(shared, central=copies))
+        free = family.free(coefficients=self.held is None)
+        objective = MomentObjective(family, base, free, observed)
+        params = minimize(objective, base[free], tol=_START_TOL, maxiter=_START_PASSES)[0]
+        return objective.network(params)
+
+
+def label_gain(network: Network, block: Block) -> float:
+    """The labels' log-likelihood given the variables, less that given their class shares alone."""
+    logs = network.subclasses.log_probabilities(network.coefficients @ with_ones(block.dense()))
+    totals = block.outcome[:-1].sum(axis=1)
+    return float(np.vdot(block.outcome[:-1], logs) - totals @ np.log(totals / totals.sum()))
+
+
+def information(family: Family, network: Network, block: Block) -> tuple[Array, Array]:
+    """The observed and the complete-data information in the free natural parameters."""
+    params, free = family.params(network), np.ix_(family.free(), family.free())
+    complete = family.information(network) * block.outcome.sum()
+    missing = in_blocks(block).map_reduce(lambda part: Evidence(family, params, part).missing())
+    return (complete - missing)[free], complete[free]
+
+
+def scores(family: Family, network: Network, block: Block) -> Array:
+    """Each row's gradient of the log-likelihood, as (free natural parameters, rows)."""
+    evidence = Evidence(family, family.params(network), block)
+    return evidence.scores(family.expected(network))[family.free()]

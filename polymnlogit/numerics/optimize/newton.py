@@ -1,0 +1,122 @@
+"""Newton's method with backtracking and damping, for convex objectives."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.optimize.line_search import LineSearch
+from polymnlogit.numerics.optimize.steps import (
+    Derivatives,
+    Objective,
+    newton_step,
+    rounding_noise,
+    secant_step,
+)
+
+Stop = Literal["converged", "flat", "stalled", "maxiter", "floor"]
+
+MAXITER = 200
+# Decrements are relative to the total weight. At this one, exponents are right to about 1e-10.
+TOLERANCE = 1e-20
+# Below this the objective has stopped changing, even if the parameters have not.
+_FLAT = 1e-14
+# Features are of order 1, so a step this small leaves even a rarely seen coefficient in place.
+_SMALL_STEP = 2e-9
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """One step's state, for the history and for progress."""
+
+    point: Array
+    value: float
+    decrement: float  # gᵀH⁻¹g: twice the decrease that a full step promises
+    step: float  # the multiple of the Newton step that led here
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Where the method stopped, and why."""
+
+    point: Array
+    derivatives: Derivatives
+    step: Array  # the full Newton step from here
+    decrement: float
+    stop: Stop
+
+
+Observer = Callable[[Iteration], None]
+
+
+def minimize(
+    objective: Objective,
+    start: Array,
+    *,
+    tol: float | None = None,
+    maxiter: int = MAXITER,
+    floor: float = -np.inf,
+    observe: Observer | None = None,
+) -> Solution:
+    """Minimise from `start`.
+
+    With `tol`, the relative decrement alone decides. Without, the step must vanish too, and the
+    fit stops as "flat" where it does not although the objective has stopped changing. A value
+    below `floor` stops it too.
+    """
+    memory = objective.secants
+    search, secants = LineSearch(objective), deque[tuple[Array, Array]](maxlen=memory)
+    point, here, length, iteration = start, objective.derivatives(start), 0.0, 0
+    progress = _Progress(objective.mass, tol, approximate=bool(memory))
+    while True:
+        solve = partial(newton_step, here.root, value=here.value)
+        step = secant_step(solve, here.gradient, secants)
+        decrement = float(-here.gradient @ step) if np.isfinite(step).all() else np.inf
+        if observe is not None:
+            observe(Iteration(point, here.value, decrement, length))
+
+        stop = progress.stop(point, here.value, step, decrement)
+        stop = stop or (
+            "maxiter" if iteration >= maxiter else "floor" if here.value < floor else None
+        )
+        if stop:
+            return Solution(point, here, step, decrement, stop)
+
+        found = search.advance(point, here, step)
+        if found is None:
+            return Solution(point, here, step, decrement, "stalled")
+        moved, turned = found[0] - point, found[1].gradient - here.gradient
+        if memory and moved @ turned > 0:
+            secants.append((moved, turned))
+        (point, here, length), iteration = found, iteration + 1
+
+
+class _Progress:
+    """Tells when the fit has converged, or has nothing left to gain although it still moves."""
+
+    def __init__(self, mass: float, tol: float | None, *, approximate: bool) -> None:
+        self._mass, self._tol = mass, tol
+        self._patience, self._shrinkage = (5, 0.9) if approximate else (2, 0.5)
+        self._value, self._smallest_step, self._idle = np.inf, np.inf, 0
+
+    def stop(self, point: Array, value: float, step: Array, decrement: float) -> Stop | None:
+        if self._tol is not None:
+            return "converged" if decrement <= self._tol * self._mass else None
+        size = np.abs(step).max(initial=0)
+        settled = size <= _SMALL_STEP * np.abs(point).max(initial=1)
+        if decrement <= TOLERANCE * self._mass and settled:
+            return "converged"
+        least_gain = _FLAT * self._mass + rounding_noise(point, value)
+        gaining = decrement > least_gain and self._value - value > least_gain
+        if gaining or size < self._shrinkage * self._smallest_step:
+            self._smallest_step, self._idle = size, 0
+        else:
+            self._idle += 1
+        self._value = value
+        return "flat" if self._idle >= self._patience else None

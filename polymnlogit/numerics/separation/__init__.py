@@ -1,0 +1,1 @@
+"""Proofs that the estimate exists, or that it does not."""

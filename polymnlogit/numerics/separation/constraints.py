@@ -1,0 +1,108 @@
+"""Cells, the (class, row) pairs, as linear constraints on a direction of recession.
+
+A cell's gap is how far its class falls behind the row's anchor along a direction. In a direction
+of recession no gap is negative, and observed cells have none. A cell with a positive gap is dead.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from polymnlogit.common.arrays import EPS, Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.linear import CoefficientMap, unit_rows
+from polymnlogit.numerics.softmax.loss import anchors, flat_cells
+
+# A sum this small beside the sizes of its terms is zero: far above rounding, below real data.
+CANCELLED = 1e-11
+# Where no gap needs to count as zero, one is positive as soon as rounding cannot explain it.
+BEYOND_ROUNDING = 32 * EPS
+# Singular values of unit rows below this share of the largest are zero.
+_NULL = 1e-13
+_EXCLUDED = -1e200  # an offset that gives a cell the probability 0
+
+
+def gaps_and_sizes(direction: Array, block: Block) -> tuple[Array, Array]:
+    """Each cell's gap along `direction` (classes, features), and the size of the terms in it."""
+    own = flat_cells(anchors(block))
+    change, sizes = block.change(direction), block.term_sizes(direction)
+    return change.ravel()[own] - change, sizes.ravel()[own] + sizes
+
+
+def dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Array:
+    """Where a class falls behind along `direction`, as (classes, rows)."""
+    gaps, sizes = gaps_and_sizes(direction, block)
+    return (gaps > least_gap * sizes) & ~block.observed(len(direction))
+
+
+def without_dead_cells(direction: Array, block: Block) -> Block:
+    """The block of the limiting model."""
+    offset = 0.0 if block.offset is None else block.offset
+    return replace(block, offset=np.where(dead_cells(direction, block), _EXCLUDED, offset))
+
+
+def constraint_rows(coefficient_map: CoefficientMap, block: Block, cells: Array) -> Array:
+    """For flat cell numbers, the unit vectors a (cells, parameters) with gap ∝ a · direction."""
+    classes, rows = np.divmod(cells, max(len(block), 1))
+    contrast = np.zeros((coefficient_map.shape[0], len(cells)))
+    contrast[anchors(block)[rows], np.arange(len(cells))] += 1
+    contrast[classes, np.arange(len(cells))] -= 1
+    return unit_rows(coefficient_map.chain_rule(block.take(rows).row_gradients(contrast)).T)
+
+
+@dataclass(frozen=True)
+class WorstConstraints:
+    """The constraints with the lowest scores. Sums keep a bounded number of them."""
+
+    scores: Array
+    rows: Array
+    most: int
+
+    @staticmethod
+    def of(
+        coefficient_map: CoefficientMap, block: Block, chosen: Array, scores: Array, most: int
+    ) -> WorstConstraints:
+        cells = np.flatnonzero(chosen)
+        cells = cells[_lowest_distinct(scores.ravel()[cells], most)]
+        return WorstConstraints(
+            scores.ravel()[cells], constraint_rows(coefficient_map, block, cells), most
+        )
+
+    def __add__(self, other: WorstConstraints) -> WorstConstraints:
+        scores = np.concatenate([self.scores, other.scores])
+        kept = _lowest_distinct(scores, self.most)
+        return WorstConstraints(scores[kept], np.vstack([self.rows, other.rows])[kept], self.most)
+
+
+def _lowest_distinct(scores: Array, most: int) -> Array:
+    # Equal scores are nearly always repeated rows, which would crowd the others out.
+    if len(scores) > 20 * most:
+        low = np.flatnonzero(scores <= np.partition(scores, 10 * most)[10 * most])
+        if len(found := np.unique(scores[low], return_index=True)[1]) >= most:
+            return low[found[:most]]
+    return np.unique(scores, return_index=True)[1][:most]
+
+
+def cancelled_product(left: Array, right: Array) -> Array:
+    """left @ right, with the entries that are zero but for rounding made exactly zero."""
+    product = left @ right
+    return np.where(np.abs(product) > CANCELLED * (np.abs(left) @ np.abs(right)), product, 0.0)
+
+
+def null_space(root: Array) -> tuple[Array, Array]:
+    """A sparse basis N of the root's null space, and the rows in which N is the identity.
+
+    Exact zeros matter: they tell which coefficients stay finite, and which cells stay live.
+    """
+    _, singular, directions = np.linalg.svd(root)
+    rank = int((singular > _NULL * singular[0]).sum())
+    if rank in (0, len(root)):
+        return np.eye(len(root))[:, rank:], np.arange(rank, len(root))
+    pivots = np.sort(linalg.qr(directions[rank:], mode="r", pivoting=True)[1][: len(root) - rank])
+    basis = np.linalg.solve(directions[rank:, pivots], directions[rank:]).T
+    basis[np.abs(basis) < min(1e-7, 1e3 * EPS * singular[0] / singular[rank - 1])] = 0
+    basis[pivots] = np.eye(len(pivots))
+    return basis, pivots

@@ -1,0 +1,162 @@
+"""The verdict on whether the estimate exists. Each kind but "undetermined" comes with a proof."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.optimize.newton import TOLERANCE, Solution, minimize
+from polymnlogit.numerics.separation.certificate import certified
+from polymnlogit.numerics.separation.constraints import (
+    BEYOND_ROUNDING,
+    dead_cells,
+    without_dead_cells,
+)
+from polymnlogit.numerics.separation.recession import Cone, find_cone
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.storage.schema import stored_as
+
+Kind = Literal["none", "quasi-complete", "complete", "undetermined"]
+
+# The probability above which a cell is first guessed to be live, in each attempt. The last
+# attempt guesses nothing. Between attempts Newton's method goes on, to sharpen the guess.
+_GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, 2.0)
+_FURTHER_STEPS = 20
+# Where rounding ends the descent, a relative decrement below this still counts as converged.
+CLOSE_ENOUGH = 1e-12
+
+
+@stored_as("Verdict")
+@dataclass(frozen=True)
+class Existence:
+    """The verdict. `point` is where the proof was made, and V = `cov_root` gives V Vᵀ.
+
+    Under separation both are those of the limiting model, with the cone's pivots held at zero.
+    """
+
+    kind: Kind
+    point: Array
+    cov_root: Array
+    loss: float  # the infimum
+    cone: Cone | None = None
+
+    @property
+    def exists(self) -> bool | None:
+        """None if neither could be proved."""
+        return None if self.kind == "undetermined" else self.kind == "none"
+
+
+def judge(objective: Softmax, solution: Solution) -> Existence:
+    """The verdict, starting from where Newton's method stopped."""
+    for attempt, guess in enumerate(_GUESSES):
+        # Only a loss that has all but vanished is worth this pass.
+        vanished = solution.derivatives.value < 1e-3 * objective.mass
+        if vanished and _all_dead(objective, solution.point):
+            size = objective.size
+            everything = Cone(np.eye(size), np.arange(size), solution.point)
+            return _complete(everything)
+        # Either proof is final, so the likelier one goes first.
+        flat = solution.stop == "flat"
+        if flat and (existence := _proved_separation(objective, solution.point, guess)):
+            return existence
+        if proved := _proved_minimum(objective, solution):
+            return _at_minimum("none", proved)
+        worth_trying = not flat and (attempt or solution.stop != "maxiter")
+        if worth_trying and (existence := _proved_separation(objective, solution.point, guess)):
+            return existence
+        solution = _go_on(objective, solution)
+    return _at_minimum("undetermined", _refined(objective, solution))
+
+
+def _complete(cone: Cone) -> Existence:
+    size = len(cone.direction)
+    return Existence("complete", np.zeros(size), np.empty((size, 0)), 0.0, cone)
+
+
+def _all_dead(objective: Softmax, direction: Array) -> bool:
+    """Whether each row has just one live cell along this direction."""
+    n_classes = objective.coefficient_map.shape[0]
+    dead = objective.rows.map_reduce(
+        partial(_count_dead, objective.coefficient_map.change(direction))
+    )
+    return dead == (n_classes - 1) * objective.totals.n_rows
+
+
+def _count_dead(direction: Array, block: Block) -> int:
+    return int(np.count_nonzero(dead_cells(direction, block, BEYOND_ROUNDING)))
+
+
+def _go_on(objective: Softmax, solution: Solution) -> Solution:
+    if solution.stop == "maxiter" or solution.decrement > CLOSE_ENOUGH * objective.mass:
+        solution = minimize(objective, solution.point)
+        if solution.stop == "converged":
+            return solution
+    # A far row or a light one can hold the curvature long after the loss has stopped changing.
+    return replace(minimize(objective, solution.point, tol=0, maxiter=_FURTHER_STEPS), stop="flat")
+
+
+def _refined(objective: Softmax, solution: Solution) -> Solution:
+    return replace(solution, derivatives=objective.refined(solution.point, solution.derivatives))
+
+
+def _proved_minimum(objective: Softmax, solution: Solution) -> Solution | None:
+    solution = _refined(objective, solution)
+    return solution if certified(objective, solution.point, solution.derivatives) else None
+
+
+def _at_minimum(kind: Kind, solution: Solution) -> Existence:
+    here = solution.derivatives
+    return Existence(kind, solution.point, inverse_root(here.root), here.value)
+
+
+def _proved_separation(objective: Softmax, point: Array, guess: float) -> Existence | None:
+    """If the model without the dead cells has an estimate, no other cell can die."""
+    cone = find_cone(objective.rows, objective.coefficient_map, point, guess)
+    if cone is None or not len(cone.pivots):
+        return None
+    if len(cone.pivots) == objective.size and _all_dead(objective, cone.direction):
+        return _complete(cone)
+    kept = np.setdiff1d(np.arange(objective.size), cone.pivots)
+    rows = objective.rows.map(
+        partial(without_dead_cells, objective.coefficient_map.change(cone.direction))
+    )
+    coefficient_map = objective.coefficient_map.only(kept)
+    limiting = Softmax(rows.cache(), coefficient_map, objective.moments, totals=objective.totals)
+    # Far out along the cone, too few digits of the rest are left to start from.
+    starts = [(point - cone.basis @ point[cone.pivots])[kept], np.zeros(len(kept))]
+    solution, proved = settle(limiting, minimize(limiting, min(starts, key=limiting.value)))
+    # Without a guess, the linear programs have themselves found every dead cell.
+    if not (proved or guess > 1 and solution.decrement < TOLERANCE * objective.mass):
+        return None
+    limit, cov_root = np.zeros(objective.size), np.zeros((objective.size, len(kept)))
+    limit[kept] = solution.point + solution.step * (solution.stop == "converged")
+    cov_root[kept] = inverse_root(solution.derivatives.root)
+    return Existence("quasi-complete", limit, cov_root, solution.derivatives.value, cone)
+
+
+def finished(objective: Softmax, existence: Existence) -> tuple[Existence, bool]:
+    """Move a verdict of "none" from where its proof held to the minimum, and say if it is there."""
+    if existence.kind != "none":
+        return existence, False
+    solution, proved = settle(objective, minimize(objective, existence.point))
+    return _at_minimum("none", solution), proved
+
+
+def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:
+    """Go on until the point is proved to be the minimum, and say whether it is.
+
+    A small decrement is not enough, as one far row can make it small. Nor is the certificate,
+    which can hold some way from the minimum.
+    """
+    for _ in range(4):
+        close = solution.decrement <= CLOSE_ENOUGH * objective.mass
+        if close and (proved := _proved_minimum(objective, solution)):
+            return proved, True
+        solution = minimize(objective, _go_on(objective, solution).point)
+    return _refined(objective, solution), False

@@ -1,0 +1,1 @@
+"""The loss of the softmax model, its penalised forms, and their derivatives."""

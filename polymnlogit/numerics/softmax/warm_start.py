@@ -1,0 +1,160 @@
+"""A cheap start for Newton's method: fit a subsample, then L-BFGS on all rows with its Hessian.
+
+Newton's method has the last word, so this can change the time and never the answer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.execution.rows import LocalRows
+from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.linear import condition, solve_root
+from polymnlogit.numerics.optimize.newton import (
+    TOLERANCE,
+    Iteration,
+    Observer,
+    Solution,
+    minimize,
+)
+from polymnlogit.numerics.optimize.steps import secant_step
+from polymnlogit.numerics.softmax.loss import Softmax
+
+_FRACTION = 1 / 8
+# A subsample needs this many rows, and this many for each parameter, to give a useful Hessian.
+_LEAST_ROWS, _ROWS_PER_PARAMETER = 2_000, 20
+_MOST_NUMBERS = 2**22  # in a subsample that is brought from a cluster
+_MOST_PASSES = 40
+
+
+def warm_start(
+    objective: Softmax, *, tol: float = TOLERANCE / 30, maxiter: int, observe: Observer | None
+) -> Array | None:
+    """A point near the minimum, or None if the subsample is of no use."""
+    n_rows, (n_classes, n_features) = objective.totals.n_rows, objective.coefficient_map.shape
+    least = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * objective.size)
+    size = n_rows * _FRACTION
+    if not objective.rows.in_memory:
+        size = min(size, _MOST_NUMBERS / (n_features + n_classes))
+    if size < least or not objective.size:
+        return None
+    sample = Block.concatenate(objective.rows.sample(size / n_rows))
+    rows = LocalRows[Block]([sample]).split(block_size(n_features, n_classes))
+    small = objective.on_sample(rows, size / n_rows)
+    rough = _rough_fit(small) if small.totals.class_totals.all() else None
+    if rough is None:
+        return None
+    root = rough.derivatives.root * np.sqrt(objective.mass / small.mass)
+    start, passes = rough.point + rough.step, min(maxiter, _MOST_PASSES)
+    return _quasi_newton(objective, start, root, tol, passes, observe)
+
+
+def _hessian_cost(objective: Softmax) -> float:
+    """Roughly, in passes for the gradient."""
+    n_classes, n_features = objective.coefficient_map.shape
+    return 4 + (n_classes / 2 if objective.moments else n_classes * n_features / 16)
+
+
+def _rough_fit(objective: Softmax) -> Solution | None:
+    """A fit to well within the sampling error, if the estimate seems to exist."""
+    tol, zero = 0.1 * objective.size / objective.totals.n_rows, np.zeros(objective.size)
+    start = warm_start(objective, tol=tol, maxiter=_MOST_PASSES, observe=None)
+    if start is None and _hessian_cost(objective) > 15 and not objective.penalised:
+        start = _quasi_newton(objective, zero, objective.metric, tol / 10, _MOST_PASSES, None)
+    solution = minimize(objective, zero if start is None else start, tol=tol, maxiter=9)
+    # Under separation the decrement is as large as the loss itself.
+    sound = solution.decrement < 0.1 * solution.derivatives.value
+    regular = condition(solution.derivatives.root) < 1e7
+    return solution if solution.stop == "converged" and sound and regular else None
+
+
+def _quasi_newton(
+    objective: Softmax, point: Array, root: Array, tol: float, passes: int, observe: Observer | None
+) -> Array | None:
+    value_and_gradient, cost, goal = (
+        _quick_gradient(objective),
+        _hessian_cost(objective),
+        tol * objective.mass,
+    )
+    value, gradient = value_and_gradient(point)
+    secants: list[tuple[Array, Array]] = []
+    decrements: list[float] = []
+    for _ in range(passes):
+        if len(secants) >= cost / 2 and _passes_left(decrements, goal) > cost + 4:
+            root, secants, decrements = objective.derivatives(point).root, [], []
+            if not condition(root) < 1e7:
+                break
+        step = secant_step(partial(_solve, root), gradient, secants)
+        decrements.append(float(-gradient @ step))
+        if not np.isfinite(decrements[-1]):
+            return None
+        if observe is not None:
+            observe(Iteration(point, value, decrements[-1], 0.0))
+        # A poorly determined parameter can still be moving when the decrement is at its goal.
+        nearly_still = np.abs(step).max() <= 1e4 * np.sqrt(tol) * np.abs(point).max(initial=1)
+        if nearly_still and _passes_left(decrements, goal) <= 1:
+            return point + step
+        for _ in range(4):
+            next_value, next_gradient = value_and_gradient(point + step)
+            if next_value <= value + 1e-12 * objective.mass:
+                break
+            step = step / 4
+        else:
+            break
+        if not step @ (next_gradient - gradient) > 0:
+            break
+        secants.append((step, next_gradient - gradient))
+        point, value, gradient = point + step, next_value, next_gradient
+    return point
+
+
+def _solve(root: Array, gradient: Array) -> Array:
+    return -solve_root(root, solve_root(root, gradient, transposed=True))
+
+
+def _passes_left(decrements: list[float], goal: float) -> float:
+    """Until the decrement reaches the goal, at the rate of the last two steps."""
+    recent = decrements[-3:]
+    if recent[-1] <= goal:
+        return 0.0
+    if not recent[-1] < recent[0]:
+        return np.inf
+    return float((len(recent) - 1) * np.log(recent[-1] / goal) / np.log(recent[0] / recent[-1]))
+
+
+def _quick_gradient(objective: Softmax) -> Callable[[Array], tuple[float, Array]]:
+    """The value and gradient from the targets' moments, which spares reading the outcome."""
+    moments = objective.totals.target_moments
+
+    def value_and_gradient(point: Array) -> tuple[float, Array]:
+        coefficients = objective.coefficient_map.coefficients(point)
+        active = objective.coefficient_map.varying | coefficients.any(axis=1)
+        total, fitted = objective.rows.map_reduce(partial(_normalisers, coefficients, active))
+        if not np.isfinite(total):  # an exponent overflowed
+            return objective.value_and_gradient(point)
+        loss = total - float((coefficients * moments).sum())
+        return objective.with_penalty(point, loss, fitted - moments)
+
+    return value_and_gradient
+
+
+def _normalisers(coefficients: Array, active: Array, block: Block) -> tuple[float, Array]:
+    """Σ m log Σ exp q less the offsets' part of the likelihood, and Σ m S φ."""
+    from_offsets = 0.0
+    if block.offset is None:
+        odds = block.change(coefficients[active])
+    else:
+        odds, active = block.exponents(coefficients), np.ones_like(active)
+        from_offsets = float(block.weighted(block.targets(len(odds)) * block.offset).sum())
+    np.exp(odds, out=odds)
+    total = odds.sum(axis=0)
+    total += len(active) - len(odds)
+    odds *= (1 if block.mass is None else block.mass) / total
+    fitted = np.zeros_like(coefficients)
+    fitted[active] = block.gradient(odds)
+    np.log(total, out=total)
+    return float(total.sum() if block.mass is None else total @ block.mass) - from_offsets, fitted

@@ -1,0 +1,46 @@
+"""What a caller asks of a solver, and the record of its iterations."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from polymnlogit.numerics.optimize.newton import MAXITER, Iteration
+
+
+class Log:
+    """Records the iterations of one or more runs of a solver as one history."""
+
+    def __init__(self, controls: Controls) -> None:
+        self.limit = MAXITER if controls.maxiter is None else controls.maxiter
+        self.rows: list[tuple[float, float, float]] = []
+        self._report, self._resuming = controls.report, False
+
+    def resume(self) -> None:
+        """The next run starts from the point last recorded."""
+        self._resuming = True
+
+    def __call__(self, iteration: Iteration) -> None:
+        if self._resuming:
+            self._resuming = False
+            return
+        if self.rows:
+            # The start of a later run was reached by a whole step of the run before.
+            iteration = replace(iteration, step=iteration.step or 1.0)
+            if self._report is not None:
+                self._report(iteration)
+        self.rows.append((iteration.value, iteration.decrement, iteration.step))
+
+    @property
+    def iterations_left(self) -> int:
+        return max(0, self.limit - len(self.rows) + self._resuming)
+
+
+@dataclass(frozen=True)
+class Controls:
+    """The method, and limits that are never exceeded. None leaves a limit to the solver."""
+
+    method: str = "newton"
+    tol: float | None = None
+    maxiter: int | None = None
+    report: Callable[[Iteration], None] | None = None

@@ -1,0 +1,64 @@
+"""statsmodels' other `method=` values, run by SciPy in the working basis."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import optimize
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.optimize.newton import Iteration, minimize
+from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude
+from polymnlogit.numerics.solvers.controls import Controls, Log
+
+# Each runs until rounding stops it. The Newton decrement then says whether it converged.
+METHODS: dict[str, tuple[str, dict[str, Any]]] = {
+    "bfgs": ("BFGS", {"gtol": 1e-12}),
+    "lbfgs": ("L-BFGS-B", {"gtol": 1e-12, "ftol": 0, "maxcor": 30, "maxfun": 10**7}),
+    "cg": ("CG", {"gtol": 1e-12}),
+    "ncg": ("Newton-CG", {"xtol": 1e-12}),
+    "nm": ("Nelder-Mead", {"xatol": 1e-9, "fatol": 1e-16, "adaptive": True}),
+    "powell": ("Powell", {"xtol": 1e-9, "ftol": 1e-16}),
+    "minimize": ("BFGS", {"gtol": 1e-12}),
+}
+
+
+def maximize_with_scipy(
+    objective: Softmax, start: Array | None, controls: Controls
+) -> SolverResult:
+    method, tol, maxiter, log = controls.method, controls.tol, controls.maxiter, Log(controls)
+    metric = objective.with_penalty_root(objective.metric)
+    # In these coordinates the Hessian at equal probabilities is the identity.
+    scaling = inverse_root(metric) * np.sqrt(objective.mass)
+    origin = np.zeros(objective.size) if start is None else start
+
+    def value_and_gradient(position: Array) -> tuple[float, Array]:
+        value, gradient = objective.value_and_gradient(origin + scaling @ position)
+        return value / objective.mass, gradient @ scaling / objective.mass
+
+    def observe(intermediate_result: Any) -> None:
+        point = origin + scaling @ intermediate_result.x
+        log(Iteration(point, intermediate_result.fun * objective.mass, np.nan, 1.0))
+
+    log(Iteration(origin, objective.value(origin), np.nan, 0.0))
+    name, options = METHODS[method]
+    uses_gradient = method not in ("nm", "powell")
+    limit = max(2000, 500 * objective.size) if maxiter is None else maxiter
+    found = optimize.minimize(
+        value_and_gradient if uses_gradient else lambda position: value_and_gradient(position)[0],
+        np.zeros(objective.size),
+        method=name,
+        jac=uses_gradient or None,
+        callback=observe,
+        options={**options, "maxiter": limit},
+    )
+    enough = CLOSE_ENOUGH if tol is None else tol
+    solution = minimize(objective, origin + scaling @ found.x, tol=enough, maxiter=0)
+    if solution.stop != "converged" and found.nit < limit:
+        solution = replace(solution, stop="stalled")
+    return conclude(objective, solution, log, as_asked=True)

@@ -1,0 +1,1 @@
+"""Free parameters to coefficients: classes, ties, constraints and omitted columns."""

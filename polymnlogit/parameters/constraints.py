@@ -1,0 +1,207 @@
+"""Linear equalities on the reported coefficients, for constraints and for tests."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.messages import listing
+from polymnlogit.design.rational import Vector, add_multiple
+from polymnlogit.training.outcome import Outcome, find_label
+
+Equality = tuple[Vector, Fraction]
+
+_CONSTANT = -1  # the place of the constant while an expression is read
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?(?![\w:.])")
+_AFTER_A_NAME = re.compile(r"\s*($|[-+*/=,()])")
+_DEEPEST = 100
+
+
+class Names:
+    """The reported coefficients by class and term."""
+
+    def __init__(self, outcome: Outcome, names: Sequence[tuple[int, str]]) -> None:
+        self.outcome, self.size = outcome, len(names)
+        self.terms: dict[int, dict[str, int]] = {}
+        for at, (cls, term) in enumerate(names):
+            self.terms.setdefault(cls, {})[term] = at
+
+    def position(self, label: Any, term: Any, argument: str) -> int:
+        terms = self._terms_of(self.outcome.position(label, argument), argument)
+        if str(term) not in terms:
+            raise ValueError(
+                f"{argument} names the term {term!r}, but class {label!r} has {listing(terms, 20)}"
+            )
+        return terms[str(term)]
+
+    def in_order(self, given: Any, argument: str) -> Any:
+        """Values labelled by (class, term) as an array, with 0 for the rest. Others as they are."""
+        labels = given.index if isinstance(given, pd.Series) else getattr(given, "columns", None)
+        if not isinstance(labels, pd.MultiIndex) or labels.nlevels != 2:
+            return given
+        values = np.zeros((*given.shape[:-1], self.size))
+        values[..., [self.position(cls, term, argument) for cls, term in labels]] = given
+        return values
+
+    def _terms_of(self, cls: int, argument: str) -> dict[str, int]:
+        if cls not in self.terms:
+            raise ValueError(
+                f"{argument} names class {self.outcome.classes[cls]!r}, which has no coefficients "
+                "(those of the reference class are zero); name another class"
+            )
+        return self.terms[cls]
+
+    def match(self, text: str, argument: str) -> tuple[int, int] | None:
+        """The coefficient that `text` starts with, and the length of its name there."""
+        if whole := re.match(r"`([^`]*)`(?!:)", text):
+            found = self.match(whole[1], argument)
+            return (found[0], whole.end()) if found and found[1] == len(whole[1]) else None
+        matches = []
+        for colon in re.finditer(":", text[:1000]):
+            label, rest = text[: colon.start()], text[colon.end() :]
+            cls = find_label(label.strip("`"), self.outcome.classes)
+            for term, at in ({} if cls is None else self._terms_of(cls, argument)).items():
+                for spelling in (term, f"`{term}`"):
+                    if rest.startswith(spelling) and _AFTER_A_NAME.match(rest, len(spelling)):
+                        matches.append((colon.end() + len(spelling), at))
+        return (max(matches)[1], max(matches)[0]) if matches else None
+
+
+def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
+    """Strings or `({(class, term): factor}, value)` pairs, alone or listed; `(R, q)`; or R."""
+    if isinstance(given, str):
+        return _Parser(given, names, argument).equalities()
+    if isinstance(given, Mapping):
+        given = (given, 0)
+    if isinstance(given, tuple) and len(given) == 2:
+        given = (names.in_order(given[0], argument), given[1])
+    given = names.in_order(given, argument)
+    listed = isinstance(given, list | tuple)
+    if listed and len(given) == 2 and isinstance(given[0], Mapping) and np.isscalar(given[1]):
+        return [(_from_mapping(given[0], names, argument), _exact(given[1], argument))]
+    if listed and all(isinstance(item, str | Mapping) or _is_pair(item) for item in given):
+        return [found for item in given for found in read_equalities(item, names, argument)]
+    try:
+        paired = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
+        matrix = np.atleast_2d(np.asarray(given[0] if paired else given, dtype=float))
+        values = np.broadcast_to(np.ravel(given[1] if paired else 0).astype(float), len(matrix))
+    except (TypeError, ValueError):
+        matrix = np.empty(0)
+    if matrix.shape[1:] != (names.size,):
+        raise ValueError(
+            f"{argument} must be strings such as 'B:x = 0', ({{(class, term): factor}}, value) "
+            f"pairs, or (R, q) with a column of R for each of the {names.size} coefficients"
+        )
+    return [
+        ({at: _exact(x, argument) for at, x in enumerate(row) if x}, _exact(value, argument))
+        for row, value in zip(matrix.tolist(), values.tolist(), strict=True)
+    ]
+
+
+def _is_pair(item: Any) -> bool:
+    return isinstance(item, list | tuple) and len(item) == 2 and isinstance(item[0], Mapping)
+
+
+def _exact(number: Any, argument: str) -> Fraction:
+    """The decimal that the user typed, so that 0.1 + 0.2 = 0.3 is no contradiction."""
+    if not isinstance(number, Real) or not math.isfinite(number):
+        raise ValueError(f"{argument} holds {number!r}; factors and values must be finite numbers")
+    return Fraction(repr(float(number)))
+
+
+def _from_mapping(factors: Mapping[Any, Any], names: Names, argument: str) -> Vector:
+    vector: Vector = {}
+    for key, factor in factors.items():
+        if not (isinstance(key, tuple) and len(key) == 2):
+            raise ValueError(f"{argument} has the key {key!r}; keys are (class, term) pairs")
+        add_multiple(
+            vector, _exact(factor, argument), {names.position(*key, argument): Fraction(1)}
+        )
+    return vector
+
+
+class _Parser:
+    """Recursive descent over `a = b = c, d`, where each side is linear in the coefficients."""
+
+    def __init__(self, text: str, names: Names, argument: str) -> None:
+        self._text, self._rest, self._names, self._argument = text, text.strip(), names, argument
+
+    def equalities(self) -> list[Equality]:
+        found = self._chain()
+        while self._take(","):
+            found += self._chain()
+        if self._rest:
+            raise self._error("expected +, -, *, /, = or a comma")
+        return found
+
+    def _chain(self) -> list[Equality]:
+        sides = [self._sum(0)]
+        while self._take("==") or self._take("="):
+            sides.append(self._sum(0))
+        found = []
+        for left, right in zip(sides, sides[1:] or [{}], strict=False):
+            vector = dict(left)
+            add_multiple(vector, Fraction(-1), right)
+            value = -vector.pop(_CONSTANT, Fraction(0))
+            if any(abs(number) > 1e300 for number in (value, *vector.values())):
+                raise self._error("a number is too large")
+            found.append((vector, value))
+        return found
+
+    def _sum(self, depth: int) -> Vector:
+        total = self._product(depth)
+        while (minus := self._take("-")) or self._take("+"):
+            add_multiple(total, Fraction(-1 if minus else 1), self._product(depth))
+        return total
+
+    def _product(self, depth: int) -> Vector:
+        value = self._operand(depth)
+        while (divide := self._take("/")) or self._take("*"):
+            other = self._operand(depth)
+            if not divide and value.keys() <= {_CONSTANT}:
+                value, other = other, value
+            if other.keys() - {_CONSTANT} or divide and not other:
+                raise self._error("it must be linear: multiply and divide only by nonzero numbers")
+            factor = other.get(_CONSTANT, Fraction(0))
+            scaled: Vector = {}
+            add_multiple(scaled, 1 / factor if divide else factor, value)
+            value = scaled
+        return value
+
+    def _operand(self, depth: int) -> Vector:
+        if depth > _DEEPEST:
+            raise self._error("it is nested too deeply")
+        if found := self._names.match(self._rest, self._argument):
+            self._take(self._rest[: found[1]])
+            return {found[0]: Fraction(1)}
+        if number := _NUMBER.match(self._rest):
+            self._take(number[0])
+            return {_CONSTANT: Fraction(number[0])} if Fraction(number[0]) else {}
+        if self._take("+"):
+            return self._operand(depth + 1)
+        if self._take("-"):
+            return {at: -value for at, value in self._operand(depth + 1).items()}
+        if self._take("("):
+            value = self._sum(depth + 1)
+            if not self._take(")"):
+                raise self._error("expected )")
+            return value
+        classes = self._names.outcome.classes
+        known = [f"{classes[cls]}:{t}" for cls, terms in self._names.terms.items() for t in terms]
+        raise self._error(f"expected a number, or a coefficient among {listing(known)}")
+
+    def _take(self, token: str) -> bool:
+        if found := self._rest.startswith(token):
+            self._rest = self._rest[len(token) :].lstrip()
+        return found
+
+    def _error(self, cause: str) -> ValueError:
+        where = f"at {self._rest[:30]!r}" if self._rest else "at its end"
+        return ValueError(f"{self._argument} {self._text!r} cannot be read {where}: {cause}")

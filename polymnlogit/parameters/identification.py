@@ -1,0 +1,72 @@
+"""The free parameters that the rows identify, and the words for the columns that they do not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.design.axes import Variable
+from polymnlogit.design.basis import Design
+from polymnlogit.design.rational import Echelon
+from polymnlogit.numerics.information import Moments
+from polymnlogit.numerics.rank import Dependence
+from polymnlogit.parameters.map import ParameterMap, Slot, build_map
+from polymnlogit.training.data import TrainingData
+
+# A column is dependent if no more than this share of it is new. Values far from zero carry more
+# rounding than their spread suggests, which raises it, but never above R's own tolerance.
+_DEPENDENT, _AT_MOST = 1e-12, 1e-7
+_IN_FLOAT32 = 2e-6  # a sum of columns that was rounded to seven digits
+
+
+def identified_map(
+    data: TrainingData, n_classes: int, slots: Sequence[Slot], solved: Echelon | None = None
+) -> ParameterMap:
+    """The map that holds at zero each column that depends on earlier ones."""
+    design = data.info.design
+    dependent = Dependence(data.blocks, data.info.n_rows, _tolerances(design))
+    return build_map(design, n_classes, slots, solved, dependent)
+
+
+def unseen_combinations(data: TrainingData) -> Array:
+    """Combinations of the features, (count, features), that are zero in every training row."""
+    tolerances = _tolerances(data.info.design)
+    return Dependence(data.blocks, data.info.n_rows, tolerances).null_space()
+
+
+def _tolerances(design: Design) -> Array:
+    variables = {at: axis for at, axis in enumerate(design.axes) if isinstance(axis, Variable)}
+    offcentre = max([1, *(abs(axis.center) / axis.scale for axis in variables.values())])
+    tolerances = np.full(len(design.features), np.clip(1e-14 * offcentre, _DEPENDENT, _AT_MOST))
+    for at, axis in variables.items():
+        source = design.predictors.get(axis.expression.column)
+        if source is not None and source.is_float32 and ((at, 1),) in design.features:
+            tolerances[design.features.index(((at, 1),))] = _IN_FLOAT32
+    return tolerances
+
+
+def describe_omitted(design: Design, parameters: ParameterMap) -> str:
+    """The warning about omitted columns."""
+    omitted = list(dict.fromkeys(parameters.slots[at].column for at in parameters.omitted))
+    text = (
+        "columns that depend on earlier ones are omitted, and fixed at zero: "
+        f"{listing((design.columns[at].name for at in omitted), 20)}"
+    )
+    for term, columns in {t: at for side in design.right_sides for t, at in side.items()}.items():
+        degrees = [sum(design.columns[at].powers.values()) for at in columns if at in omitted]
+        if degrees and term.startswith("poly(") and min(degrees) > 1:
+            text += f". For {term}, the highest degree that the data allow is {min(degrees) - 1}"
+    return text
+
+
+def moments_of(design: Design) -> Moments | None:
+    """The moment trick, if the design is a polynomial for which it pays."""
+    if not 1 <= len(design.axes) <= 3 or not all(isinstance(a, Variable) for a in design.axes):
+        return None
+    orders = [
+        [dict(feature).get(at, 0) for at in range(len(design.axes))] for feature in design.features
+    ]
+    return Moments.of(np.array(orders))

@@ -1,0 +1,1 @@
+"""What `fit(penalty=...)` can add to the loss, a file each."""

@@ -1,0 +1,90 @@
+"""What a penalty must offer, and the fit without one."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.optimize.steps import Objective
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.solvers.conclusion import SolverResult
+from polymnlogit.numerics.solvers.controls import Controls
+from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.parameters.identification import identified_map
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A multinomial logit that is ready to be solved."""
+
+    data: TrainingData
+    specification: LogitSpecification
+    parameters: ParameterMap
+    loss: Softmax
+    start: Array | None
+    controls: Controls
+
+
+class Solved(NamedTuple):
+    """A fit, and its penalty with all that the fit settled, such as a strength."""
+
+    result: SolverResult
+    penalty: Penalty
+
+
+class Penalty(ABC):
+    """A penalty is a frozen dataclass, which is saved with the fit.
+
+    Its fields are the arguments of `fit` that it takes, and whatever it settles while solving.
+    """
+
+    name: ClassVar[str]
+    # Whether it biases the estimates toward zero, so that `Validity` withholds the tests.
+    shrinks: ClassVar[bool] = False
+    # Whether it runs by SciPy's methods too.
+    takes_any_method: ClassVar[bool] = False
+
+    @property
+    def label(self) -> str:
+        """For the head of the summary."""
+        return self.name
+
+    @property
+    def notes(self) -> list[str]:
+        """For the foot of the summary."""
+        return []
+
+    def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
+        """The free parameters: by default those that the rows identify."""
+        n_classes = len(data.info.outcome.classes)
+        return identified_map(data, n_classes, specification.slots, specification.solved())
+
+    @abstractmethod
+    def solve(self, problem: Problem) -> Solved:
+        """Fit. Called on the penalty that it returned, it keeps what was settled."""
+
+    def profiled(self, loss: Softmax) -> Objective:
+        """What a profile interval follows. A penalty that shrinks has none."""
+        return loss
+
+    def effective_df(self, parameters: ParameterMap) -> float:
+        """How many parameters AIC and BIC count."""
+        return parameters.size
+
+
+@stored_as("Unpenalised")
+@dataclass(frozen=True)
+class Unpenalised(Penalty):
+    """Maximum likelihood, with the proof of whether its estimate exists."""
+
+    name = "none"
+    takes_any_method = True
+
+    def solve(self, problem: Problem) -> Solved:
+        return Solved(maximize(problem.loss, problem.start, problem.controls), self)

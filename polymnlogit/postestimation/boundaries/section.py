@@ -1,0 +1,155 @@
+"""A line or a plane through the predictors, with the others held fixed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.design.axes import Variable
+from polymnlogit.design.basis import Design
+from polymnlogit.formula.evaluation import columns_in
+from polymnlogit.frames.columns import as_numbers
+from polymnlogit.inference.goodness import LogProbabilities
+from polymnlogit.inference.prediction import on_new_rows
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.training.data import DataInfo
+
+# Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
+# round values such as 0, where borders tend to lie.
+_GRID = 200
+
+
+@dataclass(frozen=True)
+class Section:
+    """The line or plane on which `variables` vary. `held` has every other predictor's value."""
+
+    info: DataInfo
+    variables: tuple[Any, ...]
+    held: dict[Any, Any]
+    offset: Mapping[Any, Any] | None
+    limits: dict[Any, Array]  # of the variables for which the user gave any
+
+    @property
+    def ranges(self) -> Array:
+        """(variables, 2): the limits, or else the least and greatest values in the data."""
+        seen = self.info.design.predictors
+        return np.array([self.limits.get(x, (seen[x].low, seen[x].high)) for x in self.variables])
+
+    def grid(self, points: int = _GRID) -> Array:
+        """(variables, points): evenly spaced values across each range."""
+        return np.array([np.linspace(low, high, points) for low, high in self.ranges])
+
+    def frame(self, points: Array) -> pd.DataFrame:
+        """The rows at `points`, which are (n,) on a line or (variables, n)."""
+        moving = zip(self.variables, np.atleast_2d(points), strict=True)
+        return self.info.design.frame_at({**self.held, **dict(moving)})
+
+    def evaluate(self, function: Callable[[Block], Array], points: Array) -> Array:
+        return on_new_rows(self.info, function, self.frame(points), self.offset).T
+
+    def log_odds(self, log: LogProbabilities) -> Callable[[Array], Array]:
+        """Against the first class. Unlike log probabilities, a softmax's are polynomials."""
+
+        def function(points: Array) -> Array:
+            logs = self.evaluate(log, points)
+            return logs - logs[0]
+
+        return function
+
+    def as_given(self, name: Any, numbers: Any) -> Any:
+        """Dates for a variable that held dates, which are computed with as days since 1970."""
+        is_date = self.info.design.predictors[name].is_date
+        return pd.to_datetime(numbers, unit="D").round("us") if is_date else numbers
+
+    def in_words(self, name: Any, value: Any, digits: int = 4) -> str:
+        """A value of a predictor for a note, with enough digits to place it in its range."""
+        predictor = self.info.design.predictors[name]
+        if predictor.levels is not None or not isinstance(value, float):
+            return str(value)
+        if predictor.is_date:
+            return str(self.as_given(name, value).round("s")).removesuffix(" 00:00:00")
+        spread = predictor.high - predictor.low
+        extra = int(np.log10(max(1, abs(predictor.low) / spread))) if spread else 0
+        return f"{value:.{digits + extra}g}"
+
+
+def choose_section(
+    info: DataInfo,
+    variables: Any,
+    at: Any,
+    offset: Any = None,
+    limits: Any = None,
+    *,
+    most: int = 2,
+) -> Section:
+    """Check the user's choices. With `most` = 1, the first of several candidates is the default."""
+    predictors = info.design.predictors
+    if at is not None and not isinstance(at, Mapping | pd.Series):
+        raise TypeError("at must map predictors to values, as in {'income': 12}")
+    at = {} if at is None else dict(at.items())
+    if variables is None:
+        variables = _candidates(info.design, at)[: 1 if most == 1 else None]
+        if len(variables) > most:
+            raise ValueError(f"variables must say which one or two of {listing(variables)} to vary")
+    chosen = tuple(variables) if pd.api.types.is_list_like(variables) else (variables,)
+    if not 1 <= len(set(chosen)) == len(chosen) <= most:
+        wanted = "one predictor" if most == 1 else "one predictor, or two different ones"
+        raise ValueError(f"variables is {variables!r}; name {wanted}")
+    for argument, names in (("variables", chosen), ("at", at)):
+        if unknown := [name for name in names if name not in predictors]:
+            raise ValueError(
+                f"{argument} names {listing(unknown)}, but the predictors are {listing(predictors)}"
+            )
+    for name in chosen:
+        if name in at:
+            raise ValueError(f"{name!r} cannot both vary and be held; take it out of at")
+        if not predictors[name].low < predictors[name].high:
+            kind = "constant" if predictors[name].levels is None else "categorical"
+            raise ValueError(f"{name!r} is {kind} in this fit; vary a numeric predictor")
+    for name, value in at.items():
+        if pd.api.types.is_list_like(value) or pd.isna(value):
+            raise ValueError(f"at gives {name!r} the value {value!r}; give a single value")
+    if offset is not None and not (
+        info.offsets and isinstance(offset, Mapping) and all(map(np.isscalar, offset.values()))
+    ):
+        raise ValueError("offset is for a fit with offsets, and must map each class to one number")
+    # An offset's column is not at hand unless it is a predictor too, so it must be given.
+    offsets = {k: column if column in predictors else None for k, column in info.offsets.items()}
+    held = {name: at.get(name, p.typical) for name, p in predictors.items() if name not in chosen}
+    section = Section(
+        replace(info, offsets=offsets), chosen, held, offset, _read_limits(limits, chosen)
+    )
+    if not len(info.design.evaluate(section.frame(section.grid(9)))):
+        raise ValueError(f"the formula is undefined at {held}; choose other values with at=")
+    return section
+
+
+def _read_limits(limits: Any, variables: Sequence[Any]) -> dict[Any, Array]:
+    if limits is not None and not (isinstance(limits, Mapping) and set(limits) <= set(variables)):
+        raise ValueError(f"limits must map some of {listing(variables)} to (low, high)")
+    read = {}
+    for name, pair in (limits or {}).items():
+        read[name] = ends = as_numbers(pd.Series(pair), "limits")
+        if len(ends) != 2 or not -np.inf < ends[0] < ends[1] < np.inf:
+            raise ValueError(f"limits of {name!r} are {pair!r}; give a finite (low, high)")
+    return read
+
+
+def _candidates(design: Design, at: Mapping[Any, Any]) -> list[Any]:
+    """The numeric predictors not in `at`: those in a polynomial or spline, if there are any."""
+    free = [name for name, p in design.predictors.items() if p.low < p.high and name not in at]
+    if not free:
+        raise ValueError("no numeric predictor is left to vary; use predict for single points")
+    curved = {
+        name
+        for axis in design.axes
+        if isinstance(axis, Variable) and (axis.degree > 1 or axis.part is not None)
+        for name in columns_in(axis.expression.code)
+    }
+    return [name for name in free if name in curved] or free

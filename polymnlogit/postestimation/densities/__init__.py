@@ -1,0 +1,1 @@
+"""Class densities that agree with a fit."""

@@ -1,0 +1,1 @@
+"""The report on whether the estimate exists."""

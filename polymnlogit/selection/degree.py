@@ -1,0 +1,235 @@
+"""Choosing the degree of a polynomial."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arguments import generator, one_of, whole_number
+from polymnlogit.common.messages import warn
+from polymnlogit.execution.progress import progress
+from polymnlogit.execution.threads import threads
+from polymnlogit.formula.evaluation import caller_names
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.models.logit.model import PolyMNLogit
+from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.models.results import fitted_of
+from polymnlogit.postestimation.separation.warning import announce
+from polymnlogit.reports import figures, plots
+from polymnlogit.selection.comparison import compare
+from polymnlogit.selection.folds import fold_shares, held_out_loss
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
+
+_PLACEHOLDER = "{degree}"
+_COLUMNS = {"aic": "aic", "bic": "bic", "cv": "cv_error", "separating": "error"}
+_REASONS = {
+    "aic": "least AIC",
+    "bic": "least BIC",
+    "cv": "least cross-validated error",
+    "separating": "first to separate",
+}
+_AXES = {
+    "error": "Error",
+    "accuracy": "Accuracy",
+    "aic": "AIC",
+    "bic": "BIC",
+    "cv_error": "Cross-validated error",
+}
+# Criteria this close, relatively, are tied, as when a degree adds only omitted columns.
+_TIED = 1e-9
+# With more rows the fitter's own start, from a sample of them, is the warmer one: at a million
+# rows it takes half the time.
+_MANY_ROWS = 20_000
+
+
+@stored_as("DegreeSelection")
+@dataclass(frozen=True, eq=False)
+class DegreeSelection:
+    """What `select_degree` returns.
+
+    Attributes
+    ----------
+    table : DataFrame
+        By degree, the columns of `compare`, and `cv_error` if that was the criterion.
+    degree : int or None
+        The degree chosen. None if none separates, and that was the criterion.
+    best : results or None
+        The fit at that degree.
+    criterion : str
+    """
+
+    table: pd.DataFrame
+    degree: int | None
+    best: PolyMNLogitResults | None = field(repr=False)
+    criterion: str
+
+    def __repr__(self) -> str:
+        existence = f"Degree {self.degree} ({_REASONS[self.criterion]})"
+        if self.degree is None:
+            existence = "No degree separates the classes"
+        elif self.degree == self.table.index[-1] and self.criterion != "separating":
+            existence += ". It is the highest tried, so a higher one may be better"
+        table = self.table.drop(columns=["llf", "converged"])
+        digits = {"accuracy": "{:.4f}", "lr_df": "{:.0f}", "lr_pvalue": "{:.3g}"}
+        formats = {name: text.format for name, text in digits.items()}
+        text = table.to_string(formatters=formats, float_format="{:.2f}".format, na_rep="")
+        return f"{existence}.\n{text}"
+
+    def plot(self, which: str = "error", *, ax: Any = None) -> Any:
+        """Draw a column of the table against the degree, and return the Figure.
+
+        `which` is "error", "accuracy", "aic", "bic" or "cv_error".
+        """
+        one_of(which, "which", [name for name in _AXES if name in self.table])
+        ax, separated = figures.axes(ax), self.table["separation"].str.endswith("complete")
+        reason = _REASONS[self.criterion]
+        plots.draw_degrees(
+            ax, self.table[which], separated.to_numpy(dtype=bool), _AXES[which], self.degree, reason
+        )
+        return figures.figure_of(ax)
+
+
+def select_degree(
+    formula: str,
+    data: Any,
+    degrees: Iterable[int] = range(1, 9),
+    criterion: str = "bic",
+    *,
+    folds: int = 5,
+    rng: Any = 0,
+    disp: bool | None = None,
+    n_jobs: int | None = None,
+    **options: Any,
+) -> DegreeSelection:
+    """Fit a `PolyMNLogit` at each degree, on the same rows, and choose one.
+
+    The p values of the chosen fit take no account of its having been chosen.
+
+    Parameters
+    ----------
+    formula : str
+        With ``{degree}`` where the degree goes, as in ``"y ~ poly(x1, x2, degree={degree})"``.
+    data : table
+    degrees : iterable of int
+    criterion : {"bic", "aic", "cv", "separating"}
+        The least BIC, AIC or cross-validated error, or the smallest degree at which the classes
+        are completely separated.
+    folds : int
+        For "cv". Every degree gets the same folds, which are stratified by class.
+    rng : int or numpy.random.Generator
+        Seeds the folds.
+    disp, n_jobs
+        As for `PolyMNLogit.fit`.
+    **options
+        For `PolyMNLogit.from_formula`, such as `weights` or `subset`. `class_formulas` may hold
+        ``{degree}`` too.
+
+    Returns
+    -------
+    DegreeSelection
+        With `table`, `degree`, `best` and `plot()`.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("interval")
+    >>> polymnlogit.select_degree("y ~ poly(x, {degree})", df, [1, 2, 3], "separating").degree
+    2
+    """
+    ordered = _checked_degrees(degrees)
+    one_of(criterion, "criterion", _COLUMNS)
+    whole_number(folds, "folds", least=2)
+    options["eval_env"] = caller_names(options.get("eval_env"))
+    fits: dict[int, PolyMNLogitResults] = {}
+    held_out, shares, previous = [], None, None
+    with (
+        threads(n_jobs),
+        progress("Degrees", disp, total=len(ordered), unit="degree") as advance,
+    ):
+        for degree in ordered:
+            model = _model(formula, data, degree, options)
+            fits[degree] = previous = _fit(model, previous)
+            if criterion == "cv":
+                shares = _folds(fitted_of(previous).data, folds, rng) if shares is None else shares
+                held_out.append(_held_out_error(previous, shares))
+            advance(f"degree {degree}: error {previous.error:.6g}")
+        table = compare(fits).rename_axis("degree")
+    if criterion == "cv":
+        table.insert(table.columns.tolist().index("bic") + 1, "cv_error", held_out)
+    chosen = _choose(table, criterion)
+    return DegreeSelection(table, chosen, None if chosen is None else fits[chosen], criterion)
+
+
+def _checked_degrees(degrees: Any) -> list[int]:
+    listed = list(degrees) if isinstance(degrees, Iterable) else []
+    if not listed or not all(isinstance(degree, Integral) for degree in listed) or min(listed) < 1:
+        raise ValueError(f"degrees is {degrees!r}; give whole numbers from 1, such as range(1, 9)")
+    return sorted({int(degree) for degree in listed})
+
+
+def _model(formula: Any, data: Any, degree: int, options: dict[str, Any]) -> PolyMNLogit:
+    def filled(text: Any) -> Any:
+        return text.replace(_PLACEHOLDER, str(degree)) if isinstance(text, str) else text
+
+    own = options.get("class_formulas")
+    if isinstance(own, Mapping):
+        options = {**options, "class_formulas": {k: filled(text) for k, text in own.items()}}
+    if filled(formula) == formula and options.get("class_formulas") == own:
+        raise ValueError(
+            f"formula {formula!r} has no {_PLACEHOLDER}; write 'y ~ poly(x, {_PLACEHOLDER})', as a "
+            "plain string and not an f-string"
+        )
+    return PolyMNLogit.from_formula(filled(formula), data, **options)
+
+
+def _fit(model: PolyMNLogit, previous: PolyMNLogitResults | None) -> PolyMNLogitResults:
+    """From the last degree's estimate, if it has one and the rows are few."""
+    start = None
+    if previous is not None and previous.converged and fitted_of(previous).info.n_rows < _MANY_ROWS:
+        known = set(model.data.param_names)
+        start = previous.params[[f"{cls}:{term}" in known for cls, term in previous.params.index]]
+    results = model.fit(start, disp=False, on_separation="ignore")
+    if start is not None and results.separation.kind != "none":
+        # Under separation the start decides where in the gap the boundary comes to lie.
+        return model.fit(disp=False, on_separation="ignore")
+    return results
+
+
+def _folds(data: TrainingData, count: int, rng: Any) -> Any:
+    data.require_memory("criterion='cv'")
+    if count > data.info.observations:
+        raise ValueError(
+            f"folds is {count}, but there are only {data.info.observations} rows; use fewer"
+        )
+    return fold_shares(data.blocks, count, generator(rng))
+
+
+def _held_out_error(results: PolyMNLogitResults, shares: Any) -> float:
+    """On the scale of `error`."""
+    fitted = fitted_of(results)
+    assert isinstance(fitted, FittedLogit)
+    with np.errstate(all="ignore"):
+        loss = held_out_loss(fitted.loss(), shares)
+    return (loss + fitted.totals.saturated) / fitted.info.weight_scale
+
+
+def _choose(table: pd.DataFrame, criterion: str) -> int | None:
+    if criterion == "separating":
+        separating = table.index[table["separation"] == "complete"]
+        if not len(separating):
+            warn(
+                f"no degree up to {table.index[-1]} separates the classes completely, so degree "
+                "and best are None; try higher degrees, or criterion='bic' if the classes overlap"
+            )
+        return int(separating[0]) if len(separating) else None
+    values = table[_COLUMNS[criterion]]
+    degree = int((values <= values.min() + _TIED * abs(values.min())).idxmax())
+    remedies = f"That is at the chosen degree, {degree}; try best.model.fit(penalty='firth')."
+    announce(table["separation"][degree], "warn", remedies)
+    return degree

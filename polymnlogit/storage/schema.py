@@ -1,0 +1,125 @@
+"""The names under which records and their fields are stored, in files and in pickles.
+
+Stored names never change; classes and attributes may. A class takes its record's name with
+`stored_as`. A field that an older file lacks gets its class's default, so a new field needs one.
+"""
+
+from __future__ import annotations
+
+import copyreg
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+
+def _fields(same: str = "", **renamed: str) -> dict[str, str]:
+    """Attributes by stored name: those called alike, then `stored="attribute"`."""
+    return {name: name for name in same.split()} | renamed
+
+
+SCHEMA: dict[str, dict[str, str]] = {
+    # The data and the design
+    "Categorical": _fields("name levels shares", quantity="expression"),
+    "Column": _fields("name expansion powers"),
+    "Design": _fields("scope predictors axes features columns unrepeatable", sides="right_sides"),
+    "Dropped": _fields("missing weightless missing_by_column undefined_by_term"),
+    "Facts": _fields(
+        "design outcome n_rows nobs dropped weight_kinds weight_scale offsets formula exog_names "
+        "named_exog"
+    ),
+    "Outcome": _fields("name classes dropped target_columns"),
+    "Predictor": _fields("typical low high levels is_date is_float32"),
+    "Quantity": _fields("name code kind column"),
+    "Scope": _fields("constants imports objects object_names"),
+    "Variable": _fields("name part center scale degree", quantity="expression"),
+    # Parts of any fit
+    "CoefficientMap": _fields("matrix shift shape"),
+    "Cone": _fields("basis pivots direction"),
+    "CovarianceInfo": _fields("kind label df notes"),
+    "Estimate": _fields("point cone floor", factor="cov_root"),
+    "Extent": _fields("n_rows pairs empty_levels"),
+    "ParameterMap": _fields("slots working pivots rows fixed omitted"),
+    "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
+    "Verdict": _fields("kind point loss cone", factor="cov_root"),
+    # The multinomial logit
+    "LogitFit": _fields(
+        "parameters estimate totals method penalty covariance cautions unseen", maximum="result"
+    ),
+    "Maximum": _fields(
+        "point loss value converged stop history at_supremum",
+        factor="cov_root",
+        verdict="existence",
+    ),
+    "Structure": _fields("reference slots terms equalities tied"),
+    # Penalties
+    "Firth": _fields(),
+    "Ridge": _fields("alpha standardize"),
+    "Unpenalised": _fields(),
+    # Logical models
+    "Gate": _fields("parameters n_rows", verdict="existence"),
+    "Logic": _fields("rules", sides="right_sides"),
+    "LogicalFit": _fields(
+        "gates estimate normalize objective history converged n_starts covariance cautions"
+    ),
+    # The GSP and JNDDE
+    "Descent": _fields("reason history"),
+    "GSPFit": _fields("core cost shares"),
+    "JNDDEFit": _fields("core mixture llf_joint n_parameters method floor_binds unlabelled"),
+    "JNDDESpecification": _fields("subclasses n_components covariance"),
+    "Mixture": _fields("log_weights means covariances"),
+    "SubclassFit": _fields("parameters estimate descent starts agreeing covariance cautions"),
+    "Subclasses": _fields("counts"),
+    # What commands return, which only pickles hold
+    "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),
+    "DegreeSelection": _fields("table degree best criterion"),
+    "Effects": _fields("values root open undefined still rough"),
+    "JointDensity": _fields("mixture log_masses errors owner"),
+    "Margins": _fields(
+        "variables",
+        fitted="_fitted",
+        effects="_effects",
+        options="_options",
+        notes="_notes",
+    ),
+    "Origin": _fields("method n_components subclasses selection notes"),
+    "PredictionResults": _fields(logits="_logits", errors="_errors"),
+}
+
+# What builds each record from its attributes, named without any underscore.
+RECORDS: dict[str, Any] = {}
+
+
+def stored_as(name: str) -> Callable[[T], T]:
+    """Let files and pickles hold a class as the record `name`, wherever the class may move."""
+
+    def register(builder: T) -> T:
+        RECORDS[name] = builder
+        if isinstance(builder, type):
+            copyreg.pickle(builder, lambda value: (restore, (name, stored_fields(name, value))))
+        return builder
+
+    return register
+
+
+def stored_fields(name: str, value: object) -> dict[str, Any]:
+    """A record's values by stored name. A field that the schema lacks keeps its own name."""
+    stored = {attribute: field for field, attribute in SCHEMA.get(name, {}).items()}
+    attributes: Iterable[str] = stored
+    if dataclasses.is_dataclass(value):
+        attributes = [field.name for field in dataclasses.fields(value) if field.init]
+    return {stored.get(attribute, attribute): getattr(value, attribute) for attribute in attributes}
+
+
+def arguments(name: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Values by stored name, as the arguments of the record's class."""
+    attributes = SCHEMA.get(name, {})
+    return {attributes.get(field, field).lstrip("_"): value for field, value in fields.items()}
+
+
+def restore(name: str, fields: Mapping[str, Any]) -> Any:
+    """A record from its stored fields. Pickles name this function: it keeps its name and place."""
+    if name not in RECORDS:
+        raise ValueError(f"the pickle holds a {name!r} of a later release; upgrade polymnlogit")
+    return RECORDS[name](**arguments(name, fields))

@@ -1,0 +1,1 @@
+"""A model's arguments to checked training rows."""

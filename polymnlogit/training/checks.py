@@ -1,0 +1,106 @@
+"""Data that can be read but probably do not mean what the user thinks."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.common.messages import listing, rows_phrase, warn
+from polymnlogit.design.basis import infinite_values
+from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.formula.evaluation import column_code, columns_in
+from polymnlogit.formula.factor_values import ValueKey
+from polymnlogit.formula.factors import Expression
+from polymnlogit.frames.columns import numbers_as_text, text_remedy
+from polymnlogit.frames.sources import Dropped, describe
+
+# Up to this many labels such as "1" and "2" may well be codes. More are numbers read as text.
+_MOST_NUMERIC_CODES = 10
+# Text with more levels than this is more often an identifier or a date than a factor.
+_MOST_QUIET_LEVELS = 100
+_PLACEHOLDERS = {"", "-", "--", ".", "?", "n/a", "na", "nan", "null", "#n/a", "#value!", "#div/0!"}
+
+
+def check_rows(stats: ColumnStats, dropped: Dropped, missing: str) -> None:
+    causes = [f"{name} is missing in {rows_phrase(n)}" for name, n in dropped.missing_by_column]
+    undefined = [f"{name} is NaN in {rows_phrase(n)}" for name, n in dropped.undefined_by_term]
+    if dropped.missing and missing == "raise":
+        raise ValueError(
+            f"{'; '.join(causes + undefined)}. Fill them in, or pass missing='drop' to leave "
+            "those rows out"
+        )
+    if not stats.n_rows:
+        causes += undefined
+        if dropped.weightless:
+            causes.append("every weight left is zero")
+        cause = "; ".join(causes) or "the data, or the subset, are empty"
+        raise ValueError(f"there are no rows to fit: {cause}")
+    if undefined:
+        warn(f"{'; '.join(undefined)} with no missing value; such rows are dropped")
+
+
+def check_finite(stats: ColumnStats, names: Mapping[str, str]) -> None:
+    """`names` gives the words for each code in the statistics."""
+    for (code, _), seen in stats.found.items():
+        if isinstance(seen, Levels):
+            infinite = np.inf in seen.weights or -np.inf in seen.weights
+        else:
+            infinite = not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all())
+        if infinite:
+            raise infinite_values(names[code])
+
+
+def check_factor(expression: Expression, stats: ColumnStats) -> None:
+    seen, explicit = stats.found[ValueKey(expression.code, True)], expression.kind == "labels"
+    if expression.column is None and not explicit and any(isinstance(x, str) for x in seen.weights):
+        # Arithmetic on numbers read as text gives more text, so the fault is in the column.
+        for name in columns_in(expression.code):
+            source = stats.found.get(ValueKey(column_code(name), True))
+            if source and len(numbers_as_text(source.weights)) > _MOST_NUMERIC_CODES:
+                _check_levels(describe(name), source, explicit)
+    _check_levels(expression.described, seen, explicit)
+
+
+def _check_levels(name: str, seen: Levels, explicit: bool) -> None:
+    """A predictor's levels. `explicit` says that the user asked for categories with C()."""
+    labels = list(seen.weights)
+    if not explicit and seen.declared is None and any(isinstance(x, str) for x in labels):
+        numeric = numbers_as_text(labels)
+        remedy = f"{name} {text_remedy(labels)}. If these are categories, wrap it in C(...)"
+        if len(numeric) > max(_MOST_NUMERIC_CODES, len(labels) / 2):
+            raise ValueError(remedy)
+        if len(numeric) > len(labels) / 2:
+            warn(f"{remedy}; it is fitted as {len(labels)} categories")
+            return
+        if len(labels) > _MOST_QUIET_LEVELS:
+            warn(
+                f"{name} is text with {len(labels):,} distinct values, such as {labels[0]!r}, and "
+                "each gets a coefficient. Convert dates and numbers, or wrap it in C(...) if meant"
+            )
+    check_labels(name, labels)
+
+
+def check_labels(name: str, labels: Iterable[Any]) -> None:
+    spellings: dict[str, list[Any]] = {}
+    for label in labels:
+        text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+        spellings.setdefault(text.removesuffix(".") or text, []).append(label)
+    if alike := [group for group in spellings.values() if len(group) > 1]:
+        warn(
+            f"{name} has labels that differ only by case, spaces or the like: {listing(alike, 3)}. "
+            "They are kept apart; merge them with .str.strip().str.lower() if they are one"
+        )
+    blanks = [x for key in _PLACEHOLDERS for x in spellings.get(key, ()) if not _is_code(x)]
+    if blanks:
+        warn(
+            f"{name} has the label {listing(sorted(blanks))}, which is fitted like any other. If "
+            "it marks a missing value, name it in na_values= when reading the file"
+        )
+
+
+def _is_code(label: Any) -> bool:
+    """North America, and the partner of "+", are real labels."""
+    return not isinstance(label, str) or label in ("NA", "Na", "-")

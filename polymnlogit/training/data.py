@@ -1,0 +1,188 @@
+"""The rows that a model is fitted to, as blocks for the numerics and as frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import rows_phrase
+from polymnlogit.design.basis import Design
+from polymnlogit.design.column_stats import product_of_weights
+from polymnlogit.execution.rows import LocalRows, Rows
+from polymnlogit.execution.threads import threads
+from polymnlogit.formula.factor_values import FactorValues, ValueKey
+from polymnlogit.frames.sources import FREQUENCIES, GROUPS, Dropped, Source, aligned, offset_key
+from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.outcome import Outcome
+
+T = TypeVar("T")
+
+
+@stored_as("Facts")
+@dataclass(frozen=True)
+class DataInfo:
+    """What is known of the training rows, without any of them."""
+
+    design: Design
+    outcome: Outcome
+    n_rows: int
+    nobs: float
+    dropped: Dropped
+    weight_kinds: tuple[str, ...]  # of "weights", "freq_weights" and "var_weights"
+    weight_scale: float  # what `weights` were multiplied by, to have mean 1
+    # The column that held each class's offset, by the class's position. None for an array.
+    offsets: dict[int, Any]
+    formula: str | None
+    exog_names: tuple[Any, ...] | None  # without a formula: the columns of exog, in order
+    named_exog: bool  # whether those names were the user's
+
+    @property
+    def observations(self) -> float:
+        """`nobs`, as an integer if it is whole."""
+        return int(self.nobs) if self.nobs.is_integer() else self.nobs
+
+    @property
+    def has_sampling_weights(self) -> bool:
+        return "weights" in self.weight_kinds
+
+
+class TrainingData:
+    """The training rows. `with_groups` reads a Dask frame again, with a column of clusters."""
+
+    def __init__(
+        self,
+        info: DataInfo,
+        factor_values: Rows[FactorValues],
+        source: Source,
+        with_groups: Callable[[Any], Rows[FactorValues]] | None = None,
+    ) -> None:
+        self.info, self.source, self._with_groups = info, source, with_groups
+        self.in_memory = factor_values.in_memory
+        self._block_size = block_size(len(info.design.features), len(info.outcome.classes))
+        self.whole = factor_values  # one block in memory, or one for each partition
+        self.factor_values = factor_values.split(self._block_size)
+
+    @cached_property
+    def blocks(self) -> Rows[Block]:
+        """Laid out on first use, when the fit's threads can share the work."""
+        return self.factor_values.map(partial(encode, self.info)).cache()
+
+    @property
+    def frame(self) -> pd.DataFrame:
+        """The columns that the model uses, indexed by position in the user's data."""
+        self.require_memory("A result with a row for each observation")
+        return self.whole.collect()[0].frame
+
+    @property
+    def index(self) -> pd.Index:
+        """The labels that the rows have in the user's data."""
+        positions = self.frame.index
+        return self.source.data.index[positions]
+
+    def require_memory(self, what: str) -> None:
+        if not self.in_memory:
+            raise NotImplementedError(
+                f"{what} is not available for a Dask frame; fit a pandas DataFrame, such as "
+                "frame.sample(frac=0.1).compute(). predict takes a Dask frame, and is lazy"
+            )
+
+    def map_frames(self, function: Callable[[pd.DataFrame, Block], T]) -> Rows[T]:
+        """`function(frame, block)` for each block, with the columns that it came from."""
+        return self.factor_values.map(partial(_with_frame, function, self.info))
+
+    def by_row(self, function: Callable[[Block], Array]) -> Array:
+        """`function(block)`, whose last axis is the rows, for all rows and with the rows first."""
+        self.require_memory("A result with a row for each observation")
+        with threads():
+            return np.concatenate(self.blocks.map(function).collect(), axis=-1).T
+
+    def grouped(self, groups: Any) -> Rows[Block]:
+        """The blocks with each row's cluster."""
+        if self._with_groups is not None:
+            factor_values = self._with_groups(groups).split(self._block_size)
+            return factor_values.map(partial(_with_frame, _with_hashed_groups, self.info))
+        column = aligned(groups, self.source.data, "groups").iloc[self.frame.index]
+        numbers = pd.factorize(_complete_groups(column))[0].astype(np.uint64)
+        blocks = self.blocks.collect()
+        parts = np.split(numbers, np.cumsum([len(block) for block in blocks])[:-1])
+        return LocalRows(replace(b, groups=part) for b, part in zip(blocks, parts, strict=True))
+
+    def state(self) -> dict[str, Any]:
+        """The rows in a form that a file can hold."""
+        return {"frame": self.frame.set_axis(self.index), "values": self.whole.collect()[0].values}
+
+    @staticmethod
+    def restore(info: DataInfo, state: dict[str, Any]) -> TrainingData:
+        frame = state["frame"].reset_index(drop=True)
+        values = {ValueKey(*key): column for key, column in state["values"].items()}
+        evaluated = FactorValues(values, frame, range(len(frame)))
+        return TrainingData(info, LocalRows([evaluated]), Source(state["frame"]))
+
+
+@dataclass(frozen=True)
+class ModelState(Generic[T]):
+    """All that a model is: what is known of its rows, its own choices, and the rows if kept."""
+
+    info: DataInfo
+    specification: T
+    rows: TrainingData | None
+
+    @property
+    def data(self) -> TrainingData:
+        """The rows, for work that cannot do without them."""
+        if self.rows is None:
+            raise ValueError(
+                "this needs the training rows, which were removed (by remove_data, or because a "
+                "Dask fit saves none); pass new data, or fit the model again"
+            )
+        return self.rows
+
+    @property
+    def has_local_rows(self) -> bool:
+        return self.rows is not None and self.rows.in_memory
+
+
+def _complete_groups(column: pd.Series) -> pd.Series:
+    if count := int(column.isna().sum()):
+        raise ValueError(
+            f"groups is missing in {rows_phrase(count)} of the fit; give every row a cluster, or "
+            "drop those rows before making the model"
+        )
+    return column
+
+
+def _with_hashed_groups(frame: pd.DataFrame, block: Block) -> Block:
+    column = _complete_groups(frame[GROUPS])
+    if column.dtype.kind == "f" and (column % 1 == 0).all():
+        column = column.astype(np.int64)  # as in partitions that hold the same numbers as integers
+    elif column.dtype.kind == "f":
+        raise ValueError("with a Dask frame, groups must be whole numbers or text")
+    return replace(block, groups=pd.util.hash_pandas_object(column, index=False).to_numpy())
+
+
+def _with_frame(
+    function: Callable[[pd.DataFrame, Block], T], info: DataInfo, evaluated: FactorValues
+) -> T:
+    return function(evaluated.frame, encode(info, evaluated))
+
+
+def encode(info: DataInfo, evaluated: FactorValues) -> Block:
+    """Evaluated rows as a block for the numerics."""
+    weights = product_of_weights(evaluated)
+    offset = np.zeros((len(info.outcome.classes), len(evaluated))) if info.offsets else None
+    for at, position in enumerate(info.offsets if len(evaluated) else ()):
+        offset[position] = evaluated.values[ValueKey(offset_key(at), False)]  # type: ignore[index]
+    return Block(
+        info.design.encode(evaluated),
+        info.outcome.encode(evaluated),
+        None if weights is None else weights * info.weight_scale,
+        offset,
+        evaluated.values.get(ValueKey(FREQUENCIES, False)),
+    )

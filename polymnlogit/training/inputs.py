@@ -1,0 +1,234 @@
+"""What the user asked for, from a formula or from arrays, in one form."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from polymnlogit.common.limits import check_columns
+from polymnlogit.common.messages import listing
+from polymnlogit.design.basis import Design
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.execution.cluster import is_dask_frame
+from polymnlogit.formula.evaluation import Resolver, Scope, caller_names, column_code, columns_in
+from polymnlogit.formula.parsing import Term, choose_engine, parse
+from polymnlogit.frames.columns import as_frame, has_index, without_index
+from polymnlogit.frames.sources import Source, aligned, describe, offset_key
+
+
+@dataclass(frozen=True)
+class ModelInputs:
+    """A model's data, terms, weights and offsets, before any row is read."""
+
+    source: Source
+    scope: Scope
+    outcome: dict[str, str]  # canonical code by name
+    codes: dict[str, str]  # the same for the factors
+    right_sides: tuple[tuple[Term, ...], ...]  # right-hand sides, the main one first
+    extras: dict[str, Any]  # weights and offsets, by their reserved column names
+    offset_classes: tuple[Any, ...]
+    missing: str
+    unlabelled: bool = False  # whether a row without an outcome is kept
+    formula: str | None = None
+    drop_cols: tuple[str, ...] = ()
+    exog_names: tuple[Any, ...] | None = None  # the columns of an array, in order
+    named_exog: bool = False
+    intercept: str = INTERCEPT
+
+    @property
+    def columns(self) -> list[Any]:
+        codes = [*self.outcome.values(), *self.codes.values()]
+        return list(dict.fromkeys(name for code in codes for name in columns_in(code)))
+
+    def finish(self, design: Design) -> Design:
+        """The design without `drop_cols`, and with an array's own name for its constant."""
+
+        def renamed(name: str) -> str:
+            return self.intercept if name == INTERCEPT else name
+
+        columns = tuple(replace(column, name=renamed(column.name)) for column in design.columns)
+        names = [column.name for column in columns]
+        if unknown := [name for name in self.drop_cols if name not in names]:
+            raise ValueError(
+                f"drop_cols names {listing(unknown)}; the columns are {listing(names)}"
+            )
+        right_sides = []
+        for side in design.right_sides:
+            kept = {t: tuple(a for a in side[t] if names[a] not in self.drop_cols) for t in side}
+            right_sides.append(
+                {renamed(term): positions for term, positions in kept.items() if positions}
+            )
+        return replace(design, columns=columns, right_sides=tuple(right_sides))
+
+
+def _extras(weights: Mapping[str, Any], offset: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
+    extras = {f"<{kind}>": values for kind, values in weights.items() if values is not None}
+    if offset is not None and not isinstance(offset, Mapping | pd.DataFrame):
+        raise TypeError("offset must map each class to its values, as in {'B': 'exposure'}")
+    offsets = {} if offset is None else dict(offset.items())
+    extras |= {offset_key(at): values for at, values in enumerate(offsets.values())}
+    return extras, tuple(offsets)
+
+
+def _checked_missing(missing: str) -> str:
+    if missing not in ("drop", "raise", "none"):
+        raise ValueError(f"missing is {missing!r}; choose 'drop' or 'raise'")
+    return "raise" if missing == "none" else missing
+
+
+def from_formula(
+    formula: str,
+    data: Any,
+    subset: Any = None,
+    drop_cols: Any = None,
+    *,
+    other_right_sides: Sequence[str] = (),
+    offset: Any = None,
+    missing: str = "drop",
+    unlabelled: bool = False,
+    engine: str | None = None,
+    eval_env: Any = None,
+    **weights: Any,
+) -> ModelInputs:
+    """`other_sides` are further right-hand sides, for single classes or gates."""
+    engine, source = choose_engine(engine), Source(data, subset)
+    extras, offset_classes = _extras(weights, offset)
+    columns = list(source.data.columns)
+    reserved = [name for name in extras.values() if isinstance(name, str)]
+    main = parse(formula, engine, columns, reserved)
+    if not main.outcome:
+        raise ValueError(f"formula {formula!r} has no outcome; write it as 'y ~ x'")
+    reserved += [name.strip("`") for name in main.outcome]
+    others = [parse(side, engine, columns, reserved) for side in other_right_sides]
+    if any(other.outcome not in ((), main.outcome) for other in others):
+        raise ValueError("a class's or gate's formula is a right-hand side alone, such as 'x + z'")
+    right_sides = (main.terms, *(other.terms for other in others))
+    resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
+    outcome = {name: resolver.canonical(name) for name in main.outcome}
+    codes = {
+        name: resolver.canonical(name) for side in right_sides for term in side for name in term
+    }
+    for name, values in resolver.arrays.items():
+        if not source.in_memory:
+            raise NotImplementedError(
+                f"with a Dask frame, {name} must be a column; assign it first"
+            )
+        source.data[name] = aligned(values, source.data, name).array
+    dropped = (drop_cols,) if isinstance(drop_cols, str) else tuple(drop_cols or ())
+    return ModelInputs(
+        source,
+        resolver.scope(),
+        outcome,
+        codes,
+        right_sides,
+        extras,
+        offset_classes,
+        _checked_missing(missing),
+        unlabelled,
+        formula,
+        dropped,
+    )
+
+
+def exog_frame(exog: Any) -> pd.DataFrame:
+    """A matrix of predictors as a frame. An array's columns are called x1, x2, …"""
+    if is_dask_frame(exog):
+        raise NotImplementedError("Dask data need a formula: use from_formula")
+    if isinstance(exog, pd.Series):
+        return exog.to_frame("x1" if exog.name is None else exog.name)
+    if isinstance(exog, pd.DataFrame | Mapping) or hasattr(exog, "to_pandas"):
+        return as_frame(exog, "exog")
+    if sparse.issparse(exog):
+        raise TypeError("exog is a sparse matrix; convert it with .toarray()")
+    matrix = np.ma.filled(exog.astype(float), np.nan) if np.ma.isMA(exog) else np.asarray(exog)
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"exog has shape {matrix.shape}; give a matrix, a row per observation")
+    matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+    names = _design_names(exog) or [f"x{at + 1}" for at in range(matrix.shape[1])]
+    return without_index(pd.DataFrame(matrix, columns=names, copy=True))
+
+
+def _design_names(matrix: Any) -> list[str] | None:
+    """The columns of one of patsy's matrices."""
+    return getattr(getattr(matrix, "design_info", None), "column_names", None)
+
+
+def from_arrays(
+    endog: Any,
+    exog: Any,
+    *,
+    offset: Any = None,
+    missing: str = "raise",
+    unlabelled: bool = False,
+    **weights: Any,
+) -> ModelInputs:
+    """A column of ones is the intercept. None is added."""
+    frame = exog_frame(exog).copy(deep=False)
+    check_columns(frame.shape[1], "exog")
+    if len({str(name) for name in frame.columns}) < frame.shape[1]:
+        raise ValueError("exog has several columns with one name; rename or drop all but one")
+    ones = next((at for at, (_, column) in enumerate(frame.items()) if _all_ones(column)), None)
+    named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
+    if not named and not _design_names(exog):
+        names = [f"x{at + 1}" for at in range(frame.shape[1] - (ones is not None))]
+        frame.columns = names if ones is None else [*names[:ones], "const", *names[ones:]]
+    if (
+        not has_index(frame)
+        and isinstance(endog, pd.Series | pd.DataFrame)
+        and len(endog) == len(frame)
+    ):
+        frame.index, frame.attrs = endog.index, {}
+    names = list(frame.columns)
+    codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones}
+    terms = tuple(() if at == ones else (f"`{name}`",) for at, name in enumerate(names))
+    outcome = {}
+    for name, column in _endog_columns(endog).items():
+        if name in names:
+            raise ValueError(f"endog and exog both have a column {name!r}; drop or rename one")
+        frame[name] = aligned(column, frame, "endog").array
+        outcome[str(name)] = column_code(name)
+    extras, offset_classes = _extras(weights, offset)
+    for key in (key for key, values in extras.items() if isinstance(values, str)):
+        raise TypeError(f"{describe(key)} can be a column's name only with from_formula")
+    return ModelInputs(
+        Source(frame),
+        Scope(),
+        outcome,
+        codes,
+        (terms,),
+        extras,
+        offset_classes,
+        _checked_missing(missing),
+        unlabelled,
+        exog_names=tuple(names),
+        named_exog=named,
+        intercept=INTERCEPT if ones is None else str(names[ones]),
+    )
+
+
+def _all_ones(column: pd.Series) -> bool:
+    if column.dtype.kind not in "fiuO" or not len(column):
+        return False
+    return bool((column.iloc[:8] == 1).fillna(False).all() and (column == 1).fillna(False).all())
+
+
+def _endog_columns(endog: Any) -> dict[Any, Any]:
+    endog = endog.to_pandas() if hasattr(endog, "to_pandas") else endog
+    if isinstance(endog, pd.DataFrame):
+        if not endog.columns.is_unique:
+            raise ValueError("endog has several columns with one name; give each class its own")
+        return dict(endog.items())
+    if np.ndim(endog) == 2 and np.shape(endog)[1] > 1:
+        names = _design_names(endog) or range(np.shape(endog)[1])
+        return dict(zip(names, np.asarray(endog).T, strict=True))
+    if np.ndim(endog) not in (1, 2):
+        raise ValueError(f"endog has shape {np.shape(endog)}; give labels, or a column per class")
+    if isinstance(endog, list | tuple) and np.ndim(endog) == 1:
+        endog = pd.Series(endog).array
+    name = getattr(endog, "name", None)
+    return {"y" if name is None else name: endog}
