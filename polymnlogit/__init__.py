@@ -17,6 +17,7 @@ from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.selection.comparison import compare
 from polymnlogit.selection.degree import select_degree
+from polymnlogit.selection.table import table
 
 __all__ = [
     "GSP",
@@ -30,6 +31,7 @@ __all__ = [
     "load",
     "poly",
     "select_degree",
+    "table",
 ]
 
 _smf.polymnlogit = PolyMNLogit.from_formula

@@ -1,5 +1,6 @@
-"""Released names and signatures keep working. `public_api.txt` may gain lines, never lose them."""
+"""Released names and signatures keep working. `public_api.txt` shows what a change exports."""
 
+import ast
 import inspect
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from polymnlogit.reports.summary import Summary
 from polymnlogit.selection.degree import DegreeSelection
 
 PINNED = Path(__file__).with_name("public_api.txt")
+RELEASED = Path(__file__).parent / "fixtures" / "release1" / "public_api.txt"
 
 
 def described(name, value):
@@ -57,6 +59,27 @@ def pinned(path):
 
 def test_public_names_and_signatures_are_the_pinned_ones():
     assert sorted(public_api()) == pinned(PINNED)
+
+
+def test_every_call_of_release_1_still_works():
+    """A signature may gain only keyword-only arguments that have defaults."""
+    today = {line.partition("(")[0]: line for line in public_api()}
+    for line in pinned(RELEASED):
+        name, _, old = line.partition("(")
+        if old:
+            before, after = (arguments(text) for text in (line, today[name]))
+            assert after[0] == before[0] and before[1].items() <= after[1].items(), name
+            assert None not in (after[1][key] for key in after[1].keys() - before[1]), name
+        assert name in today
+
+
+def arguments(line):
+    """The positional ones as text, and each keyword-only one's default."""
+    found = ast.parse(f"def f({line.partition('(')[2]}: pass").body[0].args
+    defaults = [default and ast.unparse(default) for default in found.kw_defaults]
+    keywords = dict(zip([argument.arg for argument in found.kwonlyargs], defaults, strict=True))
+    found.kwonlyargs, found.kw_defaults = [], []
+    return ast.unparse(found), keywords
 
 
 if __name__ == "__main__":

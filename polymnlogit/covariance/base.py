@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
@@ -41,6 +41,9 @@ class CovarianceInfo:
     label: str  # for the head of the summary
     df: float | None = None  # its own degrees of freedom, such as the clusters less one
     notes: tuple[str, ...] = ()  # for the foot of the summary
+    use_t: bool = False  # whether tests and intervals use t and F
+    facts: tuple[tuple[str, Any], ...] = ()  # more for the head of the summary
+    from_design: bool = False  # whether it follows a survey's design
 
     @property
     def trusts_the_model(self) -> bool:

@@ -16,7 +16,7 @@ from polymnlogit.storage.schema import stored_as
 # cells' remaining probability: the quantity has reached a finite limit.
 _SETTLED = 1e-6
 # Below this ratio of singular values, the covariance of some restrictions is singular.
-_SINGULAR = 1e-13
+SINGULAR = 1e-13
 
 
 @stored_as("Estimate")
@@ -34,11 +34,15 @@ class Estimate:
         """The root of the covariance of functions with these gradients (count, parameters)."""
         return gradients @ self.cov_root
 
-    def _errors(self, gradients: Any) -> Array:
-        errors = _lengths(self.delta_root(gradients))
+    def known_root(self, gradients: Any) -> Array:
+        """`delta_root`, with NaN for a function whose robust error is mere rounding."""
+        root = self.delta_root(gradients)
         if self.floor is not None:
-            errors[errors < _lengths(gradients @ self.floor)] = np.nan
-        return errors
+            root[row_lengths(root) < row_lengths(gradients @ self.floor)] = np.nan
+        return root
+
+    def _errors(self, gradients: Any) -> Array:
+        return row_lengths(self.known_root(gradients))
 
     def diverges(self, functionals: Array) -> Array:
         """Which of these linear functions (count, parameters) have no finite limit."""
@@ -54,7 +58,7 @@ class Estimate:
         """Which smooth functions, given by their gradients, still change along the cone."""
         if self.cone is None:
             return np.zeros(len(gradients), dtype=bool)
-        return _lengths(gradients @ self.cone) > _SETTLED * _lengths(gradients)
+        return row_lengths(gradients @ self.cone) > _SETTLED * row_lengths(gradients)
 
     def delta_errors(self, gradients: Array) -> Array:
         """Standard errors of smooth functions, NaN for those that separation leaves open."""
@@ -72,7 +76,7 @@ class Estimate:
         if not (scales > 0).all():
             return np.nan
         vectors, singular, _ = np.linalg.svd(root / scales[:, None], full_matrices=False)
-        if len(singular) < len(matrix) or singular[-1] < _SINGULAR:
+        if len(singular) < len(matrix) or singular[-1] < SINGULAR:
             return np.nan
         excess = (matrix @ self.point - values) / scales @ vectors / singular
         return float(excess @ excess)
@@ -82,6 +86,6 @@ def _dense(matrix: Any) -> Array:
     return matrix.toarray() if hasattr(matrix, "toarray") else matrix
 
 
-def _lengths(rows: Array) -> Array:
-    """Row lengths that neither overflow nor underflow: a raw coefficient may be 1e-200."""
+def row_lengths(rows: Array) -> Array:
+    """Lengths that neither overflow nor underflow: a raw coefficient may be 1e-200."""
     return (rows * unit_rows(rows)).sum(axis=1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
@@ -37,6 +38,7 @@ class FitRecord(Protocol):
 
 
 Specification = TypeVar("Specification")
+Self = TypeVar("Self")
 Record = TypeVar("Record", bound=FitRecord)
 
 
@@ -99,6 +101,11 @@ class Fitted(ABC, Generic[Specification, Record]):
     @property
     def estimate(self) -> Estimate:
         return self.record.estimate
+
+    @property
+    def members(self: Self) -> Sequence[Self]:
+        """The fits that these results pool, one for each imputation. Otherwise only this one."""
+        return (self,)
 
     @property
     def log_probabilities(self) -> LogProbabilities:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ import pandas as pd
 
 from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.inference.wald import Wald
+from polymnlogit.storage.schema import stored_as
 
 
+@stored_as("Validity")
 @dataclass(frozen=True)
 class Validity:
     """The facts of a fit that bear on its tests."""
@@ -31,6 +34,16 @@ class Validity:
         return self.residual_df if self.covariance.df is None else self.covariance.df
 
     @property
+    def reference_df(self) -> float:
+        """Of the tests and intervals that the user has not chosen: infinite for z and χ²."""
+        return self.denominator_df if self.covariance.use_t else math.inf
+
+    @property
+    def needs_rao_scott(self) -> bool:
+        """Whether a likelihood ratio is a weighted sum of χ², and AIC's penalty 2 tr(H V)."""
+        return self.sampling_weights or self.covariance.from_design
+
+    @property
     def has_wald_tests(self) -> bool:
         return self.shrunk_by is None
 
@@ -42,7 +55,7 @@ class Validity:
 
     def wald(self, values: Any, errors: Any) -> Wald:
         """Tests and intervals for estimates of this fit that have these standard errors."""
-        return Wald(np.asarray(values), np.asarray(errors), tested=self.has_wald_tests)
+        return Wald(np.asarray(values), np.asarray(errors), self.has_wald_tests, self.reference_df)
 
     def printed(self, table: pd.DataFrame) -> pd.DataFrame:
         """A `Wald.table` without the columns of the tests, if there are none."""

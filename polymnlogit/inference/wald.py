@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
+from statsmodels.stats.contrast import ContrastResults
 
 from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
@@ -19,6 +22,7 @@ class Wald:
     values: Array
     errors: Array
     tested: bool = True
+    df: float | Array = math.inf  # of the t distribution, for all or for each
 
     @property
     def statistics(self) -> Array:
@@ -26,21 +30,44 @@ class Wald:
 
     @property
     def p_values(self) -> Array:
-        return 2 * stats.norm.sf(np.abs(self.statistics))
+        return 2 * stats.t.sf(np.abs(self.statistics), self.df)
 
     def bounds(self, alpha: float) -> tuple[Array, Array]:
-        margin = critical_value(alpha) * self.errors
+        margin = critical_value(alpha, self.df) * self.errors
         return self.values - margin, self.values + margin
 
     def table(self, index: pd.Index, alpha: float) -> pd.DataFrame:
         """The six columns of a statsmodels coefficient table."""
         lower, upper = self.bounds(alpha)
         columns = {"coef": self.values, "std err": self.errors}
-        columns |= {"z": self.statistics, "P>|z|": self.p_values}
+        letter = "z" if np.isinf(self.df).all() else "t"
+        columns |= {letter: self.statistics, f"P>|{letter}|": self.p_values}
         columns |= {f"[{alpha / 2:g}": lower, f"{1 - alpha / 2:g}]": upper}
         return pd.DataFrame(columns, index)
 
 
-def critical_value(alpha: float) -> float:
+def critical_value(alpha: float, df: float | Array = math.inf) -> Any:
     """How many standard errors a 1 − alpha interval reaches to each side."""
-    return float(stats.norm.isf(significance(alpha) / 2))
+    return stats.t.isf(significance(alpha) / 2, df)
+
+
+class JointTest(NamedTuple):
+    """A Wald test. The statistic is F if `denominator_df` is finite, and otherwise χ²."""
+
+    statistic: float
+    df: int
+    denominator_df: float = math.inf
+
+    @property
+    def pvalue(self) -> float:
+        if math.isinf(self.denominator_df):
+            return float(stats.chi2.sf(self.statistic, self.df))
+        return float(stats.f.sf(self.statistic, self.df, self.denominator_df))
+
+    def for_statsmodels(self) -> ContrastResults:
+        if math.isinf(self.denominator_df):
+            chi2, df = self.statistic, self.df
+            return ContrastResults(
+                chi2=chi2, df_denom=df, statistic=chi2, distribution="chi2", distargs=(df,)
+            )
+        return ContrastResults(F=self.statistic, df_denom=self.denominator_df, df_num=self.df)

@@ -16,11 +16,13 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference import goodness, predicting
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.new_rows import predict_new_rows
 from polymnlogit.inference.prediction import Output
 from polymnlogit.inference.wald import Wald
 from polymnlogit.models import saving
 from polymnlogit.models.base import ClassModel
 from polymnlogit.postestimation.boundaries import plotting
+from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
 
@@ -178,7 +180,14 @@ class ClassResults(LikelihoodModelResults):
         return pd.DataFrame(dict(enumerate(self._wald.bounds(alpha))), self.params.index)
 
     def predict(
-        self, exog: Any = None, transform: bool = True, *, which: str = "mean", offset: Any = None
+        self,
+        exog: Any = None,
+        transform: bool = True,
+        *,
+        which: str = "mean",
+        offset: Any = None,
+        outside: str = "extrapolate",
+        unseen: str = "raise",
     ) -> Any:
         """Class probabilities, a column for each class, on the index of `exog`.
 
@@ -195,11 +204,15 @@ class ClassResults(LikelihoodModelResults):
             each numeric variable lies within its range in the training rows.
         offset : dict, optional
             Values or a column's name for each class; by default the columns of the fit.
+        outside : {"extrapolate", "clip", "nan"}
+            For a row beyond a variable's range in the training rows.
+        unseen : {"raise", "nan", "average"}
+            For a new level. "average" is over the training levels. A new level of a shrunk
+            factor has the effect zero.
         """
         if not transform and exog is not None and self.model.formula is not None:
             return self._predict_from_columns(exog, which, offset)
-        self._fitted.check_new_rows(exog, offset)
-        return predicting.predict(self._state, self._fitted.outputs, exog, which, offset)
+        return predict_new_rows(self._fitted, exog, which, offset, outside=outside, unseen=unseen)
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")
@@ -237,6 +250,8 @@ class ClassResults(LikelihoodModelResults):
     plot_probabilities = command(plotting.plot_probabilities)
     plot_boundaries = command(plotting.plot_boundaries)
     plot_convergence = command(plotting.plot_convergence)
+    plot_calibration = command(plot_calibration)
+    score = command(score)
 
     def _no_tests(self, *args: Any, **options: Any) -> Any:
         """Not available for these results."""

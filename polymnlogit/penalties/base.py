@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import Cautions
 from polymnlogit.numerics.optimize.steps import Objective
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.conclusion import SolverResult
@@ -16,7 +17,7 @@ from polymnlogit.parameters.identification import identified_map
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.storage.schema import stored_as
-from polymnlogit.training.data import TrainingData
+from polymnlogit.training.data import ModelState, TrainingData
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Problem:
     loss: Softmax
     start: Array | None
     controls: Controls
+    cautions: Cautions  # for what a penalty has to tell the user
 
 
 class Solved(NamedTuple):
@@ -60,6 +62,15 @@ class Penalty(ABC):
         """For the foot of the summary."""
         return []
 
+    @property
+    def strength(self) -> float | None:
+        """`alpha`, once it is settled."""
+        return None
+
+    def recoded(self, model: ModelState[LogitSpecification]) -> ModelState[LogitSpecification]:
+        """The model whose coefficients the fit reports, if this penalty codes some terms anew."""
+        return model
+
     def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
         """The free parameters: by default those that the rows identify."""
         n_classes = len(data.info.outcome.classes)
@@ -76,6 +87,13 @@ class Penalty(ABC):
     def effective_df(self, parameters: ParameterMap) -> float:
         """How many parameters AIC and BIC count."""
         return parameters.size
+
+    def df_by_term(
+        self, specification: LogitSpecification, parameters: ParameterMap
+    ) -> dict[str, float]:
+        """`effective_df` by term. A slot is free unless it is omitted or an equality gives it."""
+        bound = {*specification.solved().rows, *parameters.omitted}
+        return {term: len(set(slots) - bound) for term, slots in specification.terms.items()}
 
 
 @stored_as("Unpenalised")

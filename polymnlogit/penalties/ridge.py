@@ -45,6 +45,10 @@ class Ridge(Penalty):
         return f"ridge, alpha={float(self.alpha):g}"
 
     @property
+    def strength(self) -> float:
+        return float(self.alpha)
+
+    @property
     def notes(self) -> list[str]:
         scale = "standardised" if self.standardize else "reported"
         return [

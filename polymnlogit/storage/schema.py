@@ -37,7 +37,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     # Parts of any fit
     "CoefficientMap": _fields("matrix shift shape"),
     "Cone": _fields("basis pivots direction"),
-    "CovarianceInfo": _fields("kind label df notes"),
+    "CovarianceInfo": _fields("kind label df notes use_t facts from_design"),
     "Estimate": _fields("point cone floor", factor="cov_root"),
     "Extent": _fields("n_rows pairs empty_levels"),
     "ParameterMap": _fields("slots working pivots rows fixed omitted"),
@@ -74,6 +74,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     # What commands return, which only pickles hold
     "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),
     "DegreeSelection": _fields("table degree best criterion"),
+    "Derived": _fields("estimates roots open validity"),
     "Effects": _fields("values root open undefined still rough"),
     "JointDensity": _fields("mixture log_masses errors owner"),
     "Margins": _fields(
@@ -85,6 +86,10 @@ SCHEMA: dict[str, dict[str, str]] = {
     ),
     "Origin": _fields("method n_components subclasses selection notes"),
     "PredictionResults": _fields(logits="_logits", errors="_errors"),
+    "Validity": _fields(
+        "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
+        "at_supremum separated"
+    ),
 }
 
 # What builds each record from its attributes, named without any underscore.

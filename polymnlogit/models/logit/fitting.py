@@ -69,7 +69,7 @@ def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
     with progress("Fitting", options.disp) as advance:
         report = partial(_show, advance, request.callback, parameters)
         controls = Controls(request.method, options.tol, options.maxiter, report)
-        problem = Problem(data, model.specification, parameters, loss, start, controls)
+        problem = Problem(data, model.specification, parameters, loss, start, controls, cautions)
         solved = request.penalty.solve(problem)
     _report(loss, solved.result, request, cautions)
 
@@ -119,7 +119,9 @@ def _estimate(
 
 def _refit(problem: Problem, solved: Solved, factors: Array) -> SolverResult:
     loss = problem.loss.reweighted(factors)
-    again = replace(problem, loss=loss, start=solved.result.point, controls=Controls())
+    again = replace(
+        problem, loss=loss, start=solved.result.point, controls=Controls(), cautions=Cautions()
+    )
     return solved.penalty.solve(again).result
 
 

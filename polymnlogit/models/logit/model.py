@@ -17,6 +17,7 @@ from polymnlogit.inference import goodness, predicting
 from polymnlogit.inference.prediction import softmax_outputs
 from polymnlogit.models.base import ClassModel
 from polymnlogit.models.logit import fitting
+from polymnlogit.models.logit.path import fit_path
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.options import Options
 from polymnlogit.models.saving import saved_as
@@ -189,8 +190,11 @@ class PolyMNLogit(ClassModel):
         *,
         tol: float | None = None,
         penalty: str | None = None,
-        alpha: float | None = None,
+        alpha: float | str | None = None,
         standardize: bool = True,
+        shrink: Any = None,
+        l1_ratio: float | None = None,
+        grouped: bool | None = None,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         on_separation: str = "warn",
@@ -215,12 +219,20 @@ class PolyMNLogit(ClassModel):
         tol : float, optional
             Stop once the Newton decrement over the total weight is below this. By default the
             fit goes on until about ten digits are right.
-        penalty : {"firth", "ridge"}, optional
-        alpha : float, optional
-            The strength of the ridge penalty, alpha/2 · Σ coefficients²; 1 by default.
+        penalty : {"smooth", "firth", "ridge", "elastic_net"}, optional
+            "smooth" lets the data choose how flexible each `poly` and spline is.
+        alpha : float or str, optional
+            The strength of ridge, alpha/2 · Σ coefficients², or of the elastic net; 1 by default.
+            "auto" chooses ridge's by the marginal likelihood, and "cv" by cross-validation.
         standardize : bool
             Whether ridge penalises the coefficients of standardised variables, centred across
             the classes, or else the reported ones.
+        shrink : list of str or True, optional
+            With "smooth": terms that are also pulled toward zero. A factor gets random intercepts.
+        l1_ratio : float, optional
+            The elastic net's share of lasso; 1 by default.
+        grouped : bool, optional
+            Whether the elastic net keeps or drops a column in all classes at once.
         cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional
             By default "nonrobust", or "HC0" with `weights`.
         cov_kwds : dict, optional
@@ -232,16 +244,68 @@ class PolyMNLogit(ClassModel):
         request = fitting.Request(
             one_of(method, "method", ["newton", *METHODS]),
             Options(maxiter, tol, on_separation, disp),
-            read_penalty(penalty, method, alpha=alpha, standardize=standardize),
+            read_penalty(
+                penalty,
+                method,
+                alpha=alpha,
+                standardize=standardize,
+                shrink=shrink,
+                l1_ratio=l1_ratio,
+                grouped=grouped,
+            ),
             read_covariance(cov_type, cov_kwds, robust=self._info.has_sampling_weights),
             None if start_params is None else self._coefficients(start_params, "start_params"),
             callback,
         )
         with threads(n_jobs), np.errstate(all="ignore"):
-            fit = fitting.fit(self._state, request)
+            state = request.penalty.recoded(self._state)
+            fit = fitting.fit(state, request)
+        model = self if state is self._state else self._from_state(state)
         point = fit.estimate.point
-        self._last_fit = fit.parameters.reported(point), fit.parameters.working.coefficients(point)
-        return PolyMNLogitResults(self, fit)
+        model._last_fit = fit.parameters.reported(point), fit.parameters.working.coefficients(point)
+        return PolyMNLogitResults(model, fit)
+
+    def fit_path(
+        self,
+        *,
+        l1_ratio: float = 1.0,
+        grouped: bool = False,
+        alphas: Any = None,
+        folds: int = 5,
+        rng: Any = 0,
+        standardize: bool = True,
+        disp: bool | None = None,
+        n_jobs: int | None = None,
+    ) -> Any:
+        """Fit the elastic net at each of many strengths, and cross-validate them.
+
+        Parameters
+        ----------
+        alphas : array_like, optional
+            By default, down from the least that leaves only the intercepts.
+        folds : int
+        rng : int or numpy.random.Generator
+            Seeds the folds.
+        l1_ratio, grouped, standardize, disp, n_jobs
+            As in `fit`.
+
+        Returns
+        -------
+        PenaltyPath
+            With `table`, `coef`, `best`, `sparsest` and `plot()`.
+        """
+        return fit_path(
+            self,
+            self._state,
+            l1_ratio=l1_ratio,
+            grouped=grouped,
+            alphas=alphas,
+            folds=folds,
+            rng=rng,
+            standardize=standardize,
+            disp=disp,
+            n_jobs=n_jobs,
+        )
 
     def check_separation(self) -> Separation:
         """Whether the unpenalised estimate exists, as in `results.separation`."""

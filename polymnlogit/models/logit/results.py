@@ -17,14 +17,23 @@ from polymnlogit.inference.likelihood_ratio import compare_lr_test
 from polymnlogit.inference.logit import FittedLogit, LogitFit
 from polymnlogit.inference.nesting import has_free_intercepts
 from polymnlogit.inference.prediction_results import PredictionResults, predict_with_errors
-from polymnlogit.models.logit.summary import class_tables, coefficient_table, fit_notes
+from polymnlogit.models.logit.summary import (
+    class_tables,
+    coefficient_table,
+    fit_notes,
+    penalty_tables,
+)
 from polymnlogit.models.results import ClassResults, command
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.summary import named_columns, summarize
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes, polynomial
+from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.densities.command import get_density
-from polymnlogit.postestimation.margins.command import get_margeff
+from polymnlogit.postestimation.diagnostics.command import get_influence, goodness_of_fit
+from polymnlogit.postestimation.margins.command import get_margeff, margins
+from polymnlogit.postestimation.odds_ratios.command import odds_ratios
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows, separation_of
+from polymnlogit.postestimation.term_tests.command import anova, combination_tests
 from polymnlogit.reports.summary import Summary
 
 
@@ -55,10 +64,17 @@ class PolyMNLogitResults(ClassResults):
         outlive_rows(self.separation)
         super()._outlive_rows()
 
+    anova = command(anova)
     boundaries = command(boundaries)
+    delta = command(delta)
     get_density = command(get_density)
+    get_influence = command(get_influence)
     get_margeff = command(get_margeff)
+    goodness_of_fit = command(goodness_of_fit)
+    margins = command(margins)
+    odds_ratios = command(odds_ratios)
     polynomial = command(polynomial)
+    test_combine = command(combination_tests)
 
     @property
     def reference(self) -> Any:
@@ -90,6 +106,17 @@ class PolyMNLogitResults(ClassResults):
     def objective(self) -> float:
         """What the fit minimised: minus `llf`, plus any penalty."""
         return self._fit.result.value
+
+    @property
+    def alpha(self) -> float | None:
+        """The strength of a ridge or elastic-net penalty, as it was given or chosen."""
+        return self._fit.penalty.strength
+
+    @property
+    def edf(self) -> pd.Series:
+        """The effective degrees of freedom of each term, summed over the classes."""
+        by_term = self._fit.penalty.df_by_term(self._state.specification, self._fit.parameters)
+        return pd.Series(by_term, dtype=float, name="edf").rename_axis("term")
 
     @property
     def llr_pvalue(self) -> float:
@@ -246,7 +273,10 @@ class PolyMNLogitResults(ClassResults):
                 ("AIC", self.aic),
                 ("BIC", self.bic),
             ],
-            tables=class_tables(fitted, coefficient_table(fitted, alpha, eform), yname, xname),
+            tables=[
+                *penalty_tables(fitted),
+                *class_tables(fitted, coefficient_table(fitted, alpha, eform), yname, xname),
+            ],
             notes=fit_notes(fitted, eform),
             last_notes=boundary_notes(fitted),
         )

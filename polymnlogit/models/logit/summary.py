@@ -82,3 +82,8 @@ def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
     if eform:
         notes.append("RRR is exp(coef), the relative-risk ratio against the reference class.")
     return notes
+
+
+def penalty_tables(fitted: FittedLogit) -> list[Table]:
+    """What a penalty puts before the coefficients."""
+    return []

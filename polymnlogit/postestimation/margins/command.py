@@ -112,3 +112,10 @@ def get_margeff(
 def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
     hint = "; give values in atexog={variable: value}" if isinstance(value, Mapping) else ""
     return one_of(value.lower() if isinstance(value, str) else value, argument, choices, hint=hint)
+
+
+def margins(
+    fitted: FittedLogit, *, at: Any = None, over: Any = None, data: Any = None, weights: Any = None
+) -> Any:
+    """Not built yet."""
+    raise NotImplementedError

@@ -1,0 +1,51 @@
+"""Rubin's rules, for estimates from several imputations of one table."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+
+
+def barnard_rubin_df(missing_share: Array, m: int, complete_df: float) -> Array:
+    """`missing_share` is λ = (1 + 1/m) B / T, the share of the variance due to missing values."""
+    with np.errstate(divide="ignore"):
+        inverse = missing_share**2 / (m - 1)
+        if math.isfinite(complete_df):
+            observed = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - missing_share)
+            inverse = inverse + 1 / observed
+        return 1 / inverse
+
+
+def missing_information(missing_share: Array, df: Array) -> Array:
+    """The fraction of missing information, λ + 2 (1 − λ) / (df + 3)."""
+    return missing_share + 2 * (1 - missing_share) / (df + 3)
+
+
+def d1_df(increase: float, k: int, m: int, complete_df: float) -> float:
+    """The denominator's degrees of freedom of the D1 test of k restrictions.
+
+    `increase` is their mean relative increase in variance. This is Reiter's small-sample form
+    where that is defined, and otherwise Li, Raghunathan and Rubin's, held below `complete_df`.
+    """
+    t = k * (m - 1)
+    adjusted = (complete_df + 1) / (complete_df + 3) * complete_df
+    a = increase * t / max(t - 2, 1)
+    if t > 4 and math.isfinite(complete_df) and adjusted > 4 * (1 + a):
+        c1, c2 = adjusted - 2 * (1 + a), adjusted - 4 * (1 + a)
+        inner = (
+            a**2 * c1 / ((1 + a) ** 2 * c2)
+            + 8 * a**2 * c1 / ((1 + a) * c2**2)
+            + 4 * a**2 / ((1 + a) * c2)
+            + 4 * a**2 / (c2 * c1)
+            + 16 * a**2 * c1 / c2**3
+            + 8 * a**2 / c2**2
+        )
+        return 4 + 1 / (1 / c2 + inner / (t - 4))
+    if not increase > 0:
+        return complete_df
+    if t > 4:
+        return min(4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2, complete_df)
+    return min(t * (1 + 1 / k) * (1 + 1 / increase) ** 2 / 2, complete_df)

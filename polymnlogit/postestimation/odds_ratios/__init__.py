@@ -1,0 +1,1 @@
+"""Relative-risk ratios by original variable."""
