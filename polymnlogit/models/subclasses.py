@@ -192,7 +192,8 @@ class SubclassResults(ClassResults):
     def _search_facts(self) -> list[Fact]:
         core = self._core
         return [
-            ("Covariance Type", self.cov_type if self.bse.notna().any() else "none"),
+            ("Covariance Type", core.covariance.label if self.bse.notna().any() else "none"),
+            *core.covariance.facts,
             ("Converged", str(self.converged)),
             ("Starts at this optimum", f"{core.agreeing} of {len(core.starts)}"),
         ]
@@ -229,4 +230,4 @@ class SubclassResults(ClassResults):
                     "With fractional targets a robust covariance is the appropriate one: use "
                     "cov_type='HC0', unless var_weights holds their numbers of trials."
                 )
-        return notes
+        return [*notes, *self._core.covariance.notes]

@@ -37,7 +37,8 @@ class LogicalLogit(ClassModel):
         The columns of every gate. No intercept is added: include a column of ones.
     rules : dict
         A rule for each class, from names of gates, ``~`` (not), ``&`` (and), ``|`` (or) and
-        brackets. The names are yours to choose.
+        brackets. The names are yours to choose. One class may have the rule ``"else"``, which
+        holds where no other does.
     weights, freq_weights, var_weights, missing
         As for `PolyMNLogit`.
 

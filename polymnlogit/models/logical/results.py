@@ -161,6 +161,7 @@ class LogicalLogitResults(ClassResults):
                 ("Scores", "sum to 1" if self._is_likelihood else "unnormalised"),
                 ("Method", "convex" if fit.n_starts is None else f"local, n_starts={fit.n_starts}"),
                 ("Covariance Type", fit.covariance.label),
+                *fit.covariance.facts,
                 ("Converged", str(self.converged)),
                 ("Separation", fitted.separation_kind or "not checked"),
             ],
@@ -182,6 +183,7 @@ class LogicalLogitResults(ClassResults):
 
     def _notes(self) -> list[str]:
         rules = "; ".join(f"{label} if {text}" for label, text in self.model.rules.items())
+        rules = rules if "else" in self.model.gates else rules.replace(" if else", " otherwise")
         notes = [f"Rules: {rules}.", *sentences(self._fit.cautions)]
         if self.separation is not None and self.separation.kind != "none":
             notes += self.separation._paragraphs()
@@ -197,4 +199,4 @@ class LogicalLogitResults(ClassResults):
             )
         if self._fitted.totals.fractional and self.cov_type == "nonrobust":
             notes.append("With fractional targets a robust covariance is the appropriate one.")
-        return notes
+        return [*notes, *self._fit.covariance.notes]

@@ -6,7 +6,7 @@
 
 A rule becomes a truth table, and that a list of *cases*: products of gates and their negations,
 no two of which hold together. The rule's probability is then the sum of its cases', however often
-a gate appears in the text.
+a gate appears in the text. The rule ``else`` holds where no other does.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
 
 # A rule's truth table has 2 ** gates entries: a megabyte at this limit.
 MAX_GATES = 20
@@ -28,6 +29,7 @@ MAX_CASES = 256
 # Far beyond any rule that a person writes, and well inside Python's recursion limit.
 MAX_DEPTH = 50
 
+_ELSE = "else"
 _TOKEN = re.compile(r"\w+|\S")
 _HINTS = {"and": "&", "or": "|", "not": "~", "!": "~", "*": "&", "+": "|", "-": "~"}
 
@@ -69,9 +71,24 @@ class Rules:
 
 def parse_rules(rules: Mapping[Any, str]) -> Rules:
     """Parse ``{class: rule}``, keeping the classes' order."""
-    parsed = {label: _Parser(label, text) for label, text in rules.items()}
+    rest = [label for label, text in rules.items() if str(text).strip() == _ELSE]
+    parsed = {label: _Parser(label, text) for label, text in rules.items() if label not in rest}
     gates = list(dict.fromkeys(gate for rule in parsed.values() for gate in rule.gates))
-    cases = [rule.cases(gates) for rule in parsed.values()]
+    if _ELSE in gates:  # another rule has a gate of this name
+        return _checked({label: _Parser(label, text) for label, text in rules.items()}, rules)
+    if len(rest) > 1 or not parsed:
+        raise ValueError(
+            f"rules: 'else' is the rule of {listing(rest)}; give it to one class, and rules of "
+            "gates to the others"
+        )
+    for label in rest:
+        parsed[label] = _Otherwise(label, [rules[other] for other in parsed])
+    return _checked(parsed, rules)
+
+
+def _checked(parsed: dict[Any, _Parser], rules: Mapping[Any, str]) -> Rules:
+    gates = list(dict.fromkeys(gate for rule in parsed.values() for gate in rule.gates))
+    cases = [parsed[label].cases(gates) for label in rules]
     for gate, signs in zip(gates, np.vstack(cases).T, strict=True):
         if not signs.any():
             raise ValueError(f"rules: gate {gate!r} changes the truth of no rule; remove it")
@@ -89,6 +106,8 @@ def parse_rules(rules: Mapping[Any, str]) -> Rules:
 class _Parser:
     """Recursive descent over one rule. A truth table has an axis of length 2 for each gate."""
 
+    _NEVER = "can never be true; look for a gate that must be both on and off"
+
     def __init__(self, label: Any, text: str) -> None:
         if not isinstance(text, str):
             raise TypeError(f"rules: the rule of class {label!r} must be text such as 'u & ~v'")
@@ -103,7 +122,7 @@ class _Parser:
         if self._position < len(self._tokens):
             self._expected("'&' or '|'")
         if not self._table.any():
-            self._fail("can never be true; look for a gate that must be both on and off")
+            self._fail(self._NEVER)
         if self._table.all():
             self._fail("is always true; make it depend on a gate")
 
@@ -168,6 +187,18 @@ class _Parser:
     def _fail(self, problem: str) -> NoReturn:
         shown = self._text if len(self._text) <= 60 else self._text[:57] + "..."
         raise ValueError(f"rules: the rule {shown!r} of class {self._label!r} {problem}")
+
+
+class _Otherwise(_Parser):
+    """The rule ``else``: none of the other rules."""
+
+    _NEVER = "can never be true, as the other rules cover every state of the gates; narrow one"
+
+    def __init__(self, label: Any, others: Sequence[str]) -> None:
+        super().__init__(label, " & ".join(f"~({text})" for text in others))
+
+    def _fail(self, problem: str) -> NoReturn:
+        raise ValueError(f"rules: the rule 'else' of class {self._label!r} {problem}")
 
 
 def _is_name(token: str) -> bool:

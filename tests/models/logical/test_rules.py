@@ -90,3 +90,27 @@ def test_convexity_and_partition_follow_the_meaning_of_rules(texts, convex, part
 def test_a_bad_rule_is_explained(text, message):
     with pytest.raises(ValueError, match=message):
         parse_rules({"A": text, "B": "z"})
+
+
+def test_else_is_the_negation_of_all_the_other_rules():
+    ours = parse_rules({"rest": " else ", "A": "u & v", "B": "~u & w"})
+    written = parse_rules({"A": "u & v", "B": "~u & w", "rest": "u & ~v | ~u & ~w"})
+    assert ours.gates == written.gates
+    assert ours.partition
+    assert np.array_equal(ours.cases[0], written.cases[2])
+
+
+def test_else_is_still_a_gate_where_another_rule_names_it():
+    assert parse_rules({"A": "else", "B": "~else"}).gates == ("else",)
+
+
+@pytest.mark.parametrize(
+    ("rules", "message"),
+    [
+        ({"A": "u", "B": "else", "C": "else"}, "'else' is the rule of 'B', 'C'"),
+        ({"A": "u", "B": "~u", "C": "else"}, "'else' of class 'C' can never be true, as the other"),
+    ],
+)
+def test_else_needs_one_class_and_something_left_over(rules, message):
+    with pytest.raises(ValueError, match=message):
+        parse_rules(rules)
