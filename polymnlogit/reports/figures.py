@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,11 @@ _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 
 # Keywords for any matplotlib text that holds a user's words, so that `$x$` is not mathematics.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+# Inches. Beside a narrower panel a legend would leave too little of it, and goes inside.
+_ROOM_FOR_LEGEND = 4.5
+# Of a title's small type, on average.
+_CHARACTERS_PER_INCH = 15
 
 
 def colour(index: int) -> str:
@@ -35,18 +41,49 @@ def marker(index: int) -> str:
 
 def axes(ax: Any = None, *, size: tuple[float, float] = (6.4, 4.0)) -> Any:
     """The caller's axes, or those of a new figure of `size` inches."""
-    try:
-        from matplotlib.axes import Axes
-    except ImportError as error:
-        raise ImportError("plots need matplotlib: pip install polymnlogit[plot]") from error
     if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=size, layout="constrained")[1]
-        ax.spines[["top", "right"]].set_visible(False)
-    elif not isinstance(ax, Axes):
+        return panels(1, size=size)[0]
+    if not isinstance(ax, _pyplot().Axes):
         raise TypeError(f"ax is a {type(ax).__name__}; give one matplotlib Axes, or None")
+    if _has_default_layout(ax):
+        ax.figure.set_layout_engine("tight")
+    ax.autoscale()  # or an earlier plot's limits would cut this one off
     return ax
+
+
+def panels(count: int, *, size: tuple[float, float] = (6.4, 4.0)) -> list[Any]:
+    """The axes of a new figure, on shared scales. Several set the figure's size themselves."""
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    if count > 1:
+        size = (1.6 + 2.7 * columns, 0.8 + 2.5 * rows)
+    figure = _pyplot().figure(figsize=size, layout="constrained")
+    made: list[Any] = []
+    for at in range(count):
+        first = made[0] if made else None
+        ax = figure.add_subplot(rows, columns, at + 1, sharex=first, sharey=first)
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelleft=at % columns == 0)
+        made.append(ax)
+    return made
+
+
+def _pyplot() -> Any:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("plots need matplotlib: pip install matplotlib") from error
+    return pyplot
+
+
+def _has_default_layout(ax: Any) -> bool:
+    """Whether nobody has arranged the figure, so that its labels would run into its panels."""
+    from matplotlib.figure import SubplotParams
+
+    figure, grid = figure_of(ax), ax.get_gridspec()
+    if figure is not ax.figure or figure.get_layout_engine() is not None or grid is None:
+        return False
+    return vars(grid.get_subplot_params(figure)) == vars(SubplotParams())
 
 
 def figure_of(ax: Any) -> Any:
@@ -54,31 +91,76 @@ def figure_of(ax: Any) -> Any:
     return ax.figure.figure
 
 
+def width_of(ax: Any) -> float:
+    """The width of the axes in inches."""
+    return float(ax.bbox.width / figure_of(ax).dpi)
+
+
+def _has_room_beside(ax: Any) -> bool:
+    return figure_of(ax).get_layout_engine() is not None and width_of(ax) >= _ROOM_FOR_LEGEND
+
+
 def label_axes(ax: Any, x: object, y: object, title: str = "") -> None:
-    """Name the axes, and put any title above them in small type."""
+    """Name the axes, and put any title above them in small type, under an earlier plot's."""
     ax.set_xlabel(str(x), **PLAIN_TEXT)
     ax.set_ylabel(str(y), **PLAIN_TEXT)
+    earlier, title = ax.get_title("left"), _wrapped(title, width_of(ax))
+    if title not in earlier:
+        ax.set_title(f"{earlier}\n{title}".strip(), loc="left", fontsize="small", **PLAIN_TEXT)
+
+
+def label_figure(figure: Any, x: object, y: object, title: str = "") -> None:
+    """`label_axes` for all the panels at once."""
+    figure.supxlabel(str(x), fontsize="medium", **PLAIN_TEXT)
+    figure.supylabel(str(y), fontsize="medium", **PLAIN_TEXT)
     if title:
-        # matplotlib's own wrapping would read the words as mathematics, whatever it is told.
-        ax.set_title(textwrap.fill(title, 72), loc="left", fontsize="small", **PLAIN_TEXT)
+        text = _wrapped(title, 0.8 * figure.get_figwidth())
+        figure.suptitle(text, x=0.01, ha="left", fontsize="small", **PLAIN_TEXT)
+
+
+def _wrapped(title: str, inches: float) -> str:
+    # matplotlib's own wrapping would read the words as mathematics, whatever it is told.
+    return textwrap.fill(title, max(16, int(inches * _CHARACTERS_PER_INCH)))
 
 
 def add_legend(
     ax: Any, handles: Sequence[Any], labels: Sequence[object], title: object = None
 ) -> None:
-    """A legend to the right of the axes, where it hides nothing."""
+    """A legend to the right of the axes, where it hides nothing, or inside if there is no room.
+
+    It keeps the entries of an earlier plot on the same axes.
+    """
+    entries = list(zip(handles, map(str, labels), strict=True))
+    if (earlier := ax.get_legend()) is not None:
+        old = zip(earlier.legend_handles, (t.get_text() for t in earlier.get_texts()), strict=True)
+        entries[:0] = [entry for entry in old if entry[1] not in map(str, labels)]
+    place: dict[str, Any] = {"loc": "best", "fontsize": "x-small", "title_fontsize": "x-small"}
+    if _has_room_beside(ax):
+        place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
+        place |= {"frameon": False}
+    _legend(ax, entries, title, place)
+
+
+def add_figure_legend(
+    figure: Any, handles: Sequence[Any], labels: Sequence[object], title: object = None
+) -> None:
+    """One legend to the right of all the panels."""
+    entries = list(zip(handles, map(str, labels), strict=True))
+    _legend(figure, entries, title, {"loc": "outside right center", "frameon": False})
+
+
+def _legend(
+    owner: Any, entries: Sequence[tuple[Any, str]], title: object, place: dict[str, Any]
+) -> None:
     # The words go in afterwards, because matplotlib drops a label that starts with "_".
-    legend = ax.legend(
-        handles,
-        [" "] * len(handles),
+    legend = owner.legend(
+        [handle for handle, _ in entries],
+        [" "] * len(entries),
         title=None if title is None else str(title),
-        loc="upper left",
-        bbox_to_anchor=(1.01, 1),
-        borderaxespad=0,
-        frameon=False,
         handlelength=2.6,
-        ncols=1 + (len(handles) - 1) // 15,
+        ncols=1 + (len(entries) - 1) // 15,
+        **place,
     )
     legend.get_title().set(**PLAIN_TEXT)
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=str(label), **PLAIN_TEXT)
+    for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=label, **PLAIN_TEXT)

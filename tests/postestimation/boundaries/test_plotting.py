@@ -129,9 +129,9 @@ def test_without_axes_a_new_figure_is_made():
     pyplot.close(figure)
 
 
-def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(ImportError, match=r"polymnlogit\[plot\]"):
+def test_without_matplotlib_the_error_names_the_library(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         fit("vote ~ selfLR").plot_convergence()
 
 

@@ -1,0 +1,260 @@
+"""Drawings of estimates with their intervals: curves, points with whiskers, and forest plots."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.reports import figures
+from polymnlogit.reports.formatting import one_line
+
+_GREY = "0.35"
+# The share of the space between two levels that the points at one of them may spread over.
+_SPREAD = 0.6
+# A curve through this many values or fewer marks each, since nothing is known between them.
+_MOST_MARKED = 12
+# Levels are written upright while together they have no more characters than this for each inch.
+_UPRIGHT_PER_INCH = 8
+# Bands can make ratios span any factor; the axis reaches this far beyond the estimates at most.
+_LOG_REACH = 100
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """What to draw.
+
+    Attributes
+    ----------
+    frame : the estimates and their lower and upper bounds. The index has the class first.
+    x : the level of the index that runs across. The other levels make the groups.
+    y, outcome, note : the words for the estimates, for the classes, and above the plot
+    level : of the intervals
+    null : the value that means no effect
+    log : whether the estimates are ratios
+    discrete : whether numbers across are levels, with nothing between them
+    classes : all those of the model, so that each keeps its colour in every plot
+    shares : observed shares, with an index like the frame's
+    rug : where rows lie
+    """
+
+    frame: pd.DataFrame
+    x: Any = None
+    y: str = ""
+    outcome: str = ""
+    note: str = ""
+    level: float = 0.95
+    null: float | None = None
+    log: bool = False
+    discrete: bool = False
+    classes: Sequence[Any] = ()
+    shares: pd.Series | None = None
+    rug: Any = None
+
+
+def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
+    """A line or a set of points for each class and group, and return the Figure.
+
+    With groups, each class gets a panel, unless `ax` is given.
+    """
+    frame, x = estimates.frame, estimates.x
+    series, across = _by_series(frame, x), frame.index.unique(x)
+    shares = {} if estimates.shares is None else _by_series(estimates.shares.to_frame(), x)
+    classes, groups = (list(dict.fromkeys(part)) for part in zip(*series, strict=True))
+    grouping = ", ".join(str(name) for name in frame.index.names[1:] if name != x)
+    in_panels = bool(grouping) and len(classes) > 1 and ax is None
+    by_group = in_panels or bool(grouping) and len(classes) == 1
+    panels = figures.panels(len(classes)) if in_panels else [figures.axes(ax)]
+    is_numeric = across.infer_objects().dtype.kind in "iufM"
+    levels = across if estimates.discrete or not is_numeric or len(across) == 1 else None
+
+    legend: dict[str, Any] = {}
+    for at, ((cls, group), values) in enumerate(series.items()):
+        panel = panels[classes.index(cls) if in_panels else 0]
+        shade = groups.index(group) if by_group else _position(estimates, classes, cls)
+        pattern = groups.index(group) if grouping else shade
+        style = figures.line_style(pattern) | {"color": figures.colour(shade)}
+        dots = {"marker": figures.marker(pattern), "markersize": 4, "markeredgewidth": 0}
+        seen = shares.get((cls, group))
+        if levels is None:
+            handle = _curve(panel, values, seen, style, dots)
+        else:
+            shift = _shift(shade, len(groups)) if by_group else _shift(at, len(series))
+            handle = _whiskers(panel, levels, shift, values, seen, style | dots)
+        name = group if by_group else (cls, *(f"{grouping} = {one_line(group)}",) * bool(group))
+        legend[one_line(name)] = handle
+
+    for panel in panels:
+        _finish(panel, estimates, levels)
+    keys = [*legend.items(), *_keys(estimates, whiskers=levels is not None)]
+    names, handles = zip(*keys, strict=True)
+    title = grouping if by_group else estimates.outcome
+    figure = figures.figure_of(panels[0])
+    if in_panels:
+        for panel, cls in zip(panels, classes, strict=True):
+            panel.set_title(_heading(estimates, cls), fontsize="medium", **figures.PLAIN_TEXT)
+        figures.label_figure(figure, x, estimates.y, estimates.note)
+        figures.add_figure_legend(figure, handles, names, title)
+    else:
+        y = f"{estimates.y}, {_heading(estimates, classes[0])}" if by_group else estimates.y
+        figures.label_axes(panels[0], x, y, estimates.note)
+        figures.add_legend(panels[0], handles, names, title)
+    return figure
+
+
+def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
+    """A row for each estimate, with its classes together, and return the Figure."""
+    from_top = estimates.frame.index.droplevel(0).to_flat_index()
+    rows, labels = pd.factorize(from_top)
+    of_class, classes = pd.factorize(estimates.frame.index.get_level_values(0))
+    height = 1.3 + len(labels) * max(0.3, 0.14 * len(classes))
+    ax, handles = figures.axes(ax, size=(7.2, float(np.clip(height, 2.6, 40)))), []
+    for at, cls in enumerate(classes):
+        shade = _position(estimates, list(classes), cls)
+        value, lower, upper = estimates.frame.to_numpy(dtype=float)[of_class == at].T
+        places, colour = rows[of_class == at] + _shift(at, len(classes)), figures.colour(shade)
+        handles += ax.plot(value, places, figures.marker(shade), color=colour, markersize=5)
+        ax.hlines(places, lower, upper, color=colour, linewidth=1.3)
+        for place in places[np.isnan(value)]:
+            words = {"color": colour, "fontsize": "x-small", "va": "center"}
+            ax.text(0.01, place, "no estimate", transform=ax.get_yaxis_transform(), **words)
+    for row in range(1, len(labels), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color="0.95", linewidth=0, zorder=0)
+    if estimates.null is not None:
+        ax.axvline(estimates.null, color=_GREY, linewidth=0.8, zorder=1)
+    if estimates.log:
+        _ratio_scale(ax, "x", estimates)
+    ax.set_yticks(range(len(labels)), list(map(one_line, labels)), **figures.PLAIN_TEXT)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    across = f"{estimates.y}, with {100 * estimates.level:g}% interval"
+    figures.label_axes(ax, across, "", estimates.note)
+    figures.add_legend(ax, handles, list(classes), estimates.outcome)
+    return figures.figure_of(ax)
+
+
+def _by_series(frame: pd.DataFrame, x: Any) -> dict[tuple[Any, tuple[Any, ...]], pd.DataFrame]:
+    """The rows of each (class, group), indexed by `x` alone."""
+    rows: dict[tuple[Any, tuple[Any, ...]], list[int]] = {}
+    column = 1 + list(frame.index.names[1:]).index(x)
+    for row, key in enumerate(frame.index):
+        rows.setdefault((key[0], key[1:column] + key[column + 1 :]), []).append(row)
+    frame = frame.set_axis(frame.index.get_level_values(column).infer_objects())
+    return {key: frame.iloc[own] for key, own in rows.items()}
+
+
+def _position(estimates: Estimates, shown: list[Any], cls: Any) -> int:
+    every = list(estimates.classes)
+    return every.index(cls) if cls in every else shown.index(cls)
+
+
+def _heading(estimates: Estimates, cls: Any) -> str:
+    return f"{estimates.outcome} = {cls}" if estimates.outcome else str(cls)
+
+
+def _shift(position: int, count: int) -> float:
+    """How far one of several points at the same level stands to its side."""
+    return _SPREAD * ((position + 0.5) / count - 0.5)
+
+
+def _curve(
+    ax: Any, values: pd.DataFrame, shares: Any, style: dict[str, Any], dots: dict[str, Any]
+) -> Any:
+    """A line in its band, and any observed shares. Returns the legend's handle."""
+    from matplotlib.lines import Line2D
+
+    values = values.sort_index()
+    value, lower, upper = values.to_numpy(dtype=float).T
+    marked = dots if len(values) <= _MOST_MARKED else {}
+    ax.plot(values.index, value, zorder=3, **style, **marked)
+    if (lower < upper).any():
+        ax.fill_between(values.index, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+    if shares is not None:
+        ax.plot(shares.index, shares, linestyle="", color=style["color"], zorder=4, **dots)
+    return Line2D([], [], **style, **(marked if shares is None else dots))
+
+
+def _whiskers(
+    ax: Any,
+    levels: pd.Index,
+    shift: float,
+    values: pd.DataFrame,
+    shares: Any,
+    style: dict[str, Any],
+) -> Any:
+    """A point with whiskers at each level, and any observed shares. Returns the legend's handle."""
+    value, lower, upper = values.to_numpy(dtype=float).T
+    places, colour = levels.get_indexer(values.index) + shift, style["color"]
+    (handle,) = ax.plot(places, value, **style | {"linestyle": "", "markersize": 6})
+    ax.vlines(places, lower, upper, color=colour, linewidth=1.3)
+    if shares is not None:
+        places = levels.get_indexer(shares.index) + shift
+        ax.plot(places, shares, "_", color="black", markersize=9, zorder=4)
+    return handle
+
+
+def _keys(estimates: Estimates, *, whiskers: bool) -> list[tuple[str, Any]]:
+    """The legend's entries for intervals and observed shares."""
+    from matplotlib.lines import Line2D
+    from matplotlib.patches import Patch
+
+    keys: list[tuple[str, Any]] = []
+    if (estimates.frame.iloc[:, 1] < estimates.frame.iloc[:, 2]).any():
+        whisker = Line2D([], [], color=_GREY, linestyle="", marker="|", markersize=11)
+        band = Patch(color=_GREY, alpha=0.2, linewidth=0)
+        keys.append((f"{100 * estimates.level:g}% interval", whisker if whiskers else band))
+    if estimates.shares is not None and len(estimates.shares):
+        mark, size, colour = ("_", 9, "black") if whiskers else ("o", 3.5, _GREY)
+        dot = Line2D([], [], color=colour, linestyle="", marker=mark, markersize=size)
+        keys.append(("observed share", dot))
+    return keys
+
+
+def _finish(ax: Any, estimates: Estimates, levels: pd.Index | None) -> None:
+    """The scales, the line of no effect and the rug."""
+    if estimates.null is not None:
+        ax.axhline(estimates.null, color=_GREY, linewidth=0.8, zorder=1)
+    if estimates.rug is not None:
+        place = ax.get_xaxis_transform()
+        ax.vlines(estimates.rug, 0, 0.02, transform=place, color=_GREY, linewidth=0.4)
+    if estimates.log:
+        _ratio_scale(ax, "y", estimates)
+    if levels is None:
+        ax.margins(x=0.01)
+        return
+    names = list(map(one_line, levels))
+    crowded = len(names) * max(map(len, names)) > _UPRIGHT_PER_INCH * figures.width_of(ax)
+    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    ax.set_xticks(range(len(names)), names, **slant, **figures.PLAIN_TEXT)
+    ax.set_xlim(-0.5, len(names) - 0.5)
+
+
+def _ratio_scale(ax: Any, direction: str, estimates: Estimates) -> None:
+    """A logarithmic axis, marked with plain numbers."""
+    from matplotlib import ticker
+
+    values = estimates.frame.to_numpy(dtype=float)
+    ends = _ends(values[:, 0]) * [1 / _LOG_REACH, _LOG_REACH]
+    low, high = np.clip(_ends(values), *ends)
+    margin = max(high / low, 1.02) ** 0.05
+    ax.set(**{f"{direction}scale": "log"})
+    if ax.get_legend() is not None:  # an earlier plot stays in sight
+        before = getattr(ax, f"get_{direction}lim")()
+        low, high = min(low, before[0]), max(high, before[1])
+    ax.set(**{f"{direction}lim": (low / margin, high * margin)})
+    axis, decades = getattr(ax, f"{direction}axis"), math.log10(high) - math.log10(low)
+    steps = (1.0,) if decades > 2.5 else (1.0, 2.0, 5.0)
+    axis.set_major_locator(ticker.LogLocator(subs=steps) if decades > 1 else ticker.MaxNLocator(6))
+    axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    axis.set_minor_locator(ticker.NullLocator())
+
+
+def _ends(ratios: Array) -> Array:
+    """The least and the greatest of 1 and those ratios that an axis can show."""
+    shown = ratios[(ratios > 1e-100) & (ratios < 1e100)]
+    return np.array([shown.min(initial=1), shown.max(initial=1)])
