@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import as_sparse, combine
+from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.wald import Wald
-from polymnlogit.parameters.constraints import Equality, read_equalities
+from polymnlogit.inference.wald import JointTest, Wald
+from polymnlogit.parameters.constraints import Equality, read_hypotheses
 
 _DIVERGING = (
     "the hypothesis involves a coefficient that diverges under separation, so it has no Wald "
@@ -29,49 +31,53 @@ def _check_testable(fitted: FittedLogit, **covariances: Any) -> None:
     for name in (name for name, value in covariances.items() if value is not None):
         raise NotImplementedError(
             f"{name} is not supported, as tests run in the working basis; choose the covariance "
-            "with fit(cov_type=...)"
+            "with fit(cov_type=...), or pass yours to with_covariance"
         )
 
 
-def _warn_of_no_statistic(fitted: FittedLogit) -> None:
+def _warn_of_no_statistic(fitted: FittedLogit, tests: Iterable[JointTest]) -> None:
     singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
-    warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
+    if any(test.df and np.isnan(test.statistic) for test in tests):
+        warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
+
+
+def _read(fitted: FittedLogit, hypothesis: Any, argument: str) -> list[Equality]:
+    return read_hypotheses(hypothesis, fitted.names, fitted.model.specification.reference, argument)
 
 
 def t_test(fitted: FittedLogit, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastResults:
     """Each linear hypothesis on its own."""
     _check_testable(fitted, cov_p=cov_p)
-    equalities = read_equalities(hypothesis, fitted.names, "r_matrix")
-    parameters, estimate = fitted.parameters, fitted.estimate
-    rows = as_sparse(
-        [combine(vector, parameters.rows) for vector, _ in equalities], parameters.size
-    )
+    equalities, parameters = _read(fitted, hypothesis, "r_matrix"), fitted.parameters
+    rows = [combine(vector, parameters.rows) for vector, _ in equalities]
     fixed = [sum(f * parameters.fixed.get(at, 0) for at, f in v.items()) for v, _ in equalities]
-    diverging = estimate.diverges(rows)
-    if diverging.any():
+    derived = linear_functions(fitted, as_sparse(rows, parameters.size), np.array(fixed, float))
+    if derived.open.any():
         warn(_DIVERGING, InvalidTestWarning)
-    effects = np.where(diverging, np.nan, rows @ estimate.point + np.array(fixed, dtype=float))
-    errors = estimate.linear_errors(rows)
+    effects, errors, df = derived.values, derived.errors, derived.wald.df
     errors[[bool(v) and v.keys() <= set(parameters.omitted) for v, _ in equalities]] = np.nan
     z = Wald(effects - np.array([value for _, value in equalities], dtype=float), errors).statistics
-    if use_t:
+    own_df, residual_df = not np.isinf(df).all(), fitted.validity.denominator_df
+    if own_df if use_t is None else use_t:
         return ContrastResults(
-            effect=effects, t=z, sd=errors, df_denom=fitted.validity.denominator_df
+            effect=effects, t=z, sd=errors, df_denom=df if own_df else residual_df
         )
     return ContrastResults(
-        effect=effects,
-        statistic=z,
-        sd=errors,
-        df_denom=fitted.validity.denominator_df,
-        distribution="norm",
+        effect=effects, statistic=z, sd=errors, df_denom=residual_df, distribution="norm"
     )
 
 
-def _statistic(fitted: FittedLogit, equalities: Sequence[Equality]) -> tuple[float, int]:
+def _joint_test(fitted: FittedLogit, equalities: Sequence[Equality]) -> JointTest:
     matrix, values = fitted.parameters.restrictions(equalities)
-    if not len(matrix):
-        return np.nan, 0
-    return fitted.estimate.wald_statistic(matrix, values), len(matrix)
+    return linear_functions(fitted, matrix).joint_test(values, independent=True)
+
+
+def joint_test_if_possible(fitted: FittedLogit, equalities: Sequence[Equality]) -> JointTest:
+    """The Wald test, or NaN on no degrees of freedom if the model's constraints rule it out."""
+    try:
+        return _joint_test(fitted, equalities)
+    except ValueError:
+        return JointTest(np.nan, 0, fitted.validity.reference_df)
 
 
 def wald_test(
@@ -83,21 +89,51 @@ def wald_test(
 ) -> ContrastResults:
     """Linear hypotheses jointly."""
     _check_testable(fitted, **covariances)
-    statistic, count = _statistic(fitted, read_equalities(hypothesis, fitted.names, "r_matrix"))
-    if not count:
+    test = _joint_test(fitted, _read(fitted, hypothesis, "r_matrix"))
+    if not test.df:
         raise ValueError("the model already imposes this hypothesis, so there is nothing to test")
-    if np.isnan(statistic):
-        _warn_of_no_statistic(fitted)
-    count = count if df_constraints is None else df_constraints
-    if use_f and fitted.validity.denominator_df <= 0:
+    _warn_of_no_statistic(fitted, [test])
+    count, is_f = test.df if df_constraints is None else df_constraints, _is_f(test)
+    chi2 = test.statistic * (test.df if is_f else 1)
+    if not (is_f if use_f is None else use_f):
+        return JointTest(chi2, count).for_statsmodels()
+    df = test.denominator_df if is_f else fitted.validity.denominator_df
+    if df <= 0:
         raise ValueError("there are no residual degrees of freedom for an F test; use wald_test")
-    if use_f:
-        return ContrastResults(
-            F=statistic / count, df_denom=fitted.validity.denominator_df, df_num=count
-        )
-    return ContrastResults(
-        chi2=statistic, df_denom=count, statistic=statistic, distribution="chi2", distargs=(count,)
-    )
+    return ContrastResults(F=chi2 / count, df_denom=df, df_num=count)
+
+
+def _is_f(test: JointTest) -> bool:
+    return math.isfinite(test.denominator_df)
+
+
+def wald_table(fitted: FittedLogit, tests: Sequence[JointTest], index: pd.Index) -> pd.DataFrame:
+    """A row for each test. If they are F tests, a last column has `df_denom`."""
+    _warn_of_no_statistic(fitted, tests)
+    rows = [(test.statistic, test.df, test.pvalue, test.denominator_df) for test in tests]
+    table = pd.DataFrame(rows, index, ["statistic", "df", "pvalue", "df_denom"])
+    return table if any(map(_is_f, tests)) else table.drop(columns="df_denom")
+
+
+def vanishing(fitted: FittedLogit, slots: Iterable[int]) -> list[Equality]:
+    """That these coefficients are zero. One that the model fixes at a value keeps it."""
+    rows, omitted = fitted.parameters.rows, set(fitted.parameters.omitted)
+    return [({at: Fraction(1)}, Fraction(0)) for at in slots if rows[at] or at in omitted]
+
+
+def interactions_of(fitted: FittedLogit) -> dict[str, list[str]]:
+    """For each term but the intercept, the terms that have all its factors and more."""
+    design, slots = fitted.info.design, fitted.parameters.slots
+    parts = {}
+    for term, positions in fitted.model.specification.terms.items():
+        columns = [design.columns[at] for at in {slots[at].column for at in positions}]
+        axes = {axis for c in columns for at in c.expansion for axis, _ in design.features[at]}
+        if axes:  # they tell the interaction `a:b` from a column of that name
+            parts[term] = Counter(term.split(":")), axes
+    return {
+        term: [other for other, (more, wider) in parts.items() if axes <= wider and names < more]
+        for term, (names, axes) in parts.items()
+    }
 
 
 def wald_test_terms(
@@ -105,31 +141,33 @@ def wald_test_terms(
 ) -> WaldTestResults:
     """That each term is zero in all classes."""
     _check_testable(fitted)
-    parameters, terms = fitted.parameters, dict(fitted.model.specification.terms)
-    if skip_single:
-        terms = {
-            t: at for t, at in terms.items() if len({parameters.slots[a].column for a in at}) > 1
-        }
-    for part in [combine_terms] if isinstance(combine_terms, str) else combine_terms or ():
-        every = fitted.model.specification.terms
-        terms[part] = tuple(at for term, slots in every.items() if part in term for at in slots)
+    slots, every = fitted.parameters.slots, fitted.model.specification.terms
+    terms = {
+        term: positions
+        for term, positions in every.items()
+        if not skip_single or len({slots[at].column for at in positions}) > 1
+    }
+    combined = [combine_terms] if isinstance(combine_terms, str) else list(combine_terms or ())
+    _warn_of_interactions(fitted, [term for term in terms if term not in combined])
+    for part in combined:
+        terms[part] = tuple(at for term in every if part in term for at in every[term])
         if not terms[part]:
             raise ValueError(f"combine_terms has {part!r}, which is in none of {listing(every)}")
-    # A coefficient that the model fixes at another value is no part of its term's test.
-    tests = {
-        term: [({at: Fraction(1)}, Fraction(0)) for at in slots if parameters.rows[at]]
-        for term, slots in terms.items()
-    }
+    hypotheses = {term: vanishing(fitted, positions) for term, positions in terms.items()}
     for name, hypothesis in extra_constraints or ():
-        tests[name] = read_equalities(hypothesis, fitted.names, "extra_constraints")
-    rows = []
-    for equalities in tests.values():
-        try:
-            statistic, count = _statistic(fitted, equalities)
-        except ValueError:  # the constraints do not allow the whole term to vanish
-            statistic, count = np.nan, 0
-        rows.append((statistic, stats.chi2.sf(statistic, count), count))
-    table = pd.DataFrame(rows, list(tests), ["statistic", "pvalue", "df_constraint"])
-    if (table["statistic"].isna() & (table["df_constraint"] > 0)).any():
-        _warn_of_no_statistic(fitted)
-    return WaldTestResults(None, "chi2", None, table=table)
+        hypotheses[name] = _read(fitted, hypothesis, "extra_constraints")
+    tests = [joint_test_if_possible(fitted, equalities) for equalities in hypotheses.values()]
+    table = wald_table(fitted, tests, pd.Index(list(hypotheses)))
+    table.insert(2, "df_constraint", table.pop("df"))
+    return WaldTestResults(None, "F" if "df_denom" in table else "chi2", None, table=table)
+
+
+def _warn_of_interactions(fitted: FittedLogit, tested: Sequence[str]) -> None:
+    interactions = interactions_of(fitted)
+    if inside := [term for term in tested if interactions.get(term)]:
+        warn(
+            f"an interaction contains {listing(inside)}, so wald_test_terms tests each only where "
+            "the interaction's other variables are 0 or at their base level; anova() tests the "
+            "term as a whole",
+            InvalidTestWarning,
+        )

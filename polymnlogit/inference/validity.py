@@ -68,7 +68,8 @@ class Validity:
     @property
     def has_null_test(self) -> bool:
         """Whether the likelihood ratio against the intercepts alone has a p value."""
-        return not self.penalised and not self.sampling_weights
+        trusted = self.covariance.trusts_the_model and not self.sampling_weights
+        return trusted and not self.penalised
 
     def require_likelihood_ratio(self) -> None:
         if self.sampling_weights:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from copy import copy
 from fractions import Fraction
 from numbers import Real
 from typing import Any
@@ -33,6 +34,12 @@ class Names:
         for at, (cls, term) in enumerate(names):
             self.terms.setdefault(cls, {})[term] = at
 
+    def with_reference(self, reference: int) -> Names:
+        """The same, where the reference class has every term too, all at the position `size`."""
+        names, every = copy(self), (term for terms in self.terms.values() for term in terms)
+        names.terms = {**self.terms, reference: dict.fromkeys(every, self.size)}
+        return names
+
     def position(self, label: Any, term: Any, argument: str) -> int:
         terms = self._terms_of(self.outcome.position(label, argument), argument)
         if str(term) not in terms:
@@ -46,9 +53,9 @@ class Names:
         labels = given.index if isinstance(given, pd.Series) else getattr(given, "columns", None)
         if not isinstance(labels, pd.MultiIndex) or labels.nlevels != 2:
             return given
-        values = np.zeros((*given.shape[:-1], self.size))
+        values = np.zeros((*given.shape[:-1], self.size + 1))
         values[..., [self.position(cls, term, argument) for cls, term in labels]] = given
-        return values
+        return values[..., :-1]
 
     def _terms_of(self, cls: int, argument: str) -> dict[str, int]:
         if cls not in self.terms:
@@ -102,6 +109,14 @@ def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
     return [
         ({at: _exact(x, argument) for at, x in enumerate(row) if x}, _exact(value, argument))
         for row, value in zip(matrix.tolist(), values.tolist(), strict=True)
+    ]
+
+
+def read_hypotheses(given: Any, names: Names, reference: int, argument: str) -> list[Equality]:
+    """`read_equalities`, where a coefficient of the reference class stands for zero."""
+    return [
+        ({at: factor for at, factor in vector.items() if at != names.size}, value)
+        for vector, value in read_equalities(given, names.with_reference(reference), argument)
     ]
 
 
