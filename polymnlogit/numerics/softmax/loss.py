@@ -13,6 +13,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.information import Moments, assemble, information_root
+from polymnlogit.numerics.levels import Levels
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     cholesky_root,
@@ -205,15 +206,17 @@ class Softmax:
         moments: Moments | None = None,
         *,
         totals: Totals | None = None,
+        levels: Levels | None = None,
     ) -> None:
         self.rows, self.coefficient_map, self.moments = rows, coefficient_map, moments
+        self.levels = levels
         self.totals = totals or rows.map_reduce(partial(block_totals, coefficient_map.shape[0]))
         self.size = coefficient_map.size
         self.mass = float(self.totals.class_totals.sum())
 
     def on_sample(self, rows: Rows[Block], share: float) -> Softmax:
         """The same function on other rows, which stand for this `share` of all."""
-        return Softmax(rows, self.coefficient_map, self.moments)
+        return Softmax(rows, self.coefficient_map, self.moments, levels=self.levels)
 
     def reweighted(self, factors: Array) -> Softmax:
         """The same function with each row's weight times its factor. The rows must be local."""
@@ -265,7 +268,7 @@ class Softmax:
         accurate = root is not None
         root = root if accurate else cholesky_root(hessian, STEP_CONDITION, sizes)
         if root is None:
-            root, accurate = self._accurate_root(point) if np.isfinite(loss) else hessian, True
+            root, accurate = self.accurate_root(point) if np.isfinite(loss) else hessian, True
         return Derivatives(*self.with_penalty(point, loss, gradient), root, accurate)
 
     def _rounding_sizes(self, information: Array) -> Array:
@@ -279,9 +282,9 @@ class Softmax:
         """The derivatives with a root that is good enough for standard errors and proofs."""
         if rough.accurate:
             return rough
-        return Derivatives(rough.value, rough.gradient, self._accurate_root(point))
+        return Derivatives(rough.value, rough.gradient, self.accurate_root(point))
 
-    def _accurate_root(self, point: Array) -> Array:
+    def accurate_root(self, point: Array) -> Array:
         work = partial(_root, point, self.coefficient_map)
         return self.with_penalty_root(self.rows.map_reduce(work, stack_roots))
 

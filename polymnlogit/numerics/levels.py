@@ -1,0 +1,59 @@
+"""Which combinations of the features mark a factor's level, or a cell of an interaction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+from scipy import sparse
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A feature is a product of (axis, function) pairs, and the constant has none.
+
+    On a factor's axis, function l is the indicator of level l. Level 0 has none of its own.
+    """
+
+    features: Sequence[tuple[tuple[int, int], ...]]
+    counts: Mapping[int, int]  # the number of levels on each factor's axis
+
+    @cached_property
+    def indicators(self) -> sparse.csr_array:
+        """(cells, features): a row for each level or cell whose indicator the features span."""
+        place = {
+            feature: at
+            for at, feature in enumerate(self.features)
+            if all(axis in self.counts for axis, _ in feature)
+        }
+        crossings = {tuple(axis for axis, _ in feature) for feature in place} - {()}
+        cells = [
+            terms
+            for axes in sorted(crossings)
+            if np.prod([float(self.counts[axis]) for axis in axes]) <= len(place) + 1
+            for levels in product(*(range(self.counts[axis]) for axis in axes))
+            if (terms := self._indicator(axes, levels)).keys() <= place.keys()
+        ]
+        rows = [row for row, terms in enumerate(cells) for _ in terms]
+        columns = [place[feature] for terms in cells for feature in terms]
+        signs = [sign for terms in cells for sign in terms.values()]
+        return sparse.csr_array((signs, (rows, columns)), (len(cells), len(self.features)))
+
+    def _indicator(
+        self, axes: Sequence[int], levels: Sequence[int]
+    ) -> dict[tuple[tuple[int, int], ...], float]:
+        """A cell's indicator by feature. That of level 0 is 1 less those of all the others."""
+        terms: dict[tuple[tuple[int, int], ...], float] = {(): 1.0}
+        for axis, level in zip(axes, levels, strict=True):
+            if level:
+                terms = {(*feature, (axis, level)): sign for feature, sign in terms.items()}
+            else:
+                terms |= {
+                    (*feature, (axis, other)): -sign
+                    for feature, sign in terms.items()
+                    for other in range(1, self.counts[axis])
+                }
+        return terms
