@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
+from polymnlogit.design.basis import Design
 from polymnlogit.numerics.optimize.steps import Objective
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.conclusion import SolverResult
@@ -38,6 +39,8 @@ class Solved(NamedTuple):
 
     result: SolverResult
     penalty: Penalty
+    # In place of the problem's, if the fit set some coefficients to exactly zero.
+    parameters: ParameterMap | None = None
 
 
 class Penalty(ABC):
@@ -49,6 +52,8 @@ class Penalty(ABC):
     name: ClassVar[str]
     # Whether it biases the estimates toward zero, so that `Validity` withholds the tests.
     shrinks: ClassVar[bool] = False
+    # Whether its estimates have a covariance.
+    has_errors: ClassVar[bool] = True
     # Whether it runs by SciPy's methods too.
     takes_any_method: ClassVar[bool] = False
 
@@ -70,6 +75,10 @@ class Penalty(ABC):
     def recoded(self, model: ModelState[LogitSpecification]) -> ModelState[LogitSpecification]:
         """The model whose coefficients the fit reports, if this penalty codes some terms anew."""
         return model
+
+    def shrunk_factors(self, design: Design) -> dict[int, Array]:
+        """By the position of its axis, the weights that average a shrunk factor's effects to 0."""
+        return {}
 
     def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
         """The free parameters: by default those that the rows identify."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -14,13 +13,12 @@ from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Variable
 from polymnlogit.design.basis import Feature
-from polymnlogit.design.column_stats import product_of_weights
-from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.numerics.softmax.quadratic import Quadratic, QuadraticTerm
 from polymnlogit.numerics.solvers.logit import maximize
 from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.penalties.standardising import axis_moments
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
@@ -85,8 +83,7 @@ def ridge_term(data: TrainingData, parameters: ParameterMap, standardize: bool) 
 def _standardised_coefficients(data: TrainingData) -> Array:
     """From the features' coefficients to those of products of standardised variables."""
     design = data.info.design
-    means = _weighted_means(data, np.zeros(len(design.axes)), 1)
-    spreads = np.sqrt(_weighted_means(data, means, 2))
+    means, spreads = axis_moments(data)
     entries: dict[Feature, dict[int, float]] = {}
     for at, feature in enumerate(design.features):
         parts = [
@@ -111,23 +108,3 @@ def _in_standard_units(axis: Axis, order: int, mean: float, spread: float) -> di
         return dict(enumerate(Chebyshev.basis(order)(scaled).coef))
     share = axis.shares[order]
     return {0: share, order: math.sqrt(share * (1 - share))}
-
-
-def _weighted_means(data: TrainingData, centres: Array, power: int) -> Array:
-    """Of (scaled value − centre) ** power, on each variable's axis."""
-    work = partial(_weighted_sums, data.info.design.axes, centres, power)
-    sums, total = data.factor_values.map_reduce(work)
-    return sums / total
-
-
-def _weighted_sums(
-    axes: tuple[Axis, ...], centres: Array, power: int, evaluated: FactorValues
-) -> tuple[Array, float]:
-    weights = product_of_weights(evaluated)
-    weights = np.ones(len(evaluated)) if weights is None else weights
-    sums = np.zeros(len(axes))
-    for at, axis in enumerate(axes):
-        if isinstance(axis, Variable) and len(evaluated):
-            scaled = (axis.values(evaluated) - axis.center) / axis.scale
-            sums[at] = (scaled - centres[at]) ** power @ weights
-    return sums, float(weights.sum())

@@ -19,10 +19,10 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
+from polymnlogit.numerics.solvers.folds import fold_shares, held_out_loss
 from polymnlogit.postestimation.separation.warning import announce
 from polymnlogit.reports import figures, plots
 from polymnlogit.selection.comparison import compare
-from polymnlogit.selection.folds import fold_shares, held_out_loss
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 

@@ -29,6 +29,8 @@ def coefficient_table(fitted: FittedLogit, alpha: float, eform: bool) -> pd.Data
     remarks[[at for vector, _ in specification.equalities for at in vector]] = "constrained"
     remarks[list(specification.tied)] = "tied"
     remarks[[not row for row in fit.parameters.rows]] = "fixed"
+    if not fit.penalty.has_errors:
+        remarks[estimates == 0] = "zero"
     remarks[list(fit.parameters.omitted)] = "omitted"
     remarks[diverging] = "diverges"
     return table.assign(note=remarks)
@@ -40,6 +42,8 @@ def class_tables(
     """The `coefficient_table` in print, class by class. `xname` may also name each row."""
     outcome, table = fitted.info.outcome, printable(table)
     table = fitted.validity.printed(table)
+    if not fitted.record.penalty.has_errors:
+        table = table.filter([table.columns[0], "note"])
     classes, columns = map(np.array, zip(*fitted.parameters.slots, strict=True))
     terms = fitted.info.design.column_names
     if xname is not None and len(xname) == len(table) != len(terms):
