@@ -12,7 +12,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.formula.evaluation import readable
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.frames.columns import text_remedy
-from polymnlogit.frames.sources import FREQUENCIES, WEIGHT_KINDS, WEIGHTS
+from polymnlogit.frames.sources import FREQUENCIES, OUTCOME, WEIGHT_KINDS, WEIGHTS, row_sizes
 
 # Enough values to place the bulk of a variable, few enough to send to the client.
 _KEPT_PER_SHEET, _KEPT = 256, 4096
@@ -66,8 +66,9 @@ class ColumnStats:
 
     n_rows: int = 0
     nobs: float = 0.0
-    sampling_weight: float = 0.0  # Σ frequency × weights
-    weight: float = 0.0  # Σ of the product of all kinds
+    individuals: float = 0.0  # Σ frequency × the size of a row of counts
+    sampling_weight: float = 0.0  # Σ individuals × weights
+    weight: float = 0.0  # Σ individuals × the other kinds of weights
     found: dict[ValueKey, Any] = field(default_factory=dict)
 
     def __add__(self, other: ColumnStats) -> ColumnStats:
@@ -80,6 +81,7 @@ class ColumnStats:
         return ColumnStats(
             self.n_rows + other.n_rows,
             self.nobs + other.nobs,
+            self.individuals + other.individuals,
             self.sampling_weight + other.sampling_weight,
             self.weight + other.weight,
             {key: found + other.found[key] for key, found in self.found.items()},
@@ -98,6 +100,17 @@ def product_of_weights(
     return np.prod(arrays, axis=0) if arrays else None
 
 
+def individual_weights(
+    evaluated: FactorValues, kinds: tuple[str, ...] = WEIGHT_KINDS
+) -> Array | None:
+    """What each row weighs in a mean over individuals: a row of counts stands for their total."""
+    weights = product_of_weights(evaluated, kinds)
+    targets = evaluated.values.get(ValueKey(OUTCOME, False))
+    if targets is None:
+        return weights
+    return row_sizes(targets) if weights is None else row_sizes(targets) * weights
+
+
 def column_stats(evaluated: FactorValues) -> ColumnStats:
     """The statistics of one block of rows. Those of several blocks add up."""
     if not len(evaluated):
@@ -106,14 +119,15 @@ def column_stats(evaluated: FactorValues) -> ColumnStats:
     def total(weights: Array | None) -> float:
         return float(len(evaluated) if weights is None else weights.sum())
 
-    weights = product_of_weights(evaluated)
+    weights = individual_weights(evaluated)
     found = {
         key: _levels(values, weights) if key.is_categorical else _numbers(values, weights)
         for key, values in evaluated.values.items()
     }
     nobs = total(product_of_weights(evaluated, (FREQUENCIES,)))
-    sampling_weight = total(product_of_weights(evaluated, (FREQUENCIES, WEIGHTS)))
-    return ColumnStats(len(evaluated), nobs, sampling_weight, total(weights), found)
+    individuals = total(individual_weights(evaluated, (FREQUENCIES,)))
+    sampling_weight = total(individual_weights(evaluated, (FREQUENCIES, WEIGHTS)))
+    return ColumnStats(len(evaluated), nobs, individuals, sampling_weight, total(weights), found)
 
 
 def _numbers(values: Array, weights: Array | None) -> Numbers:

@@ -37,6 +37,7 @@ _BUILT_IN: dict[str, Any] = {
     "np": np,
     "poly": poly,
     "_spline_basis": splines.basis,
+    "_natural_basis": splines.natural_basis,
     "_numbers": lambda values: as_numbers(values, "its argument"),
     "contr": SimpleNamespace(
         treatment=lambda base=None: patsy.Treatment(base),
@@ -47,7 +48,7 @@ _BUILT_IN: dict[str, Any] = {
     ),
 }
 # Calls that are rewritten while learning, and so never evaluated under these names.
-LEARNED = ("center", "standardize", "scale", "bs")
+LEARNED = ("center", "standardize", "scale", "bs", "ns")
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 _ALWAYS_OURS = ("poly", "C", "I", "Q")
 # Functions of these packages are saved by name. Others must come back through `env`.

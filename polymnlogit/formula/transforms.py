@@ -25,6 +25,8 @@ from polymnlogit.frames.sources import FREQUENCIES, row_counts
 from polymnlogit.numerics.quantiles import quantiles
 
 _MOST_REPEATS = 20_000_000  # rows that are quick to write out
+# A result with this many values for as many rows has one for each: no one asks for 37 quantiles.
+_PROBE_ROWS = 37
 
 
 def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array, Array]:
@@ -42,15 +44,26 @@ def weighted_total(values: Rows[tuple[Array, Array]], function: Callable[[Array]
     return values.map_reduce(lambda block: float(function(block[0]) @ block[1]))
 
 
-def _repeated(frame: pd.DataFrame, code: str) -> pd.DataFrame:
+def _between(low: Any, high: Any, block: tuple[Array, Array]) -> tuple[Array, Array]:
+    values, counts = block
+    inside = np.clip(values, -np.inf if low is None else low, high) == values
+    return values[inside], counts[inside]
+
+
+def _repeated(frame: pd.DataFrame, code: str, typed: str) -> pd.DataFrame:
     """The code's columns, with each row as often as its frequency says."""
     if FREQUENCIES not in frame:
         return frame
     counts = row_counts(frame)
-    if (counts % 1).any() or counts.sum() > _MOST_REPEATS:
-        warn(f"{readable(code)} takes no account of freq_weights; write its value as a number")
+    whole = counts.round()
+    if not np.allclose(counts, whole, rtol=1e-9) or whole.sum() > _MOST_REPEATS:
+        warn(
+            f"{typed} takes no account of freq_weights or counts that are fractional or sum to "
+            f"over {_MOST_REPEATS:,}; use center, standardize, bs or ns, or write the numbers out"
+        )
         return frame
-    return frame[columns_in(code)].iloc[np.arange(len(frame)).repeat(counts.astype(int))]
+    rows = np.arange(len(frame)).repeat(whole.astype(int))
+    return frame[columns_in(code)].iloc[rows].reset_index(drop=True)
 
 
 class Learner(ast.NodeTransformer):
@@ -82,7 +95,7 @@ class Learner(ast.NodeTransformer):
                 raise ValueError(f"{typed} cannot be evaluated: {error}") from error
         if {"__patsy_stateful_transform__", "__is_stateful_transform__"} & set(dir(function)):
             return self._stateful(node, function, typed)
-        return self._reduction(node, code)
+        return self._reduction(node, code, typed)
 
     def _split_arguments(self, node: ast.Call) -> tuple[str, list[Any], dict[Any, Any]]:
         args, options = self._evaluate_arguments(node.args[1:], node.keywords, None)
@@ -123,12 +136,20 @@ class Learner(ast.NodeTransformer):
         learned = splines.learn_arguments(partial(quantiles, self.values(x)), *args, **options)
         return f"_spline_basis({x}, *{learned!r})"
 
+    def _ns(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        def quantiles_between(low: float | None, high: float | None) -> splines.Quantiles:
+            return partial(quantiles, self.values(x).map(partial(_between, low, high)))
+
+        learned = splines.learn_natural(quantiles_between, *args, **options)
+        return f"_natural_basis({x}, *{learned!r})"
+
     def _stateful(self, node: ast.Call, function: Any, typed: str) -> ast.AST:
         if not self.frames.in_memory:
             raise NotImplementedError(
-                f"{typed} cannot learn from a Dask frame; use poly, bs, center or standardize"
+                f"{typed} cannot learn from a Dask frame; use poly, bs, ns, center or standardize"
             )
         (frame,) = self.frames.collect()
+        frame = _repeated(frame, ast.unparse(node), typed)
         args, options = self._evaluate_arguments(node.args, node.keywords, frame)
         state: dict[str, Any] = {}
         try:
@@ -145,19 +166,22 @@ class Learner(ast.NodeTransformer):
         node.func = ast.Name("_stateful")
         return node
 
-    def _reduction(self, node: ast.Call, code: str) -> ast.AST:
+    def _reduction(self, node: ast.Call, code: str, typed: str) -> ast.AST:
         """A call such as `x.mean()` keeps the value it has on the training rows."""
         if not self.frames.in_memory:
             return node
         (frame,) = self.frames.collect()
+        if not len(frame):
+            return node
+        probe = frame[columns_in(code)].iloc[np.arange(_PROBE_ROWS) % len(frame)]
         try:
-            few = np.shape(self.scope.evaluate(code, frame.iloc[:7]))
-            if few[:1] == (len(frame.iloc[:7]),):
+            few = np.shape(self.scope.evaluate(code, probe.reset_index(drop=True)))
+            if few[:1] == (_PROBE_ROWS,):
                 return node
-            value = self.scope.evaluate(code, _repeated(frame, code))
+            value = self.scope.evaluate(code, _repeated(frame, code, typed))
         except ValueError:  # reported when the whole factor is evaluated
             return node
-        small = isinstance(value, np.ndarray) and value.shape == few
+        small = isinstance(value, np.ndarray | pd.Series) and value.shape == few
         return self._constant(value) if small or pd.api.types.is_scalar(value) else node
 
     def _constant(self, value: Any) -> ast.Name:

@@ -17,6 +17,8 @@ from polymnlogit.common.messages import listing
 COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 _NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s)%$€£¥]*", re.I)
+# What a few hundred operations can leave of rounding, relative to the result.
+_ROUNDING = 1e-13
 _SECONDS_IN_A_DAY = 86_400
 _OUR_INDEX = "polymnlogit: rows go by position"
 
@@ -214,6 +216,11 @@ def _factorize(values: Any) -> tuple[Array, Any]:
 def is_dates(column: pd.Series) -> bool:
     """Whether a column holds dates or periods."""
     return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
+
+
+def same_but_for_rounding(one: float, other: float, rounding: float = _ROUNDING) -> bool:
+    """Whether two numbers differ as little as 0.3 and 0.1 + 0.2 do."""
+    return abs(one - other) <= rounding * max(abs(one), abs(other))
 
 
 def is_float32(dtype: Any) -> bool:

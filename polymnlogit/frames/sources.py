@@ -30,8 +30,11 @@ from polymnlogit.storage.schema import stored_as
 
 # Columns that come from arguments, under names that no user's column has.
 WEIGHTS, FREQUENCIES, VAR_WEIGHTS = "<weights>", "<freq_weights>", "<var_weights>"
-GROUPS = "<groups>"
+GROUPS, OUTCOME = "<groups>", "<outcome>"
 WEIGHT_KINDS = (WEIGHTS, FREQUENCIES, VAR_WEIGHTS)
+
+# Probabilities that were rounded to two digits may sum to this much, and are still one individual.
+_ROUNDED_ONE = 1.025
 
 
 def offset_key(position: int) -> str:
@@ -48,6 +51,12 @@ def describe(key: Any) -> str:
 def row_counts(frame: pd.DataFrame) -> Array:
     """How many rows each row stands for, when a transform learns from it."""
     return frame[FREQUENCIES].to_numpy() if FREQUENCIES in frame else np.ones(len(frame))
+
+
+def row_sizes(targets: Array) -> Array:
+    """The individuals in each row of targets (rows, classes): its total, or 1 for probabilities."""
+    totals = targets.sum(axis=1)
+    return np.where(totals > _ROUNDED_ONE, totals, 1.0)
 
 
 def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:

@@ -17,10 +17,9 @@ from polymnlogit.design.column_stats import ColumnStats
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import numbers_as_text
+from polymnlogit.frames.sources import OUTCOME
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.checks import check_labels
-
-OUTCOME = "<outcome>"
 
 # Numeric labels beyond this many, or fractional ones beyond a handful, suggest a measurement.
 _MOST_NUMERIC_CLASSES, _MOST_FRACTIONAL_CLASSES = 30, 10

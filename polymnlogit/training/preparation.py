@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ from polymnlogit.training import checks
 from polymnlogit.training.data import DataInfo, TrainingData
 from polymnlogit.training.inputs import ModelInputs
 from polymnlogit.training.outcome import OUTCOME, Outcome, learn_outcome
-from polymnlogit.training.reading import Cleaned, DataScan, Reader, read_all
+from polymnlogit.training.reading import Cleaned, DataScan, Reader, as_individuals, read_all
 
 # A column that is no factor itself, and has more labels than this, is free text such as names,
 # which a saved model should not hold.
@@ -49,12 +50,15 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     given = inputs.source.frames(inputs.columns, inputs.extras)
     cleaned = given.map(lambda frame: Cleaned(frame, *complete_rows(frame, optional))).cache()
 
-    learner = Learner(cleaned.map(lambda rows: rows.complete), inputs.scope)
+    complete = cleaned.map(lambda rows: rows.complete)
+    learner = Learner(complete, inputs.scope)
+    targets = _outcome_expressions(inputs.outcome, learner)
+    if len(targets) > 1:
+        learner.frames = complete.map(partial(as_individuals, targets, learner.scope)).cache()
     factors = {name: read_factor(name, code, learner) for name, code in inputs.codes.items()}
     expressions = list(dict.fromkeys(q for factor in factors.values() for q in factor.expressions))
     direct = {q.column for q in expressions}
     raw = [Expression(str(c), column_code(c), "either", c) for c in predictors if c not in direct]
-    targets = _outcome_expressions(inputs.outcome, learner)
     reader = Reader(learner.scope, (*raw, *expressions), targets, tuple(inputs.extras), optional)
     factor_values, scan = read_all(reader, cleaned)
 
@@ -75,7 +79,7 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
         seen.nobs,
         scan.dropped,
         tuple(describe(kind) for kind in WEIGHT_KINDS if kind in inputs.extras),
-        seen.nobs / seen.sampling_weight if WEIGHTS in inputs.extras else 1.0,
+        seen.individuals / seen.sampling_weight if WEIGHTS in inputs.extras else 1.0,
         _offset_columns(inputs, outcome),
         inputs.formula,
         inputs.exog_names,

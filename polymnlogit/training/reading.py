@@ -21,9 +21,12 @@ from polymnlogit.formula.factor_values import (
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import as_numbers, is_dates, is_float32
 from polymnlogit.frames.sources import (
+    FREQUENCIES,
     Dropped,
     complete_rows,
     describe,
+    row_counts,
+    row_sizes,
 )
 from polymnlogit.training.outcome import OUTCOME, stack_targets
 
@@ -137,6 +140,17 @@ class Reader:
         if (expression.code, False) not in evaluated.values:
             return True
         return isinstance(evaluate(expression, self.scope, evaluated.whole), pd.Categorical)
+
+
+def as_individuals(
+    outcome: tuple[Expression, ...], scope: Scope, frame: pd.DataFrame
+) -> pd.DataFrame:
+    """The rows as transforms learn from them: counts become frequencies, and empty rows go."""
+    if not len(frame):
+        return frame
+    targets = stack_targets(outcome, [evaluate(column, scope, frame) for column in outcome])
+    counted = frame.assign(**{FREQUENCIES: row_counts(frame) * row_sizes(targets)})
+    return counted[targets.any(axis=1)]
 
 
 def _with_stats(examined: tuple[FactorValues, DataScan]) -> DataScan:
