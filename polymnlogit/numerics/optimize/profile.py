@@ -15,7 +15,7 @@ _MOST_DOUBLINGS = 60
 _LOSS_ERROR = 1e-9
 
 
-class _Restricted:
+class Restricted:
     """The objective on the plane origin + basis @ u."""
 
     def __init__(self, objective: Objective, origin: Array, basis: Array) -> None:
@@ -52,7 +52,7 @@ def profile_bound(
     least, known = objective.value(point), {0.0: np.zeros(len(point) - 1)}
 
     def excess(length: float) -> float:
-        restricted = _Restricted(objective, point + length * path, basis)
+        restricted = Restricted(objective, point + length * path, basis)
         near = known[min(known, key=lambda other: abs(other - length))]
         # Far along the path it is better to start afresh, with the other parameters at zero.
         starts = [near, known[0.0], -np.delete(point + length * path, pivot)]
