@@ -1,0 +1,172 @@
+"""The lasso and the elastic net, alpha Σ [(1 − l1_ratio)/2 β² + l1_ratio |β|]."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.common.arguments import positive_number
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.optimize.newton import Iteration
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.solvers.conclusion import SolverResult
+from polymnlogit.numerics.solvers.elastic_objective import Norm
+from polymnlogit.numerics.solvers.elastic_path import EXACT, MAXITER, ROUGH, Net, Stop
+from polymnlogit.numerics.solvers.folds import fold_shares
+from polymnlogit.parameters.map import ParameterMap, build_map
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.penalties.elastic_columns import build_layout
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
+
+# A reported coefficient this small, beside the terms that add up to it, is a zero and rounding.
+_CANCELLED = 1e-12
+
+
+@stored_as("ElasticNet")
+@dataclass(frozen=True)
+class ElasticNet(Penalty):
+    """With `standardize`, on all classes' coefficients of standardised variables, as ridge is."""
+
+    alpha: float | str = 1.0
+    l1_ratio: float = 1.0
+    grouped: bool = False
+    standardize: bool = True
+    # What the fit settled.
+    cross_validated: bool = False
+    df_by_column: Array | None = None
+
+    name = "elastic net"
+    shrinks = True
+    has_errors = False
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.alpha, str) and self.alpha == "cv"):
+            positive_number(self.alpha, "alpha", otherwise=", or 'cv' to choose it")
+        if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
+            raise ValueError(
+                f"l1_ratio is {self.l1_ratio!r}; give a number from 0 (ridge) to 1 (the lasso)"
+            )
+        if not isinstance(self.grouped, bool | np.bool_):
+            raise ValueError(f"grouped is {self.grouped!r}; give True or False")
+
+    @property
+    def label(self) -> str:
+        kind = "lasso" if self.l1_ratio == 1 else f"elastic net ({self.l1_ratio:g})"
+        return f"{'grouped ' if self.grouped else ''}{kind}, alpha={self.strength:.4g}"
+
+    @property
+    def strength(self) -> float:
+        return float(self.alpha)
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            "The penalty chose these coefficients and shrank them, so they have no standard errors "
+            "or p values. A zero means that the class does not differ from the reference class in "
+            "that column. AIC and BIC count effective degrees of freedom."
+        ]
+        if self.standardize:
+            notes.append(
+                "The penalty is on standardised variables. In the units shown, a power or a main "
+                "effect is zero only if the higher powers and interactions that hold it are too."
+            )
+        if self.cross_validated:
+            notes.append("alpha has the least log loss in 5-fold cross-validation.")
+        return notes
+
+    def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
+        """The penalty chooses among dependent columns, so none is omitted."""
+        n_classes = len(data.info.outcome.classes)
+        return build_map(data.info.design, n_classes, specification.slots, specification.solved())
+
+    def net(self, data: TrainingData, specification: LogitSpecification, loss: Softmax) -> Net:
+        """The problem as the solver sees it."""
+        l1, l2 = float(self.l1_ratio), 1 - float(self.l1_ratio)
+        if self.standardize and len(data.info.outcome.classes) == 2:
+            # Two classes' coefficients are ∓β/2, so that β alone is enough.
+            l1, l2 = l1 / math.sqrt(2) if self.grouped else l1, l2 / 2
+        layout = build_layout(data, specification, loss, self.standardize)
+        if not (layout.free & layout.penalised).any():
+            raise ValueError("the elastic net has nothing to penalise; add a predictor that varies")
+        return Net(loss, layout, Norm(l1, l2, bool(self.grouped)))
+
+    def solve(self, problem: Problem) -> Solved:
+        net, controls = (
+            self.net(problem.data, problem.specification, problem.loss),
+            problem.controls,
+        )
+        settled = self._with_alpha(net, problem)
+        tolerance = EXACT if controls.tol is None else controls.tol
+        maxiter = MAXITER if controls.maxiter is None else controls.maxiter
+        (stop,) = net.walk([settled.strength], tolerance, maxiter)
+
+        point, zeros = point_and_zeros(net, stop, problem.parameters)
+        history = np.full((stop.iterations + 1, 3), np.nan)
+        history[-1, 0] = stop.value
+        if controls.report is not None:
+            controls.report(Iteration(point, stop.value, np.nan, 1.0))
+        result = SolverResult(
+            point=point,
+            loss=stop.loss,
+            value=stop.value,
+            cov_root=np.full((len(point), 1), np.nan),
+            converged=stop.converged,
+            stop="converged" if stop.converged else "maxiter",
+            history=history,
+            existence=None,
+            at_supremum=stop.converged,
+        )
+        rows = tuple(
+            {} if zero else row for row, zero in zip(problem.parameters.rows, zeros, strict=True)
+        )
+        settled = replace(settled, df_by_column=net.degrees_of_freedom(stop))
+        return Solved(result, settled, replace(problem.parameters, rows=rows))
+
+    def _with_alpha(self, net: Net, problem: Problem) -> ElasticNet:
+        if not isinstance(self.alpha, str):
+            return self
+        shares = checked_folds(problem.data, 5, np.random.default_rng(0))
+        alphas = np.array([stop.alpha for stop in net.default_path(ROUGH)])
+        best = net.cross_validate(alphas, shares, lambda: None).best
+        return replace(self, alpha=float(alphas[best]), cross_validated=True)
+
+    def effective_df(self, parameters: ParameterMap) -> float:
+        return _tidy(np.sum(self.df_by_column))
+
+    def df_by_term(
+        self, specification: LogitSpecification, parameters: ParameterMap
+    ) -> dict[str, float]:
+        assert self.df_by_column is not None
+        return {
+            term: _tidy(
+                self.df_by_column[list({parameters.slots[at].column for at in slots})].sum()
+            )
+            for term, slots in specification.terms.items()
+        }
+
+
+def _tidy(df: Any) -> float:
+    """The lasso's are whole numbers, but for the solver's damping."""
+    return round(float(df), 4)
+
+
+def point_and_zeros(net: Net, stop: Stop, parameters: ParameterMap) -> tuple[Array, Array]:
+    """θ, and which reported coefficients are zero."""
+    layout = net.layout
+    by_class = layout.owners.T @ stop.coefficients
+    by_class -= by_class[layout.reference]
+    point = parameters.point_of(by_class @ layout.columns)
+    sizes = abs(parameters.jacobian) @ parameters.point_of(np.abs(by_class) @ abs(layout.columns))
+    return point, np.abs(parameters.jacobian @ point) <= _CANCELLED * sizes
+
+
+def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
+    """The `fold_shares` of the training rows."""
+    data.require_memory("Cross-validation")
+    return fold_shares(data.blocks, count, rng, getattr(data, "fold_groups", None))
