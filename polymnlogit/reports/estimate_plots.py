@@ -19,8 +19,8 @@ _GREY = "0.35"
 _SPREAD = 0.6
 # A curve through this many values or fewer marks each, since nothing is known between them.
 _MOST_MARKED = 12
-# Levels are written upright while together they have no more characters than this for each inch.
-_UPRIGHT_PER_INCH = 8
+# Characters of the labels along an axis, with some room to spare.
+_LABEL_PER_INCH = 10
 # Bands can make ratios span any factor; the axis reaches this far beyond the estimates at most.
 _LOG_REACH = 100
 
@@ -63,14 +63,14 @@ def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
     With groups, each class gets a panel, unless `ax` is given.
     """
     frame, x = estimates.frame, estimates.x
-    series, across = _by_series(frame, x), frame.index.unique(x)
+    series, across = _by_series(frame, x), _values_of(frame, x).unique()
     shares = {} if estimates.shares is None else _by_series(estimates.shares.to_frame(), x)
     classes, groups = (list(dict.fromkeys(part)) for part in zip(*series, strict=True))
     grouping = ", ".join(str(name) for name in frame.index.names[1:] if name != x)
     in_panels = bool(grouping) and len(classes) > 1 and ax is None
     by_group = in_panels or bool(grouping) and len(classes) == 1
     panels = figures.panels(len(classes)) if in_panels else [figures.axes(ax)]
-    is_numeric = across.infer_objects().dtype.kind in "iufM"
+    is_numeric = across.dtype.kind in "iufM"
     levels = across if estimates.discrete or not is_numeric or len(across) == 1 else None
 
     legend: dict[str, Any] = {}
@@ -97,7 +97,7 @@ def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
     figure = figures.figure_of(panels[0])
     if in_panels:
         for panel, cls in zip(panels, classes, strict=True):
-            panel.set_title(_heading(estimates, cls), fontsize="medium", **figures.PLAIN_TEXT)
+            figures.name_panel(panel, _heading(estimates, cls))
         figures.label_figure(figure, x, estimates.y, estimates.note)
         figures.add_figure_legend(figure, handles, names, title)
     else:
@@ -112,8 +112,10 @@ def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
     from_top = estimates.frame.index.droplevel(0).to_flat_index()
     rows, labels = pd.factorize(from_top)
     of_class, classes = pd.factorize(estimates.frame.index.get_level_values(0))
+    names = list(map(one_line, labels))
+    width = 5.6 + max(map(len, names)) / _LABEL_PER_INCH
     height = 1.3 + len(labels) * max(0.3, 0.14 * len(classes))
-    ax, handles = figures.axes(ax, size=(7.2, float(np.clip(height, 2.6, 40)))), []
+    ax, handles = figures.axes(ax, size=(min(width, 16), min(max(height, 2.6), 40))), []
     for at, cls in enumerate(classes):
         shade = _position(estimates, list(classes), cls)
         value, lower, upper = estimates.frame.to_numpy(dtype=float)[of_class == at].T
@@ -129,7 +131,7 @@ def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
         ax.axvline(estimates.null, color=_GREY, linewidth=0.8, zorder=1)
     if estimates.log:
         _ratio_scale(ax, "x", estimates)
-    ax.set_yticks(range(len(labels)), list(map(one_line, labels)), **figures.PLAIN_TEXT)
+    ax.set_yticks(range(len(labels)), names, **figures.PLAIN_TEXT)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     across = f"{estimates.y}, with {100 * estimates.level:g}% interval"
@@ -138,13 +140,23 @@ def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
     return figures.figure_of(ax)
 
 
+def _level_of(frame: pd.DataFrame, x: Any) -> int:
+    """By position, since a variable may be called "class" too."""
+    return 1 + list(frame.index.names[1:]).index(x)
+
+
+def _values_of(frame: pd.DataFrame, x: Any) -> pd.Index:
+    unnamed = frame.index.set_names([None] * frame.index.nlevels)  # a name may be a number
+    return unnamed.get_level_values(_level_of(frame, x)).infer_objects()
+
+
 def _by_series(frame: pd.DataFrame, x: Any) -> dict[tuple[Any, tuple[Any, ...]], pd.DataFrame]:
     """The rows of each (class, group), indexed by `x` alone."""
     rows: dict[tuple[Any, tuple[Any, ...]], list[int]] = {}
-    column = 1 + list(frame.index.names[1:]).index(x)
+    column = _level_of(frame, x)
     for row, key in enumerate(frame.index):
         rows.setdefault((key[0], key[1:column] + key[column + 1 :]), []).append(row)
-    frame = frame.set_axis(frame.index.get_level_values(column).infer_objects())
+    frame = frame.set_axis(_values_of(frame, x))
     return {key: frame.iloc[own] for key, own in rows.items()}
 
 
@@ -228,7 +240,7 @@ def _finish(ax: Any, estimates: Estimates, levels: pd.Index | None) -> None:
         ax.margins(x=0.01)
         return
     names = list(map(one_line, levels))
-    crowded = len(names) * max(map(len, names)) > _UPRIGHT_PER_INCH * figures.width_of(ax)
+    crowded = len(names) * max(map(len, names)) > _LABEL_PER_INCH * figures.width_of(ax)
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(range(len(names)), names, **slant, **figures.PLAIN_TEXT)
     ax.set_xlim(-0.5, len(names) - 0.5)

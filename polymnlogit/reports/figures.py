@@ -104,7 +104,7 @@ def label_axes(ax: Any, x: object, y: object, title: str = "") -> None:
     """Name the axes, and put any title above them in small type, under an earlier plot's."""
     ax.set_xlabel(str(x), **PLAIN_TEXT)
     ax.set_ylabel(str(y), **PLAIN_TEXT)
-    earlier, title = ax.get_title("left"), _wrapped(title, width_of(ax))
+    earlier, title = ax.get_title("left"), _wrapped(title, min(width_of(ax), 5))
     if title not in earlier:
         ax.set_title(f"{earlier}\n{title}".strip(), loc="left", fontsize="small", **PLAIN_TEXT)
 
@@ -116,6 +116,11 @@ def label_figure(figure: Any, x: object, y: object, title: str = "") -> None:
     if title:
         text = _wrapped(title, 0.8 * figure.get_figwidth())
         figure.suptitle(text, x=0.01, ha="left", fontsize="small", **PLAIN_TEXT)
+
+
+def name_panel(ax: Any, name: str) -> None:
+    """Head one of several panels."""
+    ax.set_title(_wrapped(name, 1.8), fontsize="medium", **PLAIN_TEXT)
 
 
 def _wrapped(title: str, inches: float) -> str:

@@ -1,0 +1,220 @@
+"""A table of odds ratios."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing, sentences
+from polymnlogit.design.counterfactuals import axes_of, part_using
+from polymnlogit.formula.evaluation import columns_in
+from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
+from polymnlogit.postestimation.variables import as_given, in_words, range_to_draw
+from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
+from polymnlogit.reports.summary import Summary
+from polymnlogit.storage.schema import stored_as
+
+_CURVE_POINTS = 200
+# Of a value in a row's label: enough to repeat what a user types.
+_DIGITS = 6
+# Why a ratio has no estimate: the word in its row, and the note under the table.
+_REASONS = {
+    "undetermined": (
+        "An undetermined ratio has no finite estimate: it rests on coefficients that diverge "
+        "under separation. Fit with penalty='firth' to estimate it."
+    ),
+    "not identified": (
+        "A ratio that is not identified rests on an omitted column: the rows never show that "
+        "change with the other variables held, as in an empty cell or with collinear variables."
+    ),
+}
+
+
+@stored_as("OddsRatios")
+@dataclass(frozen=True, eq=False, repr=False)
+class OddsRatios:
+    """What `odds_ratios` returns. Tests and intervals are formed on the scale of the logarithm."""
+
+    fitted: FittedLogit
+    pairs: Sequence[tuple[int, int]]  # the positions of a class and the one it is set against
+    comparisons: Sequence[Comparison]
+    at: dict[Any, list[Any]]
+    values_given: bool
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    @property
+    def results(self) -> Any:
+        """The fit that the ratios are of."""
+        return self.fitted.results
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row for each class, variable, value of any list in `at`, and contrast.
+
+        The columns are `rrr`, `std_err`, `z` or `t`, `p_value`, `ci_lower` and `ci_upper`; the
+        `value` and what it is compared with, `versus`; and a `note` on why a ratio is NaN.
+        """
+        table, (_, reasons) = self._table(alpha), self._logarithms
+        table.columns = ["rrr", "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper"]
+        compared = self._rows[["value", "versus"]].set_axis(table.index)
+        return table.assign(**compared, note=reasons)
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """A table for each pair of classes, with notes on what was held."""
+        fitted, outcome, (_, reasons) = self.fitted, self.fitted.info.outcome, self._logarithms
+        table = fitted.validity.printed(self._table(alpha)).set_axis(self._rows["name"].array)
+        table["RRR"] = table["RRR"].astype(object).mask(reasons != "", reasons)
+        size = len(table) // len(self.pairs)
+        tables = [
+            (f"{outcome.heading} = {self._pair_name(pair)}", table.iloc[at * size :][:size])
+            for at, pair in enumerate(self.pairs)
+        ]
+        facts = [
+            ("Dep. Variable", outcome.name),
+            ("Covariance Type", fitted.record.covariance.label),
+            ("No. Observations", fitted.info.observations),
+            ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
+        ]
+        return Summary("Odds Ratios (Relative-Risk Ratios)", facts, tables, self.notes)
+
+    def plot(self, *, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Draw the ratios with their intervals, and return the Figure.
+
+        Several values of one numeric variable make a dose-response curve, and anything else a
+        forest plot.
+        """
+        (first, *others), held = self.comparisons, self._held_words()
+        name, predictor = first.variable, self.fitted.info.design.predictors[first.variable]
+        is_single = first.per_unit or self.values_given and len(first.values) == 1
+        if others or is_single or predictor.levels is not None:
+            index = pd.MultiIndex.from_frame(self._rows[["class", "name"]])
+            return draw_forest(self._to_draw(index, alpha, held and f"At {held}"), ax)
+        marked = [first.versus, *first.values]
+        ends = marked if self.values_given else [*marked, *range_to_draw(self.fitted, name)]
+        grid = np.union1d(np.linspace(min(ends), max(ends), _CURVE_POINTS), marked)
+        curve = replace(self, comparisons=[replace(first, values=tuple(grid.tolist()))])
+        groups = [curve._index.get_level_values(2 + at) for at in range(len(self._gridded))]
+        across = curve._rows["value"].infer_objects().rename(name)
+        index = pd.MultiIndex.from_arrays([curve._rows["class"], across, *groups])
+        note = f"Against {name} = {in_words(predictor, first.versus)}" + (held and f"; at {held}")
+        return draw_estimates(replace(curve._to_draw(index, alpha, note), x=name), ax)
+
+    def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
+        outcome = self.fitted.info.outcome
+        frame = self._table(alpha).iloc[:, [0, 4, 5]].set_axis(index)
+        against = f" against {outcome.heading} = {outcome.classes[self.pairs[0][1]]}"
+        return Estimates(
+            frame,
+            y="Odds ratio" + (against if self._all_against_reference else ""),
+            outcome=outcome.heading,
+            note=note,
+            level=1 - alpha,
+            null=1,
+            log=True,
+            classes=outcome.classes,
+        )
+
+    @cached_property
+    def _logarithms(self) -> tuple[Derived, Array]:
+        """The log ratios, and for each the reason why it is NaN, or ""."""
+        logs, hidden = log_ratios(self.fitted, self.pairs, self.comparisons, settings_of(self.at))
+        reasons = np.select([hidden, logs.open], ["not identified", "undetermined"], "")
+        return replace(logs, estimates=np.where(hidden, np.nan, logs.estimates)), reasons
+
+    def _table(self, alpha: float) -> pd.DataFrame:
+        logs, _ = self._logarithms
+        table = logs.wald.table(self._index, alpha)
+        with np.errstate(over="ignore"):
+            table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
+        table["std err"] *= table["coef"]
+        return table.rename(columns={"coef": "RRR"})
+
+    @property
+    def _gridded(self) -> list[Any]:
+        """The variables that `at` gives several values."""
+        return [name for name, values in self.at.items() if len(values) > 1]
+
+    @property
+    def _all_against_reference(self) -> bool:
+        return len({base for _, base in self.pairs}) == 1
+
+    def _pair_name(self, pair: tuple[int, int]) -> str:
+        return " vs ".join(str(self.fitted.info.outcome.classes[at]) for at in pair)
+
+    @cached_property
+    def _rows(self) -> pd.DataFrame:
+        """What each ratio compares, in the order of `log_ratios`."""
+        predictors, classes = self.fitted.info.design.predictors, self.fitted.info.outcome.classes
+        rows = []
+        for pair, comparison, setting in product(
+            self.pairs, self.comparisons, settings_of(self.at)
+        ):
+            cls = classes[pair[0]] if self._all_against_reference else self._pair_name(pair)
+            name, predictor = comparison.variable, predictors[comparison.variable]
+            held = [as_given(predictors[x], setting[x]) for x in self._gridded]
+            where = [f"{x} = {in_words(predictors[x], setting[x])}" for x in self._gridded]
+            for value in comparison.values:
+                compared = [value, comparison.versus]
+                contrast = " vs ".join(in_words(predictor, v, _DIGITS) for v in compared)
+                compared = [as_given(predictor, v) for v in compared]
+                if comparison.per_unit:
+                    contrast, compared = f"per {'day' if predictor.is_date else 'unit'}", [None] * 2
+                printed = ", ".join([f"{name}: {contrast}", *where])
+                rows.append([cls, (cls, name, *held, contrast), printed, *compared])
+        return pd.DataFrame(rows, columns=["class", "key", "name", "value", "versus"], dtype=object)
+
+    @cached_property
+    def _index(self) -> pd.MultiIndex:
+        # Levels in their order of appearance, so that pandas finds the index sorted.
+        parts = [pd.Series(part).factorize() for part in zip(*self._rows["key"], strict=True)]
+        codes, levels = zip(*parts, strict=True)
+        return pd.MultiIndex(levels, codes, names=["class", "variable", *self._gridded, "contrast"])
+
+    def _held_words(self) -> str:
+        """The single values of the variables that some ratio depends on."""
+        design, held = self.fitted.info.design, set[Any]()
+        for comparison in self.comparisons:
+            _, part = part_using(design, axes_of(design, comparison.variable))
+            involved = {name for axis in part.axes for name in columns_in(axis.expression.code)}
+            held |= involved - {comparison.variable, *self._gridded}
+        return ", ".join(
+            f"{name} = {in_words(predictor, self.at.get(name, [predictor.typical])[0])}"
+            for name, predictor in design.predictors.items()
+            if name in held
+        )
+
+    def _beyond_the_data(self) -> list[Any]:
+        seen = self.fitted.info.design.predictors
+        used = self.at | {c.variable: [c.versus, *c.values] for c in self.comparisons}
+        numbers = {name: values for name, values in used.items() if seen[name].levels is None}
+        return [x for x, v in numbers.items() if min(v) < seen[x].low or max(v) > seen[x].high]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the numbers must know."""
+        fitted, (_, reasons) = self.fitted, self._logarithms
+        notes = sentences(fitted.record.cautions)
+        if held := self._held_words():
+            notes.append(f"Through interactions, ratios depend on other variables. At {held}.")
+        if beyond := self._beyond_the_data():
+            notes.append(f"Some values of {listing(beyond)} lie beyond the range of the data.")
+        notes += [note for reason, note in _REASONS.items() if reason in reasons]
+        if not fitted.validity.penalised and fitted.separation_kind == "undetermined":
+            notes.append("Whether the estimate exists is undetermined: do not rely on the ratios.")
+        if fitted.validity.shrunk_by:
+            notes.append(
+                "The penalty shrinks the ratios: there are no p values, and intervals are no tests."
+            )
+        if fitted.info.offsets:
+            notes.append("Offsets are held fixed.")
+        return [*notes, *fitted.record.covariance.notes]
