@@ -1,21 +1,45 @@
-"""Profile-likelihood intervals for the reported coefficients."""
+"""Profile-likelihood intervals and tests for the reported coefficients."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
+from scipy import stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
+from polymnlogit.inference.hypotheses import vanishing
+from polymnlogit.inference.likelihood_ratio import refitted_ratio
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.inference.wald import critical_value
 from polymnlogit.numerics.linear import unit_rows
 from polymnlogit.numerics.optimize.profile import profile_bound
 from polymnlogit.numerics.separation.existence import Existence
+
+
+def profile_table(fitted: FittedLogit, table: pd.DataFrame, alpha: float) -> pd.DataFrame:
+    """A `Wald.table` of the coefficients or their limits, with the likelihood's tests and bounds.
+
+    z becomes the signed root of the likelihood ratio against a coefficient of zero.
+    """
+    fitted.validity.require_profile()
+    limits, ratios = table.iloc[:, 0].to_numpy(), np.full(len(table), np.nan)
+    bounds = profile_intervals(fitted, limits, alpha)
+    with progress("Testing", None, total=len(table)) as advance:
+        for at in (at for at, row in enumerate(fitted.parameters.rows) if row):
+            zero = Restrictions(*fitted.parameters.restrictions(vanishing(fitted, [at])))
+            ratios[at] = refitted_ratio(fitted, zero)
+            advance("")
+    table = table.copy()
+    z = np.sign(fitted.params) * np.sqrt(ratios)
+    table.iloc[:, 2:6] = np.column_stack([z, stats.chi2.sf(ratios, 1), bounds])
+    return table
 
 
 def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array:

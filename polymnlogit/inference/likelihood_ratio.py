@@ -1,16 +1,37 @@
-"""Likelihood-ratio tests of one multinomial logit against another."""
+"""Likelihood-ratio tests of a multinomial logit against special cases of it."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+import numpy as np
 from scipy import stats
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.nesting import is_nested, same_rows
+from polymnlogit.inference.nesting import (
+    Plane,
+    Restrictions,
+    embedding,
+    intercept_directions,
+    same_rows,
+)
+from polymnlogit.inference.rao_scott import design_effects, tail_probability
+from polymnlogit.numerics.optimize.newton import minimize
+from polymnlogit.numerics.optimize.profile import Restricted
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.solvers.logit import maximize
+
+# A restricted fit with this much left to gain leaves the statistic right to about as much.
+_CLOSE_ENOUGH = 1e-7
+
+NO_DESIGN_EFFECT = (
+    "the Rao-Scott correction needs the standard errors of all that is tested, and some do not "
+    "exist, as under separation; merge the sparse levels or classes"
+)
 
 
 class LikelihoodRatio(NamedTuple):
@@ -36,21 +57,94 @@ def likelihood_ratio(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRa
                 "incomplete rows first, and fit both to the rest"
             )
         small, large = restricted.parameters.working, full.parameters.working
-        if small.size >= large.size or not is_nested(blocks[0], small, blocks[1], large):
+        plane = embedding(blocks[0], small, blocks[1], large) if small.size < large.size else None
+        if plane is None:
             raise NotComparable(
                 "restricted is not nested in this model with fewer parameters; call "
                 "larger.compare_lr_test(smaller), or compare the fits by AIC or BIC"
             )
-    statistic, count = max(2 * (full.llf - restricted.llf), 0.0), large.size - small.size
-    return LikelihoodRatio(statistic, float(stats.chi2.sf(statistic, count)), count)
+        if full.validity.penalised:  # the two fits have different penalties, and need the same
+            statistic = refitted_ratio(full, plane.restrictions())
+        else:
+            statistic = max(2 * (full.llf - restricted.llf), 0.0)
+    return LikelihoodRatio(
+        statistic, _p_value(full, statistic, plane.basis), large.size - small.size
+    )
 
 
 def compare_lr_test(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRatio:
     """`likelihood_ratio`, with an error or a warning where it does not hold."""
+    full.validity.require_likelihood_ratio()
+    if full.record.penalty.name != restricted.record.penalty.name:
+        raise ValueError(
+            "a likelihood-ratio test needs two unpenalised fits, or two with Firth's penalty; fit "
+            "both in the same way"
+        )
+    restricted.validity.require_likelihood_ratio()
     for fitted in (full, restricted):
-        fitted.validity.require_likelihood_ratio()
         fitted.data.require_memory("compare_lr_test, which checks nesting row by row,")
     test = likelihood_ratio(full, restricted)
-    if doubt := full.validity.likelihood_ratio_doubt:
+    if full.validity.needs_rao_scott and np.isnan(test.pvalue):
+        warn(NO_DESIGN_EFFECT, InvalidTestWarning)
+    elif doubt := full.validity.likelihood_ratio_doubt:
         warn(doubt, InvalidTestWarning)
     return test
+
+
+def null_p_value(fitted: FittedLogit, statistic: float) -> float:
+    """Of the likelihood ratio against the intercepts alone. NaN where there is no such test."""
+    validity, count = fitted.validity, fitted.n_parameters - (len(fitted.info.outcome.classes) - 1)
+    if not validity.has_null_test or count <= 0:
+        return np.nan
+
+    def basis() -> Array | None:
+        return fitted.cache.remember(
+            "null basis", lambda: intercept_directions(fitted.model, fitted.parameters.working)
+        )
+
+    if validity.needs_rao_scott:
+        found = basis()
+        return np.nan if found is None else _p_value(fitted, max(statistic, 0.0), found)
+    nested = fitted.cache.remember("null nested", lambda: basis() is not None)
+    return float(stats.chi2.sf(statistic, count)) if nested else np.nan
+
+
+def _p_value(fitted: FittedLogit, statistic: float, basis: Array) -> float:
+    """Against the smaller model that has this basis."""
+    size, kept = basis.shape
+    if not fitted.validity.needs_rao_scott:
+        return float(stats.chi2.sf(statistic, size - kept))
+    effects = design_effects(fitted, Plane(np.zeros(size), basis).restrictions().matrix)
+    return tail_probability(statistic, effects, fitted.validity.reference_df)
+
+
+def refitted_ratio(
+    fitted: FittedLogit, tested: Restrictions, given: Restrictions | None = None
+) -> float:
+    """Twice the loss that `tested` adds to the model in which `given` holds. NaN if a fit fails.
+
+    With Firth's penalty, both fits take that of the larger of these two models.
+    """
+    loss = fitted.loss()
+    with threads(), np.errstate(all="ignore"):
+        if given is None or not len(given.matrix):
+            least = fitted.record.penalty.profiled(loss).value(fitted.estimate.point)
+        else:
+            plane = given.plane()
+            loss, tested = _on(plane, loss), tested.on(plane)
+            least = _least(fitted, loss, Plane(np.zeros(loss.size), np.eye(loss.size)))
+        return float(np.maximum(2 * (_least(fitted, loss, tested.plane()) - least), 0))
+
+
+def _on(plane: Plane, loss: Softmax) -> Softmax:
+    return Softmax(loss.rows, plane.of(loss.coefficient_map), loss.moments, totals=loss.totals)
+
+
+def _least(fitted: FittedLogit, loss: Softmax, plane: Plane) -> float:
+    """The infimum on a plane of the loss with the fit's kind of penalty."""
+    if not fitted.validity.penalised:
+        result = maximize(_on(plane, loss))
+        return result.loss if result.at_supremum else np.nan
+    objective = Restricted(fitted.record.penalty.profiled(loss), *plane)
+    solution = minimize(objective, np.zeros(plane.basis.shape[1]))
+    return solution.derivatives.value if solution.decrement <= _CLOSE_ENOUGH else np.nan

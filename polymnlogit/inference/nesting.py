@@ -2,16 +2,89 @@
 
 from __future__ import annotations
 
+from typing import Any, NamedTuple
+
 import numpy as np
+from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import CoefficientMap, slices, stack_roots, unit_rows
-from polymnlogit.training.data import TrainingData
+from polymnlogit.training.data import ModelState, TrainingData
 
 # An exponent is in the larger model's span if least squares leaves less than this share of it.
 _IN_SPAN = 1e-8
 _ENOUGH_ROWS = 50_000  # to tell whether columns add up to a constant
+# Beside entries of order 1 this is rounding. Exact zeros tell what separation leaves finite.
+_ROUNDING = 1e-10
+
+
+class Plane(NamedTuple):
+    """A smaller model, as the points θ = origin + basis @ u of a larger one."""
+
+    origin: Array
+    basis: Array
+
+    def restrictions(self, rank: int | None = None) -> Restrictions:
+        """`rank` is that of the basis, if its columns depend on each other."""
+        matrix = _null_space(unit_rows(self.basis.T), rank)[0].T
+        return Restrictions(matrix, matrix @ self.origin)
+
+    def of(self, larger: CoefficientMap) -> CoefficientMap:
+        """The map from u to the coefficients."""
+        shift = larger.coefficients(self.origin).ravel()
+        return CoefficientMap(larger.matrix @ sparse.csr_array(self.basis), shift, larger.shape)
+
+
+class Restrictions(NamedTuple):
+    """A smaller model, as the independent equations `matrix @ θ = values`."""
+
+    matrix: Array
+    values: Array
+
+    def plane(self) -> Plane:
+        basis, solved = _null_space(self.matrix)
+        origin = np.zeros(len(basis))
+        origin[solved] = np.linalg.solve(self.matrix[:, solved], self.values)
+        return Plane(origin, basis)
+
+    def beyond(self, others: Restrictions) -> Restrictions:
+        """Those that add to `others`, which these imply."""
+        if not len(others.matrix):
+            return self
+        order = linalg.qr((self.matrix @ others.plane().basis).T, mode="r", pivoting=True)[1]
+        added = np.sort(order[: len(self.matrix) - len(others.matrix)])
+        return Restrictions(self.matrix[added], self.values[added])
+
+    def on(self, plane: Plane) -> Restrictions:
+        """The same equations for the plane's own parameters."""
+        return Restrictions(self.matrix @ plane.basis, self.values - self.matrix @ plane.origin)
+
+    def given(self, others: Restrictions, cov_root: Array) -> Restrictions:
+        """Less their regression on `others`: what is left to test once those are known to hold."""
+        if not len(others.matrix):
+            return self
+        known = others.matrix @ cov_root
+        scales = np.linalg.norm(known, axis=1, keepdims=True)
+        slopes = np.linalg.lstsq((known / scales).T, (self.matrix @ cov_root).T, rcond=None)[0]
+        slopes = (slopes / scales).T
+        return Restrictions(
+            self.matrix - slopes @ others.matrix, self.values - slopes @ others.values
+        )
+
+
+def _null_space(matrix: Array, rank: int | None = None) -> tuple[Array, Array]:
+    """A sparse basis, and the places that it solves for. In the others it is the identity."""
+    rank, size = len(matrix) if rank is None else rank, matrix.shape[1]
+    if not rank:
+        return np.eye(size), np.arange(0)
+    triangle, order = linalg.qr(matrix, mode="r", pivoting=True)
+    basis = np.zeros((size, size - rank))
+    basis[order[rank:]] = np.eye(size - rank)
+    if rank < size:
+        solved = -linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
+        basis[order[:rank]] = np.where(np.abs(solved) > _ROUNDING, solved, 0)
+    return basis[:, np.argsort(order[rank:])], order[:rank]
 
 
 def _in_index_order(data: TrainingData, like: TrainingData) -> Block | None:
@@ -36,10 +109,10 @@ def same_rows(first: TrainingData, second: TrainingData) -> tuple[Block, Block] 
     return (one, other) if equal else None
 
 
-def is_nested(
+def embedding(
     small: Block, small_map: CoefficientMap, large: Block, large_map: CoefficientMap
-) -> bool:
-    """Whether every set of probabilities that the small model can give, the large one can."""
+) -> Plane | None:
+    """Where the large model gives the small one's probabilities. None if it cannot give all."""
     n_classes = large_map.shape[0]
     offsets = [
         np.zeros((n_classes, len(b))) if b.offset is None else b.offset for b in (small, large)
@@ -62,24 +135,30 @@ def is_nested(
     fixed = [small_fixed, -large_fixed, (centring @ offset_root.T).ravel()]
     sizes = np.append(np.linalg.norm(wanted, axis=0), np.linalg.norm(fixed))
     wanted = np.column_stack([wanted, sum(fixed)])
-    basis = np.linalg.qr(span)[0]
-    left = np.linalg.norm(wanted - basis @ (basis.T @ wanted), axis=0)
-    return bool((left <= _IN_SPAN * sizes).all())
+    basis, triangle = np.linalg.qr(span)
+    if (np.linalg.norm(wanted - basis @ (basis.T @ wanted), axis=0) > _IN_SPAN * sizes).any():
+        return None
+    points = np.linalg.lstsq(triangle, basis.T @ wanted, rcond=None)[0]
+    return Plane(points[:, -1], points[:, :-1])
+
+
+def intercept_directions(model: ModelState[Any], coefficient_map: CoefficientMap) -> Array | None:
+    """The basis of the model with intercepts and offsets alone. None if that is no special case."""
+    count, features = coefficient_map.shape[0], model.info.design.features
+    if () in features and not coefficient_map.shift.any():  # the usual case needs no rows
+        alone = np.diff(coefficient_map.matrix.tocsc().indptr) == 1
+        constants = coefficient_map.matrix[features.index(()) :: len(features)]
+        intercepts = np.flatnonzero(alone & constants.toarray().any(axis=0))
+        if len(intercepts) >= count - 1:
+            return (np.arange(len(alone))[:, None] == intercepts) * 1.0
+    if model.rows is None:
+        return None
+    block = Block.concatenate(model.data.blocks.sample(_ENOUGH_ROWS / model.info.n_rows))
+    null = CoefficientMap.intercepts(count)
+    plane = embedding(block.constant_only(), null, block, coefficient_map)
+    return None if plane is None else plane.basis
 
 
 def has_free_intercepts(data: TrainingData, coefficient_map: CoefficientMap) -> bool:
     """Whether the model with intercepts and offsets alone is a special case of this one."""
-    count = coefficient_map.shape[0]
-    features = data.info.design.features
-    if () in features and not coefficient_map.shift.any():  # the usual case needs no rows
-        alone = np.diff(coefficient_map.matrix.tocsc().indptr) == 1
-        constants = coefficient_map.matrix[features.index(()) :: len(features)]
-        if constants[:, alone].nnz >= count - 1:
-            return True
-    block = Block.concatenate(data.blocks.sample(_ENOUGH_ROWS / data.info.n_rows))
-    return is_nested(
-        block.constant_only(),
-        CoefficientMap.intercepts(count),
-        block,
-        coefficient_map,
-    )
+    return intercept_directions(ModelState(data.info, None, data), coefficient_map) is not None

@@ -2,16 +2,191 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from fractions import Fraction
+from itertools import combinations
+from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
+
+from polymnlogit.common.arguments import one_of
+from polymnlogit.common.messages import listing, warn
+from polymnlogit.design.rational import Vector, add_multiple
+from polymnlogit.execution.progress import progress
+from polymnlogit.inference.derived import linear_functions
+from polymnlogit.inference.hypotheses import interactions_of, joint_test_if_possible, wald_table
+from polymnlogit.inference.likelihood_ratio import NO_DESIGN_EFFECT, refitted_ratio
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.nesting import Restrictions
+from polymnlogit.inference.rao_scott import design_effects, tail_probability
+from polymnlogit.inference.wald import JointTest
+from polymnlogit.parameters.constraints import Equality
+from polymnlogit.postestimation.term_tests.submodels import without
 
 
-def anova(fitted: FittedLogit, *, test: str | None = None) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+class _Hypothesis(NamedTuple):
+    """That a term is zero, in the model without the interactions that contain it."""
+
+    tested: Restrictions
+    given: Restrictions
 
 
-def combination_tests(fitted: FittedLogit) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
+    """Type II tests: each term, in all classes, after all the terms that do not contain it.
+
+    They depend neither on the coding of factors nor on the origin of variables.
+
+    Parameters
+    ----------
+    test : {"lr", "wald"}, optional
+        By default the likelihood ratio where that holds. It is penalised for a Firth fit, and has
+        Rao and Scott's correction under sampling weights or a survey design.
+
+    Returns
+    -------
+    DataFrame
+        By term, the `statistic`, its `df` and `pvalue`. The columns' name tells the test. F tests
+        add `df_denom`, and Rao-Scott tests the mean `design_effect`.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ poly(age, 2) * selfLR", df).fit()
+    >>> res.anova()["df"].to_dict()
+    {'poly(age, 2)': 2, 'selfLR': 1, 'poly(age, 2):selfLR': 2}
+    """
+    validity = fitted.validity
+    validity.require_wald_tests()
+    if one_of(test, "test", ["lr", "wald", None]) is None:
+        holds = validity.likelihood_ratio_fits_the_sample and not validity.likelihood_ratio_refusal
+        test = "lr" if holds and fitted.model.rows is not None else "wald"
+    if test == "lr":
+        validity.require_likelihood_ratio()
+    hypotheses = {
+        term: _hypothesis(fitted, term, interactions)
+        for term, interactions in interactions_of(fitted).items()
+    }
+    if empty := [term for term, (tested, _) in hypotheses.items() if not len(tested.matrix)]:
+        warn(
+            f"there is nothing to test in {listing(empty)}: other terms give the same fit, or the "
+            "constraints do not let it vanish",
+            InvalidTestWarning,
+        )
+    index = pd.Index(list(hypotheses), name="term")
+    if test == "lr":
+        return _likelihood_ratios(fitted, list(hypotheses.values()), index)
+    return _named(wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index))
+
+
+def _hypothesis(fitted: FittedLogit, term: str, interactions: list[str]) -> _Hypothesis:
+    given, both = without(fitted, interactions), without(fitted, [term, *interactions])
+    if given is None or both is None or len(both.matrix) <= len(given.matrix):
+        nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
+        return _Hypothesis(nothing, nothing)
+    return _Hypothesis(both.beyond(given), given)
+
+
+def _named(table: pd.DataFrame) -> pd.DataFrame:
+    return table.rename_axis(columns="Wald F" if "df_denom" in table else "Wald chi2")
+
+
+def _wald(fitted: FittedLogit, tested: Restrictions, given: Restrictions) -> JointTest:
+    """The statistic of both hypotheses together, less that of `given`."""
+    if len(given.matrix):
+        together = linear_functions(fitted, np.vstack([tested.matrix, given.matrix]))
+        if np.isnan(together.joint_test(independent=True).statistic):
+            return JointTest(np.nan, len(tested.matrix), fitted.validity.reference_df)
+        tested = tested.given(given, fitted.estimate.cov_root)
+    return linear_functions(fitted, tested.matrix).joint_test(tested.values, independent=True)
+
+
+def _likelihood_ratios(
+    fitted: FittedLogit, hypotheses: list[_Hypothesis], index: pd.Index
+) -> pd.DataFrame:
+    validity, statistics = fitted.validity, []
+    with progress("Terms", None, total=len(hypotheses), unit="term") as advance:
+        for tested, given in hypotheses:
+            statistics.append(
+                refitted_ratio(fitted, tested, given) if len(tested.matrix) else np.nan
+            )
+            advance("")
+    counts = np.array([len(tested.matrix) for tested, _ in hypotheses], dtype=int)
+    table = pd.DataFrame({"statistic": np.array(statistics), "df": counts}, index)
+    if len(failed := index[table["statistic"].isna() & (counts > 0)]):
+        warn(
+            f"a fit without {listing(failed)} did not converge; it has no test", ConvergenceWarning
+        )
+    if validity.needs_rao_scott:
+        return _with_rao_scott(fitted, hypotheses, table).rename_axis(columns="Rao-Scott LR")
+    if doubt := validity.likelihood_ratio_doubt:
+        warn(doubt, InvalidTestWarning)
+    holds = validity.likelihood_ratio_fits_the_sample
+    table["pvalue"] = stats.chi2.sf(statistics, counts) if holds else np.nan
+    return table.rename_axis(columns="penalised LR" if validity.penalised else "LR chi2")
+
+
+def _with_rao_scott(
+    fitted: FittedLogit, hypotheses: list[_Hypothesis], table: pd.DataFrame
+) -> pd.DataFrame:
+    df, p_values, means = fitted.validity.reference_df, [], []
+    for (tested, given), statistic in zip(hypotheses, table["statistic"], strict=True):
+        effects = np.array([np.nan])
+        if len(tested.matrix) and not fitted.estimate.diverges(given.matrix).any():
+            # Under the hypothesis the design effects are the same at the whole model's estimate.
+            effects = design_effects(
+                fitted, tested.given(given, fitted.record.result.cov_root).matrix
+            )
+        p_values.append(tail_probability(statistic, effects, df))
+        means.append(effects.mean())
+    if (np.isnan(means) & (table["df"] > 0)).any():
+        warn(NO_DESIGN_EFFECT, InvalidTestWarning)
+    table = table.assign(pvalue=p_values, design_effect=means)
+    return table.assign(df_denom=df) if math.isfinite(df) else table
+
+
+def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
+    """For each pair of classes, the Wald test that no predictor tells them apart.
+
+    A large p value says that the data give no reason to keep the two classes separate.
+
+    Returns
+    -------
+    DataFrame
+        By (class, versus), the `statistic`, its `df` and `pvalue`, and for F tests `df_denom`.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("PID ~ selfLR + age", df).fit()
+    >>> res.test_combine().shape
+    (21, 3)
+    """
+    fitted.validity.require_wald_tests()
+    classes, slopes = fitted.info.outcome.index, _slopes(fitted)
+    pairs = list(combinations(range(len(classes)), 2))
+    tests = [joint_test_if_possible(fitted, _equal(slopes[a], slopes[b])) for a, b in pairs]
+    index = pd.MultiIndex([classes] * 2, list(zip(*pairs, strict=True)), names=["class", "versus"])
+    return _named(wald_table(fitted, tests, index))
+
+
+def _slopes(fitted: FittedLogit) -> list[dict[int, Vector]]:
+    """By class, the coefficient of each feature but the constant, as a sum of reported ones."""
+    design = fitted.info.design
+    slopes: list[dict[int, Vector]] = [{} for _ in fitted.info.outcome.classes]
+    for at, (cls, column) in enumerate(fitted.parameters.slots):
+        for feature, factor in design.columns[column].expansion.items():
+            if design.features[feature]:
+                slopes[cls].setdefault(feature, {})[at] = factor
+    return slopes
+
+
+def _equal(one: dict[int, Vector], other: dict[int, Vector]) -> list[Equality]:
+    differences = {feature: dict(vector) for feature, vector in one.items()}
+    for feature, vector in other.items():
+        add_multiple(differences.setdefault(feature, {}), Fraction(-1), vector)
+    return [(vector, Fraction(0)) for vector in differences.values()]
