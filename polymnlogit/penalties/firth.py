@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
+from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.optimize.steps import Objective
 from polymnlogit.numerics.softmax.firth import FirthLoss
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.logit import maximize_firth
+from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as
 
@@ -15,7 +18,7 @@ from polymnlogit.storage.schema import stored_as
 @stored_as("Firth")
 @dataclass(frozen=True)
 class Firth(Penalty):
-    """Minus ½ log det(information)."""
+    """Minus ½ log det(information), for the information of the free reported coefficients."""
 
     name = "Firth"
 
@@ -27,7 +30,25 @@ class Firth(Penalty):
         ]
 
     def solve(self, problem: Problem) -> Solved:
-        return Solved(maximize_firth(problem.loss, problem.start, problem.controls), self)
+        result = maximize_firth(problem.loss, problem.start, problem.controls)
+        shift = _log_volume(problem.parameters, problem.specification.solved())
+        result = replace(result, value=result.value + shift, history=result.history + [shift, 0, 0])
+        return Solved(result, self)
 
     def profiled(self, loss: Softmax) -> Objective:
         return FirthLoss(loss)
+
+
+def _log_volume(parameters: ParameterMap, solved: Echelon) -> float:
+    """log |det J|, with J the free reported coefficients' derivatives by θ.
+
+    Their information is J⁻ᵀ H J⁻¹, so their penalty exceeds that of θ by this constant.
+    """
+    echelon, total = Echelon(), 0.0
+    for slot, row in enumerate(parameters.rows):
+        if row and slot not in solved.rows:
+            rest, _ = echelon.reduce(row, {})
+            echelon.add(rest, {})
+            pivot = max(map(abs, rest.values()))  # the one that `add` took
+            total += math.log(pivot.numerator) - math.log(pivot.denominator)
+    return total

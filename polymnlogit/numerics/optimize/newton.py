@@ -118,5 +118,5 @@ class _Progress:
             self._smallest_step, self._idle = size, 0
         else:
             self._idle += 1
-        self._value = value
+        self._value = min(self._value, value)  # or rounding's ups and downs would count as gains
         return "flat" if self._idle >= self._patience else None

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
-from polymnlogit.numerics.softmax.firth import FirthLoss
+from polymnlogit.numerics.softmax.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.softmax.warm_start import warm_start
 from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude, without_verdict
 from polymnlogit.numerics.solvers.controls import Controls, Log
 from polymnlogit.numerics.solvers.narrowing import descend
 from polymnlogit.numerics.solvers.scipy_methods import maximize_with_scipy
+
+# Secants finish nearly all of Firth's fits well within this many steps. The rest, which have rows
+# of high leverage, go on with the exact Hessian.
+_SECANT_STEPS = 100
 
 
 def maximize(
@@ -45,9 +51,14 @@ def maximize_firth(loss: Softmax, start: Array | None, controls: Controls) -> So
     """Fit with Firth's penalty. The covariance is the inverse of the plain information."""
     penalised, log = FirthLoss(loss), Log(controls)
     start = _better_start(penalised, start, log)
-    solution = minimize(
-        penalised, start, tol=controls.tol, maxiter=log.iterations_left, observe=log
-    )
+    exact_is_affordable = loss.size <= ExactFirthLoss.most_parameters
+    steps = min(log.iterations_left, _SECANT_STEPS) if exact_is_affordable else log.iterations_left
+    solution = minimize(penalised, start, tol=controls.tol, maxiter=steps, observe=log)
+    if solution.stop != "converged" and exact_is_affordable and log.iterations_left:
+        log.resume()
+        exact, steps = ExactFirthLoss(loss), log.iterations_left
+        solution = minimize(exact, solution.point, tol=controls.tol, maxiter=steps, observe=log)
+        solution = replace(solution, derivatives=penalised.derivatives(solution.point))
     return without_verdict(loss, solution, log)
 
 
