@@ -7,15 +7,23 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.solvers.conclusion import SolverResult
+from polymnlogit.covariance.scores import Scores, WhitenedScores
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
-Scores = Callable[[Block], Array]  # each row's weighted score, (parameters, rows)
+
+class Replicate(NamedTuple):
+    """A refit's estimate, or else why it has none."""
+
+    point: Array | None
+    failure: str = ""  # ends the sentence "3 replicates ..."
+
+
 # The fit with each row's weight times a factor, in the same basis. It changes no model.
-Refit = Callable[[Array], SolverResult]
+Refit = Callable[[Array], Replicate]
 
 
 @dataclass(frozen=True)
@@ -26,10 +34,21 @@ class EstimatingEquations:
     scores: Scores
     inverse_hessian_root: Array
     refit: Refit | None = None
+    point: Array | None = None  # the estimate, if there is a `refit`
+    disp: bool | None = None  # whether refits show progress
 
     @property
     def n_parameters(self) -> int:
         return len(self.inverse_hessian_root)
+
+    @property
+    def whitened(self) -> WhitenedScores:
+        return WhitenedScores(self.scores, self.inverse_hessian_root)
+
+    @property
+    def design_size(self) -> int:
+        """The numbers in the design matrix, to which the memory of a covariance is kept small."""
+        return self.data.info.n_rows * len(self.data.info.design.features)
 
 
 @stored_as("CovarianceInfo")
@@ -44,6 +63,9 @@ class CovarianceInfo:
     use_t: bool = False  # whether tests and intervals use t and F
     facts: tuple[tuple[str, Any], ...] = ()  # more for the head of the summary
     from_design: bool = False  # whether it follows a survey's design
+    # Under sampling weights or a design, tr(H V): the parameters times their mean design effect.
+    design_trace: float | None = None
+    draws: Array | None = None  # a bootstrap's estimates, (replicates, parameters)
 
     @property
     def trusts_the_model(self) -> bool:
@@ -79,3 +101,14 @@ class Nonrobust(Covariance):
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         return CovarianceResult(equations.inverse_hessian_root, self.info)
+
+
+def design_trace(inverse_hessian_root: Array, root: Array) -> float | None:
+    """tr(H V). Directions that diverge under separation count at the others' mean."""
+    size, finite = inverse_hessian_root.shape
+    if not finite or not np.isfinite(root).all() or not np.isfinite(inverse_hessian_root).all():
+        return None
+    scales = np.abs(inverse_hessian_root).max(axis=1, keepdims=True)
+    scales[scales == 0] = 1
+    whitened = np.linalg.lstsq(inverse_hessian_root / scales, root / scales, rcond=None)[0]
+    return float((whitened**2).sum() * size / finite)

@@ -3,23 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
+
+import numpy as np
 
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import listing
-from polymnlogit.covariance.base import Covariance, Nonrobust
+from polymnlogit.covariance.base import (
+    Covariance,
+    CovarianceInfo,
+    CovarianceResult,
+    EstimatingEquations,
+    Nonrobust,
+    design_trace,
+)
+from polymnlogit.covariance.bootstrap import Bootstrap
 from polymnlogit.covariance.sandwich import HC0, HC1, Cluster
+from polymnlogit.covariance.survey import Survey
 
-COVARIANCES: dict[str, Any] = {option.kind: option for option in (Nonrobust, HC0, HC1, Cluster)}
+COVARIANCES: dict[str, Any] = {
+    option.kind: option for option in (Nonrobust, HC0, HC1, Cluster, Bootstrap, Survey)
+}
 
 
 def read_covariance(
-    cov_type: Any, cov_kwds: Mapping[str, Any] | None, *, robust: bool
+    cov_type: Any,
+    cov_kwds: Mapping[str, Any] | None,
+    *,
+    robust: bool,
+    survey: bool = False,
+    use_t: Any = None,
 ) -> Covariance:
-    """The covariance that the arguments of `fit` ask for. With `robust`, the default is HC0."""
+    """The covariance that the arguments of `fit` ask for.
+
+    The default is that of the model's `survey` if it has one, and else HC0 if it must be `robust`.
+    """
+    if use_t is not None and not isinstance(use_t, bool | np.bool_):
+        raise TypeError(f"use_t is {use_t!r}; give True, False or None")
     if cov_type is None:
-        cov_type = HC0.kind if robust else Nonrobust.kind
+        cov_type = Survey.kind if survey else HC0.kind if robust else Nonrobust.kind
     spelled = {kind.lower(): kind for kind in COVARIANCES}.get(str(cov_type).lower(), cov_type)
     chosen = COVARIANCES[one_of(spelled, "cov_type", COVARIANCES)]
     options = dict(cov_kwds or {})
@@ -34,7 +57,34 @@ def read_covariance(
                 f"cov_kwds has {key!r}, which cov_type={spelled!r} does not take; "
                 + "; ".join(taken)
             )
-    return chosen(**options)
+    return _Requested(chosen(**options), use_t)
+
+
+@dataclass(frozen=True)
+class _Requested(Covariance):
+    """Any covariance, with what all share: the user's `use_t`, and the trace for AIC."""
+
+    chosen: Covariance
+    use_t: Any
+
+    @property
+    def info(self) -> CovarianceInfo:
+        return self.chosen.info
+
+    def compute(self, equations: EstimatingEquations) -> CovarianceResult:
+        found, sample = self.chosen.compute(equations), equations.data.info
+        info = found.info if self.use_t is None else replace(found.info, use_t=bool(self.use_t))
+        if sample.survey is not None and not info.from_design:
+            note = (
+                "This covariance takes no account of the survey's design, apart from its weights."
+            )
+            info = replace(info, notes=(*info.notes, note))
+        if sample.has_sampling_weights or info.from_design:
+            robust = HC0().compute(equations) if info.trusts_the_model else found
+            info = replace(
+                info, design_trace=design_trace(equations.inverse_hessian_root, robust.root)
+            )
+        return found._replace(info=info)
 
 
 def _keywords(covariance: Any) -> list[str]:

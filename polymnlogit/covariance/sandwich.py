@@ -1,35 +1,31 @@
-"""Sandwich covariances, H⁻¹ M H⁻¹, in blocks of rows."""
+"""Sandwich covariances, H⁻¹ M H⁻¹."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
 from polymnlogit.covariance.base import (
     Covariance,
     CovarianceInfo,
     CovarianceResult,
     EstimatingEquations,
-    Scores,
 )
+from polymnlogit.covariance.scores import cluster_sizes
+from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import slices
-from polymnlogit.training.data import TrainingData
 
-# The clusters' scores are summed in several passes if they would take more numbers than an eighth
-# of the design matrix does, within these bounds.
-_MOST_SUMS = (2**18, 2**22)
-# An eigenvalue of the middle matrix below this share of the largest is rounding.
-_NEGLIGIBLE = 1e-14
 # Cluster standard errors tend to be too small with fewer clusters than this.
 _FEW_CLUSTERS = 30
+# With fewer than this, 95% intervals can miss several times as often as they should.
+_TOO_FEW_CLUSTERS = 10
 
 
 @dataclass(frozen=True)
@@ -39,9 +35,10 @@ class HC0(Covariance):
     kind = "HC0"
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
-        size = equations.inverse_hessian_root.shape[1]
-        middle = equations.data.blocks.map_reduce(partial(_row_middle, _whitener(equations), size))
-        return CovarianceResult(sandwich_root(equations, middle), self.info)
+        scores = equations.whitened
+        return CovarianceResult(
+            scores.sandwich_root(scores.by_row(equations.data.blocks)), self.info
+        )
 
 
 @dataclass(frozen=True)
@@ -51,13 +48,17 @@ class HC1(HC0):
     kind = "HC1"
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
-        correction = equations.data.info.nobs / _residual_df(equations, self.kind)
+        correction = (nobs := equations.data.info.nobs) / _residual_df(nobs, equations, self.kind)
         return CovarianceResult(super().compute(equations).root * math.sqrt(correction), self.info)
 
 
 @dataclass(frozen=True)
 class Cluster(Covariance):
-    """Clusters are independent. The correction is G / (G − 1) · (n − 1) / (n − k)."""
+    """Clusters are independent. The correction is G / (G − 1) · (n − 1) / (n − k).
+
+    With two kinds of cluster, rows that share neither are independent: the covariances by each
+    kind are added, and that by their intersections is taken away.
+    """
 
     groups: Any = None
     use_correction: bool = True
@@ -71,12 +72,40 @@ class Cluster(Covariance):
             )
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
-        data, size = equations.data, equations.inverse_hessian_root.shape[1]
-        residual_df = _residual_df(equations, self.kind) if self.use_correction else None
-        middle, n_groups = _cluster_middle(data, self.groups, _whitener(equations), size)
-        if residual_df is not None:
-            middle *= n_groups / (n_groups - 1) * (data.info.nobs - 1) / residual_df
-        return CovarianceResult(sandwich_root(equations, middle), cluster_info(n_groups))
+        data, ways = equations.data, _ways(self.groups)
+        if len(ways) == 1:
+            middle, n_groups = self._middle(equations, data.grouped(ways[0]))
+            info = cluster_info(n_groups)
+        else:
+            middle, n_groups, info = self._two_way(equations, ways)
+        warn_of_few_clusters(n_groups)
+        return CovarianceResult(equations.whitened.sandwich_root(middle), info)
+
+    def _two_way(
+        self, equations: EstimatingEquations, ways: list[Any]
+    ) -> tuple[Array, int, CovarianceInfo]:
+        data = equations.data
+        data.require_memory("Clustering in two ways")
+        first, second = map(data.group_numbers, ways)
+        (one, n_one), (other, n_other), (both, _) = (
+            self._middle(equations, data.numbered(numbers))
+            for numbers in (first, second, first * (second.max() + 1) + second)
+        )
+        middle, fewest = one + other - both, min(n_one, n_other)
+        info = replace(cluster_info(fewest), label=f"cluster ({n_one:,} × {n_other:,})")
+        if np.isfinite(middle).all() and np.linalg.eigvalsh(middle).min(initial=0) < -1e-10:
+            note = "The two-way covariance had negative eigenvalues, which were set to zero."
+            info = replace(info, notes=(*info.notes, note))
+        return middle, fewest, info
+
+    def _middle(self, equations: EstimatingEquations, rows: Rows[Block]) -> tuple[Array, int]:
+        n_groups, correction = len(cluster_sizes(rows)[0]), 1.0
+        require_clusters(n_groups)
+        if self.use_correction:
+            n = equations.data.sample_size
+            correction = n_groups / (n_groups - 1) * (n - 1) / _residual_df(n, equations, self.kind)
+        parts = equations.whitened.by_cluster(rows, n_groups, equations.design_size)
+        return correction * reduce(np.add, (sums.T @ sums for _, sums in parts)), n_groups
 
 
 def cluster_info(n_groups: int) -> CovarianceInfo:
@@ -87,87 +116,35 @@ def cluster_info(n_groups: int) -> CovarianceInfo:
     return CovarianceInfo(Cluster.kind, f"cluster ({n_groups:,})", n_groups - 1, tuple(notes))
 
 
-def _residual_df(equations: EstimatingEquations, kind: str) -> float:
-    if equations.data.info.nobs <= equations.n_parameters:
-        raise ValueError(f"cov_type={kind!r} needs more rows than parameters; use 'HC0'")
-    return equations.data.info.nobs - equations.n_parameters
-
-
-def sandwich_root(equations: EstimatingEquations, middle: Array) -> Array:
-    """The root of the covariance, for a `middle` matrix of whitened scores."""
-    bread = equations.inverse_hessian_root
-    if not np.isfinite(middle).all():
-        return np.full_like(bread, np.nan)
-    values, vectors = np.linalg.eigh(middle)
-    kept = values > _NEGLIGIBLE * values.max(initial=0)
-    return bread @ vectors[:, kept] * np.sqrt(values[kept])
-
-
-def _whitener(equations: EstimatingEquations) -> Callable[[Block], Iterator[tuple[Block, Array]]]:
-    """Whitened scores keep the middle matrix near the identity, however poor H's condition."""
-    return partial(_whitened, equations.scores, equations.inverse_hessian_root)
-
-
-def _whitened(scores: Scores, bread: Array, block: Block) -> Iterator[tuple[Block, Array]]:
-    for part in map(block.take, slices(len(block), len(bread))):
-        yield part, scores(part).T @ bread
-
-
-def _row_middle(whitened: Any, size: int, block: Block) -> Array:
-    """Σ s sᵀ, where a row of frequency f stands for f rows, each with the score s / f."""
-    middle = np.zeros((size, size))
-    for part, scores in whitened(block):
-        if part.frequencies is not None:
-            scores /= np.sqrt(part.frequencies)[:, None]
-        middle += scores.T @ scores
-    return middle
-
-
-@dataclass(frozen=True)
-class _Sums:
-    """Sums by cluster, in pieces that are merged only once they have doubled in size."""
-
-    pieces: tuple[tuple[Array, Array], ...]
-
-    @staticmethod
-    def of(groups: Array, values: Array) -> _Sums:
-        labels, which = np.unique(groups, return_inverse=True)
-        members = (np.ones(len(which)), (which, np.arange(len(which))))
-        return _Sums(((labels, sparse.csr_array(members, (len(labels), len(which))) @ values),))
-
-    def __add__(self, other: _Sums) -> _Sums:
-        both = _Sums(self.pieces + other.pieces)
-        sizes = [len(labels) for labels, _ in both.pieces]
-        return both.merged() if sum(sizes) > 2 * sizes[0] else both
-
-    def merged(self) -> _Sums:
-        return _Sums.of(*map(np.concatenate, zip(*self.pieces, strict=True)))
-
-
-def _cluster_middle(data: TrainingData, groups: Any, whitened: Any, size: int) -> tuple[Array, int]:
-    rows, design_size = (
-        data.grouped(groups),
-        data.info.n_rows * len(data.info.design.features),
-    )
-    n_groups = len(rows.map_reduce(_clusters).merged().pieces[0][0])
+def require_clusters(n_groups: int) -> None:
     if n_groups < 2:
         raise ValueError("groups has a single cluster; a cluster covariance needs at least two")
-    middle, n_passes = (
-        np.zeros((size, size)),
-        1 + n_groups * size // int(np.clip(design_size / 8, *_MOST_SUMS)),
-    )
-    for turn in range(n_passes):
-        work = partial(_cluster_sums, whitened, size, n_passes, turn)
-        sums = rows.map_reduce(work).merged().pieces[0][1]
-        middle += sums.T @ sums
-    return middle, n_groups
 
 
-def _clusters(block: Block) -> _Sums:
-    return _Sums.of(np.asarray(block.groups), np.empty((len(block), 0)))
+def warn_of_few_clusters(n_groups: int) -> None:
+    if n_groups < _TOO_FEW_CLUSTERS:
+        warn(
+            f"there are only {n_groups} clusters, so the standard errors may be far too small. "
+            "Cluster at a finer level if that is valid, and pass use_t=True"
+        )
 
 
-def _cluster_sums(whitened: Any, size: int, n_passes: int, turn: int, block: Block) -> _Sums:
-    block = block.take(np.flatnonzero(np.asarray(block.groups) % np.uint64(n_passes) == turn))
-    nothing = _Sums.of(np.empty(0, np.uint64), np.empty((0, size)))
-    return sum((_Sums.of(part.groups, scores) for part, scores in whitened(block)), nothing)
+def _ways(groups: Any) -> list[Any]:
+    """One column of clusters or two, each a name or values."""
+    ways = [groups]
+    if isinstance(groups, pd.DataFrame):
+        ways = [column for _, column in groups.items()]
+    elif isinstance(groups, np.ndarray) and groups.ndim == 2:
+        ways = list(groups.T)
+    elif isinstance(groups, list | tuple) and len(groups) <= 3:
+        columns = all(isinstance(way, str) or pd.api.types.is_list_like(way) for way in groups)
+        ways = list(groups) if columns else ways
+    if not 1 <= len(ways) <= 2:
+        raise ValueError(f"groups has {len(ways)} columns; cluster in one way or in two")
+    return ways
+
+
+def _residual_df(n: float, equations: EstimatingEquations, kind: str) -> float:
+    if n <= equations.n_parameters:
+        raise ValueError(f"cov_type={kind!r} needs more rows than parameters; use 'HC0'")
+    return n - equations.n_parameters

@@ -16,9 +16,9 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.estimate import SINGULAR, row_lengths
+from polymnlogit.inference.estimate import row_lengths
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.pooling import barnard_rubin_df, d1_df
+from polymnlogit.inference.pooling import barnard_rubin_df, between_root, d1_df, within_root
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.storage.schema import stored_as
@@ -27,6 +27,8 @@ View = TypeVar("View", bound=AnyFitted)
 
 # A direction in which standardised estimates vary by less than this share is a redundancy.
 _REDUNDANT = 1e-9
+# Below this ratio of singular values, the covariance of some restrictions is singular.
+_SINGULAR = 1e-13
 
 
 class Linearised(NamedTuple):
@@ -52,20 +54,12 @@ class Derived:
     def values(self) -> Array:
         return self.estimates.mean(axis=0)
 
-    @property
-    def _within(self) -> Array:
-        return np.hstack(self.roots) / math.sqrt(len(self.roots))
-
-    @property
-    def _between(self) -> Array:
-        """The root of (1 + 1/m) B."""
-        m = len(self.estimates)
-        return (self.estimates - self.values).T * math.sqrt((1 + 1 / m) / max(m - 1, 1))
-
     @cached_property
     def root(self) -> Array:
         """Of the covariance."""
-        return self.roots[0] if len(self.roots) == 1 else np.hstack([self._within, self._between])
+        if len(self.roots) == 1:
+            return self.roots[0]
+        return np.hstack([within_root(self.roots), between_root(self.estimates)])
 
     @property
     def covariance(self) -> Array:
@@ -79,7 +73,9 @@ class Derived:
     def missing_share(self) -> Array:
         """The share of each variance that comes from the missing values."""
         errors = self.errors
-        return (row_lengths(self._between) / np.where(errors > 0, errors, np.inf)) ** 2
+        return (
+            row_lengths(between_root(self.estimates)) / np.where(errors > 0, errors, np.inf)
+        ) ** 2
 
     @property
     def wald(self) -> Wald:
@@ -121,13 +117,13 @@ class Derived:
         With `independent` none is redundant, so a singular covariance makes the statistic NaN.
         """
         self.validity.require_wald_tests()
-        within, excess = self._within, self.values - null
+        within, excess = within_root(self.roots), self.values - null
         scales, df = row_lengths(within), self.validity.reference_df
         if not len(excess) or not np.isfinite(excess + scales).all():
             return JointTest(np.nan, len(excess), df)
         scales = np.where(scales > 0, scales, 1)
         axes, singular, _ = np.linalg.svd(within / scales[:, None], full_matrices=False)
-        kept = singular > (SINGULAR if independent else _REDUNDANT)
+        kept = singular > (_SINGULAR if independent else _REDUNDANT)
         whitening, count = axes[:, kept].T / singular[kept, None] / scales, int(kept.sum())
         # A covariance from few clusters is singular too, but the estimates then lie outside it.
         outside = excess / scales - axes[:, kept] @ (excess / scales @ axes[:, kept])
@@ -136,7 +132,7 @@ class Derived:
             return JointTest(np.nan, len(excess), df)
         statistic = float(np.sum((whitening @ excess) ** 2))
         if (m := len(self.estimates)) > 1:  # the D1 statistic
-            increase = float(np.sum((whitening @ self._between) ** 2)) / count
+            increase = float(np.sum((whitening @ between_root(self.estimates)) ** 2)) / count
             statistic, df = statistic / (1 + increase), d1_df(increase, count, m, df)
         return JointTest(statistic if math.isinf(df) else statistic / count, count, df)
 

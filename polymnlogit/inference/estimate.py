@@ -15,8 +15,6 @@ from polymnlogit.storage.schema import stored_as
 # A derivative along the cone this small, beside the whole gradient, comes only from the dead
 # cells' remaining probability: the quantity has reached a finite limit.
 _SETTLED = 1e-6
-# Below this ratio of singular values, the covariance of some restrictions is singular.
-SINGULAR = 1e-13
 
 
 @stored_as("Estimate")
@@ -69,17 +67,6 @@ class Estimate:
         covariance, unknown = root @ root.T, np.isnan(self.linear_errors(functionals))
         covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance
-
-    def wald_statistic(self, matrix: Array, values: Array) -> float:
-        """For R θ = q. NaN if R involves a diverging quantity, or its covariance is singular."""
-        root, scales = self.delta_root(matrix), self.linear_errors(matrix)
-        if not (scales > 0).all():
-            return np.nan
-        vectors, singular, _ = np.linalg.svd(root / scales[:, None], full_matrices=False)
-        if len(singular) < len(matrix) or singular[-1] < SINGULAR:
-            return np.nan
-        excess = (matrix @ self.point - values) / scales @ vectors / singular
-        return float(excess @ excess)
 
 
 def _dense(matrix: Any) -> Array:

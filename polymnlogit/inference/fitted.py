@@ -21,7 +21,7 @@ from polymnlogit.inference.validity import Validity
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.softmax.loss import Totals, block_totals
 from polymnlogit.storage.schema import restore
-from polymnlogit.training.data import DataInfo, ModelState, TrainingData
+from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
 
 
 class FitRecord(Protocol):
@@ -74,7 +74,7 @@ class Fitted(ABC, Generic[Specification, Record]):
 
     @property
     def separation_kind(self) -> str | None:
-        """The verdict on the unpenalised estimate, if the family has a proof."""
+        """The verdict on the unpenalised estimate, if the fit came with one."""
         return None
 
     @property
@@ -125,16 +125,32 @@ class Fitted(ABC, Generic[Specification, Record]):
 
     @property
     def effective_df(self) -> float:
-        """How many parameters AIC and BIC count."""
+        """The free parameters, less what a penalty takes away."""
         return self.n_parameters
+
+    @property
+    def criterion_df(self) -> float:
+        """What AIC and BIC charge for: `effective_df`, or under weights or a design tr(H V)."""
+        trace = self.record.covariance.design_trace
+        return self.effective_df if trace is None else trace
+
+    @property
+    def sample_size(self) -> float:
+        """The individuals: `nobs`, or with whole counts as targets their total."""
+        if self.info.outcome.target_columns is None or self.totals.fractional:
+            return self.info.observations
+        if self.model.rows is None and "sample size" not in self.cache.values:
+            return whole_if_it_is(self.totals.class_totals.sum())  # all that release 1 kept
+        return self.cache.remember("sample size", lambda: self.data.sample_size)
 
     @property
     def validity(self) -> Validity:
         return Validity(
             self.record.covariance,
-            self.info.observations - self.n_parameters,
+            max(self.sample_size - self.effective_df, 0),
             self.info.has_sampling_weights,
             self.totals.fractional,
+            pooled=self.record.covariance.kind == "pooled",
         )
 
 

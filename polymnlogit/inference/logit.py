@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,13 +14,17 @@ from statsmodels.tools.sm_exceptions import CollinearityWarning
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.design.axes import Categorical
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.inference import predicting
+from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.prediction import Output, beyond_the_span, softmax_outputs
 from polymnlogit.inference.validity import Validity
+from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.levels import Levels
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.softmax.loss import Softmax, Totals
 from polymnlogit.numerics.solvers.conclusion import SolverResult
@@ -51,6 +56,7 @@ class LogitFit:
     covariance: CovarianceInfo
     cautions: tuple[str, ...]  # what was warned of, for the summary to repeat
     unseen: Array | None  # with omitted columns: the combinations of features that no row shows
+    members: tuple[LogitFit, ...] = ()  # the fits to each imputation, if this pools them
 
 
 class FittedLogit(Fitted[LogitSpecification, LogitFit]):
@@ -76,6 +82,32 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
         errors = self.estimate.linear_errors(self.parameters.jacobian)
         errors[list(self.parameters.omitted)] = np.nan
         return errors
+
+    @property
+    def wald(self) -> Wald:
+        """The tests and intervals of `params`."""
+        wald = self.validity.wald(self.params, self.errors)
+        if not self.record.members:
+            return wald
+        return replace(wald, df=linear_functions(self, self.parameters.jacobian).wald.df)
+
+    @property
+    def members(self) -> Sequence[FittedLogit]:
+        if not self.record.members:
+            return (self,)
+        rows = self.model.rows
+        tables = (
+            [None] * len(self.record.members) if rows is None else [rows, *rows.other_imputations]
+        )
+        return [
+            FittedLogit(
+                self.results,
+                replace(self.model, info=(data or self).info, rows=data),
+                record,
+                self.cache.of(f"imputation {at}"),
+            )
+            for at, (record, data) in enumerate(zip(self.record.members, tables, strict=True))
+        ]
 
     @property
     def index(self) -> pd.MultiIndex:
@@ -123,7 +155,7 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
         result, penalty = self.record.result, self.record.penalty
         return replace(
             super().validity,
-            penalised=result.existence is None,
+            penalised=not isinstance(penalty, Unpenalised),
             shrunk_by=penalty.name if penalty.shrinks else None,
             at_supremum=result.at_supremum,
             separated=result.existence is not None and not result.existence.exists,
@@ -146,9 +178,9 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
         return self.cache.remember("unpenalised", refit)
 
     @property
-    def separation_kind(self) -> str:
-        _, existence = self.unpenalised
-        return existence.kind
+    def separation_kind(self) -> str | None:
+        existence = self.record.result.existence
+        return None if existence is None else existence.kind
 
     @property
     def has_prediction_errors(self) -> bool:
@@ -172,4 +204,11 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
 
 def loss_of(data: TrainingData, parameters: ParameterMap, totals: Totals | None = None) -> Softmax:
     """The loss of these rows as a function of the free parameters."""
-    return Softmax(data.blocks, parameters.working, moments_of(data.info.design), totals=totals)
+    design = data.info.design
+    counts = {
+        at: len(axis.levels) for at, axis in enumerate(design.axes) if isinstance(axis, Categorical)
+    }
+    levels = Levels(design.features, counts)
+    return Softmax(
+        data.blocks, parameters.working, moments_of(design), totals=totals, levels=levels
+    )

@@ -3,10 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+
+
+def within_root(roots: Sequence[Array]) -> Array:
+    """The root of W, the mean of the m covariances."""
+    return np.hstack(roots) / math.sqrt(len(roots))
+
+
+def between_root(estimates: Array) -> Array:
+    """The root of (1 + 1/m) B, where B is the covariance of the estimates (m, count)."""
+    m = len(estimates)
+    return (estimates - estimates.mean(axis=0)).T * math.sqrt((1 + 1 / m) / max(m - 1, 1))
 
 
 def barnard_rubin_df(missing_share: Array, m: int, complete_df: float) -> Array:

@@ -75,3 +75,8 @@ class ClassModel(LikelihoodModel):
     def data(self) -> SimpleNamespace:
         """The names that statsmodels' tools look for."""
         return SimpleNamespace(ynames=self.endog_names, xnames=self.exog_names)
+
+
+def model_of(cls: type[Model], state: ModelState[Any]) -> Model:
+    """The model of this class that has this state."""
+    return cls._from_state(state)

@@ -61,6 +61,9 @@ class ClassResults(LikelihoodModelResults):
     def _state(self) -> ModelState[Any]:
         return self.model._state
 
+    def _model_of(self, state: ModelState[Any]) -> ClassModel:
+        return self.model._from_state(state)
+
     @property
     def _fitted(self) -> AnyFitted:
         raise NotImplementedError
@@ -79,7 +82,14 @@ class ClassResults(LikelihoodModelResults):
 
     def _outlive_rows(self) -> None:
         """Compute all that is still to work once the rows are gone."""
-        self.llf, self.llnull, self._fitted.totals, self.pred_table(), self.summary()
+        (
+            self.llf,
+            self.llnull,
+            self._fitted.sample_size,
+            self._fitted.totals,
+            self.pred_table(),
+            self.summary(),
+        )
 
     @property
     def cov_type(self) -> str:
@@ -87,7 +97,8 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def use_t(self) -> bool:
-        return False
+        """Whether tests and intervals use t and F."""
+        return self._fitted.record.covariance.use_t
 
     @property
     def classes(self) -> list[Any]:
@@ -106,7 +117,9 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def df_resid(self) -> float:
-        return self._fitted.validity.residual_df
+        """The individuals less the parameters, or a survey design's degrees of freedom."""
+        validity = self._fitted.validity
+        return validity.denominator_df if validity.covariance.from_design else validity.residual_df
 
     @property
     def llf(self) -> float:
@@ -139,11 +152,12 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def aic(self) -> float:
-        return 2 * (self._fitted.effective_df - self.llf)
+        return 2 * (self._fitted.criterion_df - self.llf)
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.nobs) * self._fitted.effective_df - 2 * self.llf)
+        fitted = self._fitted
+        return float(np.log(fitted.sample_size) * fitted.criterion_df - 2 * self.llf)
 
     @property
     def bse(self) -> pd.Series:
@@ -267,7 +281,7 @@ class ClassResults(LikelihoodModelResults):
         """Forget the training rows. `summary`, and `predict` on new rows, still work."""
         self._outlive_rows()
         # A new model, so that other fits of the same one keep their rows.
-        self.model = self.model._from_state(replace(self._state, rows=None))
+        self.model = self._model_of(replace(self._state, rows=None))
 
     def save(self, path: Any, remove_data: bool = False) -> None:
         """Write a file for `polymnlogit.load`, whole or not at all.

@@ -39,6 +39,7 @@ def summarize(
         *about_fit,
         ("No. Observations", info.observations),
         *about_rows,
+        *fitted.record.covariance.facts,
         ("Rows dropped", info.dropped.missing + info.dropped.weightless),
         ("Free parameters", fitted.n_parameters),
         *statistics,
@@ -67,8 +68,8 @@ def printable(table: pd.DataFrame) -> pd.DataFrame:
 
 def named_columns(table: pd.DataFrame, first: str = "coef") -> pd.DataFrame:
     """A coefficient table under the names that `summary_frame` gives its columns."""
-    names = [first, "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper", "note"]
-    return table.set_axis(names, axis=1)
+    names = [first, "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper"]
+    return table.set_axis([*names, *table.columns[len(names) :]], axis=1)
 
 
 def _kind_of_targets(fitted: AnyFitted) -> str:

@@ -27,17 +27,23 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Dropped": _fields("missing weightless missing_by_column undefined_by_term"),
     "Facts": _fields(
         "design outcome n_rows nobs dropped weight_kinds weight_scale offsets formula exog_names "
-        "named_exog"
+        "named_exog survey weight_columns"
     ),
     "Outcome": _fields("name classes dropped target_columns"),
     "Predictor": _fields("typical low high levels is_date is_float32"),
     "Quantity": _fields("name code kind column"),
     "Scope": _fields("constants imports objects object_names"),
     "Variable": _fields("name part center scale degree", quantity="expression"),
+    # Surveys
+    "Linearisation": _fields("strata sizes fractions stratum_of_unit rows_are_psus lonely"),
+    "ReplicateWeights": _fields("method scales mse"),
+    "SurveyDesign": _fields(
+        "weights strata psu fpc lonely replicates method scale rscales rho mse"
+    ),
     # Parts of any fit
     "CoefficientMap": _fields("matrix shift shape"),
     "Cone": _fields("basis pivots direction"),
-    "CovarianceInfo": _fields("kind label df notes use_t facts from_design"),
+    "CovarianceInfo": _fields("kind label df notes use_t facts from_design design_trace draws"),
     "Estimate": _fields("point cone floor", factor="cov_root"),
     "Extent": _fields("n_rows pairs empty_levels"),
     "ParameterMap": _fields("slots working pivots rows fixed omitted"),
@@ -45,7 +51,8 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Verdict": _fields("kind point loss cone", factor="cov_root"),
     # The multinomial logit
     "LogitFit": _fields(
-        "parameters estimate totals method penalty covariance cautions unseen", maximum="result"
+        "parameters estimate totals method penalty covariance cautions unseen members",
+        maximum="result",
     ),
     "Maximum": _fields(
         "point loss value converged stop history at_supremum",
@@ -85,7 +92,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         notes="_notes",
     ),
     "Origin": _fields("method n_components subclasses selection notes"),
-    "PredictionResults": _fields(logits="_logits", errors="_errors"),
+    "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
         "at_supremum separated"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,10 +18,18 @@ from polymnlogit.design.column_stats import product_of_weights
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
-from polymnlogit.frames.sources import FREQUENCIES, GROUPS, Dropped, Source, aligned, offset_key
+from polymnlogit.frames.sources import (
+    FREQUENCIES,
+    GROUPS,
+    Dropped,
+    Source,
+    aligned,
+    offset_key,
+)
 from polymnlogit.numerics.blocks import Block, block_size
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.outcome import Outcome
+from polymnlogit.training.survey_structure import UNIT, Linearisation, ReplicateWeights
 
 T = TypeVar("T")
 
@@ -42,11 +51,14 @@ class DataInfo:
     formula: str | None
     exog_names: tuple[Any, ...] | None  # without a formula: the columns of exog, in order
     named_exog: bool  # whether those names were the user's
+    survey: Linearisation | ReplicateWeights | None = None
+    # For each of `weight_kinds`, the user's column that held it. None for an array.
+    weight_columns: tuple[Any, ...] = ()
 
     @property
     def observations(self) -> float:
         """`nobs`, as an integer if it is whole."""
-        return int(self.nobs) if self.nobs.is_integer() else self.nobs
+        return whole_if_it_is(self.nobs)
 
     @property
     def has_sampling_weights(self) -> bool:
@@ -63,8 +75,10 @@ class TrainingData:
         source: Source,
         with_groups: Callable[[Any], Rows[FactorValues]] | None = None,
     ) -> None:
-        self.info, self.source, self._with_groups = info, source, with_groups
+        self.info, self.source, self.with_groups = info, source, with_groups
         self.in_memory = factor_values.in_memory
+        # With multiple imputation these rows are the first table's, and here are the others'.
+        self.other_imputations: tuple[TrainingData, ...] = ()
         self._block_size = block_size(len(info.design.features), len(info.outcome.classes))
         self.whole = factor_values  # one block in memory, or one for each partition
         self.factor_values = factor_values.split(self._block_size)
@@ -73,6 +87,28 @@ class TrainingData:
     def blocks(self) -> Rows[Block]:
         """Laid out on first use, when the fit's threads can share the work."""
         return self.factor_values.map(partial(encode, self.info)).cache()
+
+    def with_info(self, **changes: Any) -> TrainingData:
+        """The same rows, with some of what is known of them changed."""
+        return TrainingData(
+            replace(self.info, **changes), self.whole, self.source, self.with_groups
+        )
+
+    @cached_property
+    def sample_size(self) -> float:
+        """The individuals: `nobs`, or with whole counts as targets their total."""
+        if self.info.outcome.target_columns is None:
+            return self.info.observations
+        total, fractional = self.blocks.map_reduce(_individuals)
+        return self.info.observations if fractional else whole_if_it_is(total)
+
+    @property
+    def fold_groups(self) -> Array | None:
+        """Each row's PSU, if a survey's design has any: cross-validation keeps them whole."""
+        design = self.info.survey
+        if isinstance(design, Linearisation) and not design.rows_are_psus:
+            return self.extra(UNIT)
+        return None
 
     @property
     def frame(self) -> pd.DataFrame:
@@ -105,25 +141,54 @@ class TrainingData:
 
     def grouped(self, groups: Any) -> Rows[Block]:
         """The blocks with each row's cluster."""
-        if self._with_groups is not None:
-            factor_values = self._with_groups(groups).split(self._block_size)
+        if self.with_groups is not None:
+            factor_values = self.with_groups(groups).split(self._block_size)
             return factor_values.map(partial(_with_frame, _with_hashed_groups, self.info))
+        return self.numbered(self.group_numbers(groups))
+
+    def group_numbers(self, groups: Any) -> Array:
+        """Each row's cluster, from 0 up. `groups` is a column's name or values."""
         column = aligned(groups, self.source.data, "groups").iloc[self.frame.index]
-        numbers = pd.factorize(_complete_groups(column))[0].astype(np.uint64)
+        return pd.factorize(_complete_groups(column))[0]
+
+    def numbered(self, numbers: Array) -> Rows[Block]:
+        """The blocks, which must be local, with these numbers for their rows' clusters."""
         blocks = self.blocks.collect()
-        parts = np.split(numbers, np.cumsum([len(block) for block in blocks])[:-1])
+        parts = np.split(
+            numbers.astype(np.uint64), np.cumsum([len(block) for block in blocks])[:-1]
+        )
         return LocalRows(replace(b, groups=part) for b, part in zip(blocks, parts, strict=True))
+
+    def grouped_by_extra(self, key: str) -> Rows[Block]:
+        """The blocks, with the numbers of a per-row argument for their clusters."""
+        return self.factor_values.map(partial(_with_extra_as_groups, self.info, key))
+
+    def extra(self, key: str) -> Array:
+        """A per-row argument, such as weights, on the local rows."""
+        return self.whole.collect()[0].values[ValueKey(key, False)]
 
     def state(self) -> dict[str, Any]:
         """The rows in a form that a file can hold."""
-        return {"frame": self.frame.set_axis(self.index), "values": self.whole.collect()[0].values}
+        return {
+            "frame": self.frame.set_axis(self.index),
+            "values": self.whole.collect()[0].values,
+            "imputations": [
+                (other.info.n_rows, other.info.nobs, other.state())
+                for other in self.other_imputations
+            ],
+        }
 
     @staticmethod
     def restore(info: DataInfo, state: dict[str, Any]) -> TrainingData:
         frame = state["frame"].reset_index(drop=True)
         values = {ValueKey(*key): column for key, column in state["values"].items()}
         evaluated = FactorValues(values, frame, range(len(frame)))
-        return TrainingData(info, LocalRows([evaluated]), Source(state["frame"]))
+        data = TrainingData(info, LocalRows([evaluated]), Source(state["frame"]))
+        data.other_imputations = tuple(
+            TrainingData.restore(replace(info, n_rows=n_rows, nobs=nobs), rows)
+            for n_rows, nobs, rows in state.get("imputations", ())
+        )
+        return data
 
 
 @dataclass(frozen=True)
@@ -147,6 +212,22 @@ class ModelState(Generic[T]):
     @property
     def has_local_rows(self) -> bool:
         return self.rows is not None and self.rows.in_memory
+
+
+def whole_if_it_is(count: float) -> float:
+    """A count as an integer, unless weights have made it fractional."""
+    return round(count) if math.isclose(count, round(count), rel_tol=1e-12) else float(count)
+
+
+def _individuals(block: Block) -> tuple[float, int]:
+    sizes = block.outcome.sum(axis=0)
+    total = sizes.sum() if block.frequencies is None else sizes @ block.frequencies
+    return float(total), int((block.outcome % 1).any())
+
+
+def _with_extra_as_groups(info: DataInfo, key: str, evaluated: FactorValues) -> Block:
+    numbers = evaluated.values.get(ValueKey(key, False), np.empty(0))
+    return replace(encode(info, evaluated), groups=numbers.astype(np.uint64))
 
 
 def _complete_groups(column: pd.Series) -> pd.Series:

@@ -12,7 +12,6 @@ import pytest
 from fixtures import make_release1_pickles as pickles
 
 import polymnlogit
-import polymnlogit.inference.derived
 from polymnlogit.storage.schema import RECORDS, SCHEMA, restore
 
 FIXTURES = Path(pickles.__file__).parent

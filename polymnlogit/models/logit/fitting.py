@@ -17,7 +17,13 @@ from statsmodels.tools.sm_exceptions import (
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
-from polymnlogit.covariance.base import Covariance, CovarianceInfo, EstimatingEquations
+from polymnlogit.covariance.base import (
+    Covariance,
+    CovarianceInfo,
+    EstimatingEquations,
+    Nonrobust,
+    Replicate,
+)
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.logit import LogitFit, loss_of
@@ -71,9 +77,10 @@ def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
         controls = Controls(request.method, options.tol, options.maxiter, report)
         problem = Problem(data, model.specification, parameters, loss, start, controls, cautions)
         solved = request.penalty.solve(problem)
+    parameters = solved.parameters or parameters
     _report(loss, solved.result, request, cautions)
 
-    estimate, covariance = _estimate(problem, solved, request.covariance)
+    estimate, covariance = _estimate(problem, solved, request)
     if estimate.floor is not None:
         unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
         if (unknown & ~estimate.diverges(parameters.jacobian)).any():
@@ -103,26 +110,42 @@ def _show(
 
 
 def _estimate(
-    problem: Problem, solved: Solved, covariance: Covariance
+    problem: Problem, solved: Solved, request: Request
 ) -> tuple[Estimate, CovarianceInfo]:
     result, loss = solved.result, problem.loss
-    scores = partial(row_scores, loss.coefficient_map, result.point)
-    refit = partial(_refit, problem, solved)
-    root, info = covariance.compute(
-        EstimatingEquations(problem.data, scores, result.cov_root, refit)
+    if not solved.penalty.has_errors:
+        return Estimate(result.point, result.cov_root), CovarianceInfo(Nonrobust.kind, "none")
+    equations = EstimatingEquations(
+        problem.data,
+        partial(row_scores, loss.coefficient_map, result.point),
+        result.cov_root,
+        partial(_refit, problem, solved) if result.converged else None,
+        result.point,
+        request.options.disp,
     )
+    root, info = request.covariance.compute(equations)
     cone, floor = result.existence and result.existence.cone, None
     if not info.trusts_the_model:
         floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))
     return Estimate(result.point, root, cone.basis if cone else None, floor), info
 
 
-def _refit(problem: Problem, solved: Solved, factors: Array) -> SolverResult:
+def _refit(problem: Problem, solved: Solved, factors: Array) -> Replicate:
+    """From the estimate, with the penalty as the fit settled it."""
+    if not factors.any():
+        return Replicate(None, "have no rows")
     loss = problem.loss.reweighted(factors)
+    if not loss.totals.class_totals.all():
+        return Replicate(None, "lose a class")
     again = replace(
         problem, loss=loss, start=solved.result.point, controls=Controls(), cautions=Cautions()
     )
-    return solved.penalty.solve(again).result
+    result = solved.penalty.solve(again).result
+    if result.converged:
+        return Replicate(result.point)
+    if result.existence is None or result.existence.exists:
+        return Replicate(None, "do not converge")
+    return Replicate(None, "are separated or lose a level")
 
 
 def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cautions) -> None:
@@ -138,7 +161,8 @@ def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cau
             ConvergenceWarning,
         )
     error = rounding_error(loss, result.point)
-    if error > _NOTICEABLE or not np.isfinite(result.cov_root).all():
+    singular = request.penalty.has_errors and not np.isfinite(result.cov_root).all()
+    if error > _NOTICEABLE or singular:
         cautions.warn(
             f"precision has run out: rounding may move probabilities by {min(error, 1):.0e}, and "
             "coefficients by more. Lower the degree, or transform long-tailed variables",
@@ -147,9 +171,9 @@ def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cau
 
 
 def _remedy(result: SolverResult, request: Request) -> str:
-    remedy = "Lower the degree, or look for outliers"
+    remedy = "Lower the degree, transform long-tailed variables, or use penalty='ridge'"
     if result.stop == "maxiter":
         remedy = "Raise maxiter"
     elif request.options.tol is not None:
-        remedy = "Lower tol"
+        remedy = "Leave tol at its default"
     return remedy if request.method == "newton" else f"{remedy}, or use method='newton'"

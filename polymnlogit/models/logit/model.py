@@ -15,9 +15,12 @@ from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import goodness, predicting
 from polymnlogit.inference.prediction import softmax_outputs
-from polymnlogit.models.base import ClassModel
+from polymnlogit.models.base import ClassModel, model_of
 from polymnlogit.models.logit import fitting
+from polymnlogit.models.logit.building import specified, state_from_formula
 from polymnlogit.models.logit.path import fit_path
+from polymnlogit.models.logit.pooled_results import PooledResults
+from polymnlogit.models.logit.pooling import fit_and_pool
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.options import Options
 from polymnlogit.models.saving import saved_as
@@ -27,8 +30,6 @@ from polymnlogit.numerics.solvers.scipy_methods import METHODS
 from polymnlogit.parameters.map import feature_coefficients
 from polymnlogit.parameters.specification import (
     LogitSpecification,
-    build_specification,
-    by_class,
     coefficient_index,
     coefficient_names,
 )
@@ -36,8 +37,10 @@ from polymnlogit.penalties.registry import read_penalty
 from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.training import inputs
 from polymnlogit.training.data import ModelState
-from polymnlogit.training.inputs import ModelInputs
+from polymnlogit.training.imputation import read_imputations
+from polymnlogit.training.inputs import exog_frame
 from polymnlogit.training.preparation import prepare
+from polymnlogit.training.survey import read_survey
 
 
 @saved_as("PolyMNLogit")
@@ -66,6 +69,8 @@ class PolyMNLogit(ClassModel):
         Terms whose coefficient all classes but the reference share, or ``{term: [classes]}``.
     constraints : str, list or tuple, optional
         Linear equalities: ``"B:x = 2 * C:x"``, ``({(class, term): factor}, value)`` or ``(R, q)``.
+    survey : SurveyDesign, optional
+        How the rows were sampled. It gives the weights and the default covariance.
     missing : {"raise", "drop"}
 
     Examples
@@ -95,16 +100,26 @@ class PolyMNLogit(ClassModel):
         class_terms: Any = None,
         tie: Any = None,
         constraints: Any = None,
+        survey: Any = None,
         missing: str = "raise",
     ) -> None:
         kinds = {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights}
-        self._state = _specified(
-            inputs.from_arrays(endog, exog, offset=offset, missing=missing, **kinds),
+        rows = read_survey(survey, exog_frame(exog) if survey else exog, kinds)
+        given = inputs.from_arrays(endog, exog, offset=offset, missing=missing, **rows.per_row)
+        self._state = specified(
+            prepare(given).with_info(survey=rows.structure),
             reference=reference,
             class_terms=class_terms,
             tie=tie,
             constraints=constraints,
         )
+
+    @property
+    def freq_weights(self) -> Array:
+        """How many rows each row stands for. statsmodels' sandwiches look for this."""
+        if "freq_weights" not in self._info.weight_kinds:
+            return np.ones(self._info.n_rows)
+        return self._state.data.by_row(lambda block: np.asarray(block.frequencies))
 
     @classmethod
     def from_formula(
@@ -122,6 +137,7 @@ class PolyMNLogit(ClassModel):
         class_formulas: Mapping[Any, str] | None = None,
         tie: Any = None,
         constraints: Any = None,
+        survey: Any = None,
         missing: str = "drop",
         engine: str | None = None,
         eval_env: Any = None,
@@ -147,23 +163,23 @@ class PolyMNLogit(ClassModel):
         eval_env : dict or int, optional
             The names that the formula sees, or how many frames above the caller's to find them.
         """
-        own = by_class(class_formulas, "class_formulas")
-        given = inputs.from_formula(
+        state = state_from_formula(
             formula,
-            data,
-            subset,
-            drop_cols,
-            other_right_sides=list(own.values()),
-            offset=offset,
-            missing=missing,
-            engine=engine,
-            eval_env=eval_env,
+            [data],
+            subset=subset,
+            drop_cols=drop_cols,
+            reference=reference,
             weights=weights,
             freq_weights=freq_weights,
             var_weights=var_weights,
-        )
-        state = _specified(
-            given, reference=reference, own_right_sides=list(own), tie=tie, constraints=constraints
+            offset=offset,
+            class_formulas=class_formulas,
+            tie=tie,
+            constraints=constraints,
+            survey=survey,
+            missing=missing,
+            engine=engine,
+            eval_env=eval_env,
         )
         return cls._from_state(state)
 
@@ -197,6 +213,7 @@ class PolyMNLogit(ClassModel):
         grouped: bool | None = None,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
         on_separation: str = "warn",
         n_jobs: int | None = None,
     ) -> PolyMNLogitResults:
@@ -233,10 +250,14 @@ class PolyMNLogit(ClassModel):
             The elastic net's share of lasso; 1 by default.
         grouped : bool, optional
             Whether the elastic net keeps or drops a column in all classes at once.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional
-            By default "nonrobust", or "HC0" with `weights`.
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "bootstrap", "survey"}, optional
+            By default "nonrobust", "HC0" with `weights`, or "survey" with a design.
         cov_kwds : dict, optional
-            For "cluster": ``{"groups": a column's name or values}``.
+            For "cluster": ``{"groups": a column's name or values, or a list of two}``. For
+            "bootstrap": ``{"n": 500, "groups": None, "rng": 0}``.
+        use_t : bool, optional
+            Use t and F, on the clusters less one or else on `df_resid`. By default only a survey
+            design does.
         on_separation : {"warn", "raise", "ignore"}
         n_jobs : int, optional
             The most threads to use, BLAS included. The result does not depend on it.
@@ -253,17 +274,26 @@ class PolyMNLogit(ClassModel):
                 l1_ratio=l1_ratio,
                 grouped=grouped,
             ),
-            read_covariance(cov_type, cov_kwds, robust=self._info.has_sampling_weights),
+            read_covariance(
+                cov_type,
+                cov_kwds,
+                robust=self._info.has_sampling_weights,
+                survey=self._info.survey is not None,
+                use_t=use_t,
+            ),
             None if start_params is None else self._coefficients(start_params, "start_params"),
             callback,
         )
+        if cov_type is not None and not request.penalty.has_errors:
+            raise ValueError(f"penalty={penalty!r} gives no standard errors; leave cov_type out")
         with threads(n_jobs), np.errstate(all="ignore"):
             state = request.penalty.recoded(self._state)
-            fit = fitting.fit(state, request)
+            imputed = bool(state.data.other_imputations)
+            fit = fit_and_pool(state, request) if imputed else fitting.fit(state, request)
         model = self if state is self._state else self._from_state(state)
         point = fit.estimate.point
         model._last_fit = fit.parameters.reported(point), fit.parameters.working.coefficients(point)
-        return PolyMNLogitResults(model, fit)
+        return (PooledResults if imputed else PolyMNLogitResults)(model, fit)
 
     def fit_path(
         self,
@@ -314,6 +344,9 @@ class PolyMNLogit(ClassModel):
     def _coefficients(self, params: Any, argument: str = "params") -> Array:
         """Those of the features (classes, features), for any reported ones."""
         if isinstance(params, pd.DataFrame) and set(params.index) <= set(self.exog_names):
+            others = [label for label in self.classes if label != self.reference]
+            if isinstance(params.columns, pd.RangeIndex) and len(params.columns) == len(others):
+                params = params.set_axis(others, axis=1)  # MNLogit numbers them from 0
             stacked = params.unstack()  # terms down and classes across, as in `coef`
             params = stacked[stacked != 0]
         elif isinstance(params, pd.DataFrame):
@@ -383,8 +416,35 @@ class PolyMNLogit(ClassModel):
         return predicting.predict(self._state, outputs, exog, which, offset)
 
 
-def _specified(given: ModelInputs, **choices: Any) -> ModelState[LogitSpecification]:
-    data = prepare(given)
-    return ModelState(
-        data.info, build_specification(data.info.design, data.info.outcome, **choices), data
-    )
+def fit_imputed(
+    formula: str, frames: Any, fit_options: Mapping[str, Any] | None = None, **model_options: Any
+) -> PooledResults:
+    """Fit a `PolyMNLogit` to each imputation of a table, and pool the fits by Rubin's rules.
+
+    Transforms and levels are learned once, from all the imputations, so that each coefficient means
+    the same in every fit.
+
+    Parameters
+    ----------
+    formula : str
+    frames : list of tables
+        Completed copies of one table, from any package that imputes.
+    fit_options : dict, optional
+        For `PolyMNLogit.fit`.
+    **model_options
+        For `PolyMNLogit.from_formula`, such as `survey` or `subset`.
+
+    Examples
+    --------
+    >>> import numpy as np, polymnlogit
+    >>> df, rng = polymnlogit.datasets.load("anes96"), np.random.default_rng(0)
+    >>> lost = df.index % 5 == 0
+    >>> frames = [df.assign(age=df.age.mask(lost, rng.choice(df.age, len(df)))) for _ in range(5)]
+    >>> pooled = polymnlogit.fit_imputed("vote ~ age + selfLR", frames)
+    >>> bool(pooled.fmi[1, "age"] > pooled.fmi[1, "selfLR"])
+    True
+    """
+    state = state_from_formula(formula, read_imputations(frames), **model_options)
+    results = model_of(PolyMNLogit, state).fit(**dict(fit_options or {}))
+    assert isinstance(results, PooledResults)
+    return results

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
-from polymnlogit.common.arguments import one_of
+from polymnlogit.common.arguments import one_of, significance
 from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.given import given_covariance
 from polymnlogit.inference import hypotheses, predicting
-from polymnlogit.inference.intervals import profile_intervals
-from polymnlogit.inference.likelihood_ratio import compare_lr_test
+from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.intervals import profile_intervals, profile_table
+from polymnlogit.inference.likelihood_ratio import compare_lr_test, null_p_value
 from polymnlogit.inference.logit import FittedLogit, LogitFit
-from polymnlogit.inference.nesting import has_free_intercepts
 from polymnlogit.inference.prediction_results import PredictionResults, predict_with_errors
+from polymnlogit.inference.wald import Wald
 from polymnlogit.models.logit.summary import (
     class_tables,
     coefficient_table,
@@ -25,7 +28,7 @@ from polymnlogit.models.logit.summary import (
 )
 from polymnlogit.models.results import ClassResults, command
 from polymnlogit.models.saving import saved_as
-from polymnlogit.models.summary import named_columns, summarize
+from polymnlogit.models.summary import Fact, named_columns, summarize
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes, polynomial
 from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.densities.command import get_density
@@ -35,6 +38,16 @@ from polymnlogit.postestimation.odds_ratios.command import odds_ratios
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows, separation_of
 from polymnlogit.postestimation.term_tests.command import anova, combination_tests
 from polymnlogit.reports.summary import Summary
+
+# The kinds of interval, and what the summary says of each.
+_METHOD_NOTES = {
+    "wald": [],
+    "profile": [
+        "The intervals and p values come from the profile likelihood (penalised, for Firth). z is "
+        "the signed root of the likelihood ratio."
+    ],
+    "percentile": ["The intervals are percentiles of the bootstrap's replicates."],
+}
 
 
 @saved_as("PolyMNLogitResults")
@@ -60,8 +73,13 @@ class PolyMNLogitResults(ClassResults):
     def _covariance(self) -> Array:
         return self._fit.estimate.covariance(self._fit.parameters.jacobian)
 
+    @property
+    def _wald(self) -> Wald:
+        return self._fitted.wald
+
     def _outlive_rows(self) -> None:
-        outlive_rows(self.separation)
+        if not self._fitted.validity.penalised:
+            outlive_rows(self.separation)
         super()._outlive_rows()
 
     anova = command(anova)
@@ -120,13 +138,11 @@ class PolyMNLogitResults(ClassResults):
 
     @property
     def llr_pvalue(self) -> float:
-        """NaN where `llr` is not chi-squared: with `weights`, a penalty, or no free intercepts."""
-        fitted = self._fitted
-        nested = self._remember(
-            "null nested", lambda: has_free_intercepts(fitted.data, fitted.parameters.working)
-        )
-        valid = fitted.validity.has_null_test and nested and self.df_model > 0
-        return float(stats.chi2.sf(self.llr, self.df_model)) if valid else np.nan
+        """With `weights` or a design it has Rao and Scott's correction.
+
+        It is NaN with a penalty, without free intercepts, and under any other robust covariance.
+        """
+        return null_p_value(self._fitted, self.llr)
 
     @property
     def converged(self) -> bool:
@@ -153,7 +169,10 @@ class PolyMNLogitResults(ClassResults):
 
     @property
     def separation(self) -> Separation:
-        """Whether the unpenalised estimate exists, and if not, why."""
+        """Whether the unpenalised estimate exists, and if not, why.
+
+        After a penalised fit this fits again without the penalty, which needs the training rows.
+        """
         return separation_of(self._fitted)
 
     def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> pd.DataFrame:
@@ -162,16 +181,38 @@ class PolyMNLogitResults(ClassResults):
         Parameters
         ----------
         alpha : float
-        method : {"wald", "profile"}
+        method : {"wald", "profile", "percentile"}
             Profile intervals are penalised for a Firth fit, and one-sided for a coefficient that
             goes to infinity. They need the training rows and the nonrobust covariance.
+            Percentile intervals are for the bootstrap.
         """
-        if one_of(method, "method", ["wald", "profile"]) == "wald":
+        if one_of(method, "method", _METHOD_NOTES) == "wald":
             return super().conf_int(alpha)
         fitted = self._fitted
+        if method == "percentile":
+            return pd.DataFrame(_percentile_intervals(fitted, alpha), fitted.index)
         fitted.validity.require_profile()
         limits = self.params if fitted.validity.penalised else self.separation.limits
         return pd.DataFrame(profile_intervals(fitted, limits.to_numpy(), alpha), fitted.index)
+
+    def with_covariance(self, V: Any, df: float | None = None) -> PolyMNLogitResults:
+        """New results, whose tests, intervals and margins all use a covariance of your own.
+
+        Parameters
+        ----------
+        V : array_like
+            In the order of `params`, or labelled as `cov_params()` is.
+        df : float, optional
+            Its degrees of freedom, for t and F tests.
+        """
+        fitted, fit = self._fitted, self._fit
+        root, info = given_covariance(
+            V, df, fitted.info.design, fit.parameters, fitted.index, np.isnan(fitted.errors)
+        )
+        info = replace(info, design_trace=fit.covariance.design_trace)
+        estimate = Estimate(fit.estimate.point, root, fit.estimate.cone)
+        fit = replace(fit, estimate=estimate, covariance=info)
+        return PolyMNLogitResults(self.model, fit, Cache(dict(self._cache.values)))
 
     def get_prediction(
         self, exog: Any = None, transform: bool = True, *, offset: Any = None
@@ -228,13 +269,15 @@ class PolyMNLogitResults(ClassResults):
             raise TypeError("restricted must be the results of another PolyMNLogit fit")
         return compare_lr_test(self._fitted, restricted._fitted)
 
-    def summary_frame(self, alpha: float = 0.05, *, eform: bool = False) -> pd.DataFrame:
+    def summary_frame(
+        self, alpha: float = 0.05, *, eform: bool = False, method: str = "wald"
+    ) -> pd.DataFrame:
         """The coefficient tables as one frame by (class, term).
 
         A diverging coefficient has its limit in place of an estimate. `note` marks it, and those
         that are tied, constrained, fixed or omitted.
         """
-        table = coefficient_table(self._fitted, alpha, eform)
+        table = self._coefficient_table(alpha, eform, method)
         return named_columns(table, "rrr" if eform else "coef")
 
     def summary(
@@ -245,14 +288,14 @@ class PolyMNLogitResults(ClassResults):
         alpha: float = 0.05,
         *,
         eform: bool = False,
+        method: str = "wald",
     ) -> Summary:
         """The fit's facts and a coefficient table for each class.
 
         `yname` and `xname` rename the outcome and the terms. `eform` gives relative-risk ratios.
+        `method` is that of `conf_int`; "profile" also gives likelihood-ratio tests.
         """
         fitted = self._fitted
-        # Asking for a robust covariance says that the likelihood ratio's assumptions do not hold.
-        chi_squared = self._fit.covariance.trusts_the_model and not np.isnan(self.llr_pvalue)
         return summarize(
             fitted,
             title or "Polynomial Multinomial Logit Results",
@@ -263,20 +306,55 @@ class PolyMNLogitResults(ClassResults):
                 ("Penalty", self._fit.penalty.label),
                 ("Covariance Type", self._fit.covariance.label),
                 ("Converged", str(self.converged)),
-                ("Separation", fitted.separation_kind),
+                ("Separation", fitted.separation_kind or "not checked"),
             ],
-            statistics=[
-                ("Log-Likelihood", self.llf),
-                ("LL-Null", self.llnull),
-                ("LLR p-value", f"{self.llr_pvalue:.4g}" if chi_squared else "n/a"),
-                ("Pseudo R-squ.", f"{round(self.prsquared, 4) + 0:.4f}"),
-                ("AIC", self.aic),
-                ("BIC", self.bic),
-            ],
+            statistics=self._statistics(),
             tables=[
                 *penalty_tables(fitted),
-                *class_tables(fitted, coefficient_table(fitted, alpha, eform), yname, xname),
+                *class_tables(fitted, self._coefficient_table(alpha, eform, method), yname, xname),
             ],
-            notes=fit_notes(fitted, eform),
+            notes=[*fit_notes(fitted, eform), *_METHOD_NOTES[method]],
             last_notes=boundary_notes(fitted),
         )
+
+    def _coefficient_table(self, alpha: float, eform: bool, method: str) -> pd.DataFrame:
+        fitted = self._fitted
+        table = coefficient_table(fitted, alpha, False)
+        if one_of(method, "method", _METHOD_NOTES) == "profile":
+            table.iloc[:, :6] = profile_table(fitted, table.iloc[:, :6], alpha)
+        elif method == "percentile":
+            table.iloc[:, 4:6] = _percentile_intervals(fitted, alpha)
+        elif fitted.record.members:
+            table.iloc[:, :6] = fitted.wald.table(fitted.index, alpha)
+        return _exponentiated(table) if eform else table
+
+    def _statistics(self) -> list[Fact]:
+        pvalue, design = (
+            self.llr_pvalue,
+            "" if self._fit.covariance.design_trace is None else " (design)",
+        )
+        return [
+            ("Log-Likelihood", self.llf),
+            ("LL-Null", self.llnull),
+            ("LLR p-value", "n/a" if np.isnan(pvalue) else f"{pvalue:.4g}"),
+            ("Pseudo R-squ.", f"{round(self.prsquared, 4) + 0:.4f}"),
+            (f"AIC{design}", self.aic),
+            (f"BIC{design}", self.bic),
+        ]
+
+
+def _percentile_intervals(fitted: FittedLogit, alpha: float) -> Array:
+    draws, tail = fitted.record.covariance.draws, significance(alpha) / 2
+    if draws is None:
+        raise ValueError("percentile intervals need a fit with cov_type='bootstrap'")
+    coefficients = np.array([fitted.parameters.reported(draw) for draw in draws])
+    # The (n + 1) p-th smallest of n draws has the chance p of lying above the next.
+    bounds = np.quantile(coefficients, [tail, 1 - tail], axis=0, method="weibull").T
+    return np.where(np.isnan(fitted.errors)[:, None], np.nan, bounds)
+
+
+def _exponentiated(table: pd.DataFrame) -> pd.DataFrame:
+    with np.errstate(over="ignore"):
+        table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
+    table["std err"] *= table["coef"]
+    return table.rename(columns={"coef": "RRR"})

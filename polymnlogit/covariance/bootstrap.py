@@ -1,0 +1,74 @@
+"""The nonparametric bootstrap, by row or by cluster."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.common.arguments import generator, whole_number
+from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.base import (
+    Covariance,
+    CovarianceInfo,
+    CovarianceResult,
+    EstimatingEquations,
+)
+from polymnlogit.covariance.replication import refit_all, root_of
+from polymnlogit.covariance.sandwich import cluster_info, require_clusters, warn_of_few_clusters
+from polymnlogit.frames.sources import FREQUENCIES
+from polymnlogit.training.data import TrainingData
+
+
+@dataclass(frozen=True)
+class Bootstrap(Covariance):
+    """The covariance of `n` refits, each to rows or `groups` drawn with replacement."""
+
+    n: int = 500
+    groups: Any = None
+    rng: Any = 0
+
+    kind = "bootstrap"
+
+    def __post_init__(self) -> None:
+        whole_number(self.n, "n in cov_kwds", least=2)
+
+    def compute(self, equations: EstimatingEquations) -> CovarianceResult:
+        data, info = equations.data, CovarianceInfo(self.kind, f"bootstrap ({self.n:,})")
+        data.require_memory("The bootstrap")
+        if self.groups is None:
+            draw = _row_draws(data)
+        else:
+            clusters = data.group_numbers(self.groups)
+            count = int(clusters.max()) + 1
+            require_clusters(count)
+            warn_of_few_clusters(count)
+            draw = partial(_cluster_factors, clusters, count)
+            info = replace(
+                cluster_info(count), kind=info.kind, label=info.label, facts=(("Clusters", count),)
+            )
+        # A seed for each replicate, so that the threads cannot change the result.
+        seeds = generator(self.rng).integers(2**63, size=self.n)
+        found = refit_all(equations, self.n, lambda at: draw(generator(seeds[at])), "the bootstrap")
+        deviations = (found.points - found.points.mean(axis=0)) / math.sqrt(len(found.points) - 1)
+        info = replace(info, notes=info.notes + found.notes, draws=found.points)
+        return CovarianceResult(root_of(deviations), info)
+
+
+def _row_draws(data: TrainingData) -> Callable[[np.random.Generator], Array]:
+    """A row of frequency f is f rows, which are drawn one by one."""
+    n_rows = data.info.n_rows
+    if "freq_weights" not in data.info.weight_kinds:
+        return partial(_cluster_factors, np.arange(n_rows), n_rows)
+    frequencies = data.extra(FREQUENCIES)
+    shares = frequencies / frequencies.sum()
+    return lambda rng: rng.multinomial(round(data.info.nobs), shares) / frequencies
+
+
+def _cluster_factors(clusters: Array, count: int, rng: np.random.Generator) -> Array:
+    """How often each row's cluster is drawn."""
+    return np.bincount(rng.integers(count, size=count), minlength=count)[clusters]

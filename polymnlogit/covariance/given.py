@@ -1,0 +1,84 @@
+"""A covariance of the reported coefficients that the user has computed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import PrecisionWarning
+
+from polymnlogit.common.arguments import positive_number
+from polymnlogit.common.arrays import EPS, Array
+from polymnlogit.common.messages import Cautions, sentences
+from polymnlogit.covariance.base import CovarianceInfo, CovarianceResult
+from polymnlogit.design.basis import Design
+from polymnlogit.design.rational import as_sparse
+from polymnlogit.parameters.map import ParameterMap, feature_vectors
+
+# Differences below this share of the standard errors are rounding, as in a matrix read from a file.
+_ROUNDING = 1e-6
+# Rounding in V that can move a variance in the working basis by this share is worth a warning.
+_NOTICEABLE = 1e-4
+
+
+def given_covariance(
+    matrix: Any, df: Any, design: Design, parameters: ParameterMap, index: pd.Index, unknown: Array
+) -> CovarianceResult:
+    """`index` labels the coefficients. Those that are `unknown` have no error, and may be NaN."""
+    df = None if df is None else positive_number(df, "df", otherwise=", or None for z tests")
+    root = _root(_checked(matrix, index, unknown))
+    # θ is some of the features' coefficients, which are sums of the reported ones.
+    width = len(design.features) * parameters.working.shape[0]
+    to_working = as_sparse(feature_vectors(design, parameters.slots), width)[
+        :, list(parameters.pivots)
+    ].T
+    working, errors = to_working @ root, np.linalg.norm(root, axis=1)
+
+    cautions = Cautions()
+    rounding = len(root) * EPS * (abs(to_working) @ errors) ** 2
+    if (rounding > _NOTICEABLE * (working**2).sum(axis=1)).any():
+        cautions.warn(
+            "V has too few digits for these nearly collinear columns, so the errors of predictions "
+            "and margins are not reliable. Centre the variables inside poly",
+            PrecisionWarning,
+        )
+    elif (np.linalg.norm(parameters.jacobian @ working - root, axis=1) > 1e-3 * errors)[
+        ~unknown
+    ].any():
+        raise ValueError(
+            "V does not respect the ties or constraints: tied coefficients need equal rows, "
+            "and fixed ones zeros"
+        )
+    notes = tuple(sentences(cautions.texts))
+    return CovarianceResult(
+        working, CovarianceInfo("given", "given", df, notes, use_t=df is not None)
+    )
+
+
+def _checked(matrix: Any, index: pd.Index, unknown: Array) -> Array:
+    if isinstance(matrix, pd.DataFrame) and isinstance(matrix.index, pd.MultiIndex):
+        if not set(index) == set(matrix.index) == set(matrix.columns):
+            raise ValueError("V has other labels than params; give it theirs, or pass V.to_numpy()")
+        matrix = matrix.loc[index, index]
+    values = np.array(matrix, dtype=float)
+    if values.shape != (len(index),) * 2:
+        raise ValueError(
+            f"V has shape {values.shape}; give a row and a column for each of {len(index)} params"
+        )
+    values[unknown] = values[:, unknown] = 0
+    if not np.isfinite(values).all() or (np.diag(values) < 0).any():
+        raise ValueError("V has missing or infinite entries, or negative variances; correct them")
+    return values
+
+
+def _root(matrix: Array) -> Array:
+    errors = np.sqrt(np.diag(matrix))
+    scales = np.where(errors > 0, errors, 1)
+    correlations = matrix / scales / scales[:, None]
+    values, vectors = np.linalg.eigh(correlations)
+    if np.abs(correlations - correlations.T).max() > _ROUNDING or values[0] < -_ROUNDING * len(
+        values
+    ):
+        raise ValueError("V is no covariance: it must be symmetric and positive semidefinite")
+    return errors[:, None] * vectors[:, values > 0] * np.sqrt(values[values > 0])

@@ -1,0 +1,59 @@
+"""Refitting under other weights, for the bootstrap and for a survey's replicates."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import sentences, warn
+from polymnlogit.covariance.base import EstimatingEquations
+from polymnlogit.execution.progress import progress
+from polymnlogit.execution.threads import ordered_map
+from polymnlogit.numerics.linear import triangular_root
+
+
+class Replicates(NamedTuple):
+    """The estimates of the replicates that have one."""
+
+    points: Array  # (kept, parameters)
+    kept: Array  # (all,): which those are
+    notes: tuple[str, ...]
+
+
+def refit_all(
+    equations: EstimatingEquations, count: int, factors: Callable[[int], Array], what: str
+) -> Replicates:
+    """Replicate r multiplies the rows' weights by `factors(r)`. `what` names them in messages."""
+    refit = equations.refit
+    if refit is None:
+        raise ValueError(
+            f"{what} needs a PolyMNLogit fit that converged; under separation use penalty='firth', "
+            "and for other models cov_type='HC0' or 'cluster'"
+        )
+    found = []
+    with progress("Replicates", equations.disp, total=count, unit="fit") as advance:
+        for replicate in ordered_map(lambda at: refit(factors(at)), range(count)):
+            found.append(replicate)
+            advance("")
+    failures = Counter(replicate.failure for replicate in found if replicate.point is None)
+    points = np.array([replicate.point for replicate in found if replicate.point is not None])
+    kept = np.array([replicate.point is not None for replicate in found])
+    if not failures:
+        return Replicates(points, kept, ())
+    causes = ", ".join(f"{number:,} {cause}" for cause, number in failures.most_common())
+    finding = f"{count - len(points):,} of {count:,} replicates have no estimate ({causes})"
+    remedy = "Use penalty='firth', or merge sparse levels or classes"
+    if len(points) < 2:
+        raise ValueError(f"{finding}. {remedy}")
+    caution = f"{finding}. The others are less extreme, so the errors may be too small. {remedy}"
+    warn(caution)
+    return Replicates(points, kept, tuple(sentences([caution])))
+
+
+def root_of(deviations: Array) -> Array:
+    """V with V Vᵀ = Σ d dᵀ over the rows d, in no more columns than it needs."""
+    return triangular_root(deviations)[: len(deviations)].T

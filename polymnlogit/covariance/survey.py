@@ -1,0 +1,148 @@
+"""The covariance under a survey's design, by linearisation or from replicate weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.covariance.base import (
+    Covariance,
+    CovarianceInfo,
+    CovarianceResult,
+    EstimatingEquations,
+)
+from polymnlogit.covariance.replication import refit_all, root_of
+from polymnlogit.covariance.scores import cluster_sizes
+from polymnlogit.frames.sources import WEIGHTS
+from polymnlogit.training.data import whole_if_it_is
+from polymnlogit.training.survey_structure import (
+    UNIT,
+    Linearisation,
+    ReplicateWeights,
+    replicate_key,
+)
+
+# A replicate that adds less than this share to the span of the others adds no degree of freedom.
+_DEPENDENT = 1e-5
+# Whole replicate weights total about what the weights do. Beyond this factor they are multipliers.
+_PLAUSIBLE_TOTAL = 3.0
+
+
+@dataclass(frozen=True)
+class Survey(Covariance):
+    """It follows the model's `survey=`."""
+
+    kind = "survey"
+
+    def compute(self, equations: EstimatingEquations) -> CovarianceResult:
+        structure = equations.data.info.survey
+        if structure is None:
+            raise ValueError("cov_type='survey' needs a model made with survey=SurveyDesign(...)")
+        if isinstance(structure, Linearisation):
+            return _linearised(equations, structure)
+        return _replicated(equations, structure)
+
+
+def _described(
+    equations: EstimatingEquations,
+    label: str,
+    df: int,
+    facts: list[tuple[str, Any]],
+    notes: Sequence[str],
+) -> CovarianceInfo:
+    info = equations.data.info
+    if df < 1:
+        raise ValueError(
+            "the fitted rows leave the design no degrees of freedom, as when each stratum has them "
+            "in one PSU; widen the subset, or merge strata"
+        )
+    population = equations.data.sample_size / info.weight_scale
+    facts += [("Population size", whole_if_it_is(round(population, 1))), ("Design df", df)]
+    return CovarianceInfo(
+        Survey.kind, label, df, tuple(notes), True, tuple(facts), from_design=True
+    )
+
+
+def _linearised(equations: EstimatingEquations, design: Linearisation) -> CovarianceResult:
+    """Σₕ (1 − fₕ) nₕ / (nₕ − 1) Σᵢ (tₕᵢ − t̄ₕ)(tₕᵢ − t̄ₕ)ᵀ, for the PSUs' sums of scores t.
+
+    A PSU without fitted rows has t = 0, and still counts in nₕ.
+    """
+    rows = equations.data.grouped_by_extra(UNIT).cache()
+    units, n_rows = cluster_sizes(rows)
+    used = np.unique(design.stratum_of_unit[units])
+    factors, notes = _stratum_factors(design, used)
+    scores = replace(equations.whitened, scales=np.sqrt(factors)[design.stratum_of_unit])
+
+    middle, totals = np.zeros((scores.size,) * 2), np.zeros((len(factors), scores.size))
+    for some, sums in scores.by_cluster(rows, len(units), equations.design_size):
+        np.add.at(totals, design.stratum_of_unit[some], sums)
+        middle += sums.T @ sums
+    if design.rows_are_psus:
+        middle = scores.by_row(rows)
+    # A lonely PSU is measured from the grand mean, which for scores is zero.
+    middle -= (totals.T * np.where(design.sizes > 1, 1 / design.sizes, 0)) @ totals
+
+    n_psus = int(n_rows.sum()) if design.rows_are_psus else len(units)
+    if n_psus < design.sizes.sum():
+        notes.append(
+            f"The fitted rows lie in {n_psus:,} of the design's {int(design.sizes.sum()):,} PSUs. "
+            "The others count in the variance, but not in the degrees of freedom."
+        )
+    facts: list[tuple[str, Any]] = [("Strata", len(used)), ("PSUs", n_psus)]
+    info = _described(equations, "survey, linearised", n_psus - len(used), facts, notes)
+    return CovarianceResult(scores.sandwich_root(middle), info)
+
+
+def _stratum_factors(design: Linearisation, used: Array) -> tuple[Array, list[str]]:
+    """(1 − f) n / (n − 1) for each stratum, and a note on those with one PSU."""
+    factors = (1 - design.fractions) * design.sizes / np.maximum(design.sizes - 1, 1)
+    lonely = used[(design.sizes[used] == 1) & (design.fractions[used] < 1)]
+    if not len(lonely):
+        return factors, []
+    names = listing(design.strata[at] for at in lonely)
+    if design.lonely == "raise" or len(lonely) == len(used):
+        raise ValueError(
+            f"stratum {names} has only one PSU, so its variance cannot be estimated. Merge it with "
+            "a similar stratum, or give SurveyDesign lonely='certainty', 'adjust' or 'average'"
+        )
+    if design.lonely != "adjust":
+        factors[lonely] = 0
+    if design.lonely == "average":
+        factors *= len(used) / (len(used) - len(lonely))
+    return factors, [f"Stratum {names} has one PSU, and is treated by lonely={design.lonely!r}."]
+
+
+def _replicated(equations: EstimatingEquations, design: ReplicateWeights) -> CovarianceResult:
+    data, count = equations.data, len(design.scales)
+    data.require_memory("A design with replicate weights")
+    weights = np.array([data.extra(replicate_key(at)) for at in range(count)], dtype=float)
+    full = data.extra(WEIGHTS) if data.info.has_sampling_weights else np.ones(data.info.n_rows)
+    _check_replicates(weights, full)
+    found = refit_all(equations, count, lambda at: weights[at] / full, "a replicate design")
+    # Replicates without an estimate are made up for by the others.
+    scales = design.scales[found.kept] * design.scales.sum() / design.scales[found.kept].sum()
+    centre = equations.point if design.mse else found.points[scales > 0].mean(axis=0)
+    root = root_of((found.points - centre) * np.sqrt(scales)[:, None])
+    df = int(np.linalg.matrix_rank(root_of(weights.T), tol=_DEPENDENT * np.linalg.norm(full))) - 1
+    label, facts = f"survey, {design.method}", [("Replicates", count)]
+    return CovarianceResult(root, _described(equations, label, df, facts, found.notes))
+
+
+def _check_replicates(weights: Array, full: Array) -> None:
+    if (negative := (weights < 0).any(axis=1)).any():
+        raise ValueError(
+            f"replicates[{negative.argmax()}] has negative weights, which no likelihood can take; "
+            "set them to 0, as they are rare, or state the design by strata and psu"
+        )
+    ratio = weights.sum(axis=1).mean() / full.sum()
+    if not 1 / _PLAUSIBLE_TOTAL < ratio < _PLAUSIBLE_TOTAL:
+        raise ValueError(
+            f"the replicates total {ratio:.3g} times what the weights do. Give whole replicate "
+            "weights, with weights= too; if they are multipliers, multiply them by the weights"
+        )

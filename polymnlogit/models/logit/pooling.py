@@ -1,0 +1,65 @@
+"""The fits to several imputations of one table, pooled by Rubin's rules."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from polymnlogit.execution.progress import progress
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.logit import LogitFit
+from polymnlogit.inference.pooling import between_root, within_root
+from polymnlogit.models.logit import fitting
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.training.data import ModelState
+
+
+def fit_and_pool(model: ModelState[LogitSpecification], request: fitting.Request) -> LogitFit:
+    tables, members = [model.data, *model.data.other_imputations], list[LogitFit]()
+    quiet = replace(request, options=replace(request.options, disp=False, on_separation="ignore"))
+    with progress("Imputations", request.options.disp, total=len(tables), unit="fit") as advance:
+        for at, data in enumerate(tables):
+            members.append(fitting.fit(replace(model, info=data.info, rows=data), quiet))
+            _check(members[-1], members[0], at)
+            advance("")
+    first, m = members[0], len(members)
+    points = np.array([member.estimate.point for member in members])
+    roots = tuple(member.estimate.cov_root for member in members)
+    point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
+    # There is no one likelihood, and so no likelihood ratio and no AIC.
+    result = replace(first.result, point=point, loss=np.nan, value=np.nan, at_supremum=False)
+    own = first.covariance
+    covariance = replace(
+        own,
+        kind="pooled",
+        label=f"pooled, {own.label}",
+        df=None if own.df is None else min(member.covariance.df or 0 for member in members),
+        notes=tuple(dict.fromkeys(note for member in members for note in member.covariance.notes)),
+        use_t=True,
+        draws=None,
+        facts=(("Imputations", m), *own.facts),
+    )
+    return replace(
+        first,
+        result=result,
+        estimate=Estimate(point, root),
+        covariance=covariance,
+        cautions=tuple(dict.fromkeys(text for member in members for text in member.cautions)),
+        members=tuple(members),
+    )
+
+
+def _check(member: LogitFit, first: LogitFit, position: int) -> None:
+    if member.parameters.omitted != first.parameters.omitted:
+        raise ValueError(
+            f"frames[{position}] and frames[0] determine different columns, as when one lacks a "
+            "level, so their fits cannot be pooled. Merge sparse levels"
+        )
+    if not member.result.converged:
+        existence = member.result.existence
+        cause = "did not converge" if existence is None or existence.exists else "is separated"
+        raise ValueError(
+            f"the fit to frames[{position}] {cause}, so it has no estimate to pool. Pass "
+            "fit_options={'penalty': 'firth'}, or merge sparse levels or classes"
+        )
