@@ -6,6 +6,8 @@ MAX_COLUMNS = 5_000
 MAX_CLASSES = 1_000
 MAX_PARAMETERS = 10_000
 MAX_DEGREE = 50
+# Python's tools walk code by recursion, a few calls for each level, and stop at 1,000 calls.
+MAX_NESTING = 250
 
 
 def _information_size(parameters: int) -> str:
@@ -19,6 +21,15 @@ def check_columns(count: int, what: str) -> None:
             f"{what} would need {count:,} columns, and at least {_information_size(count)} for "
             f"the information matrix; the limit is {MAX_COLUMNS:,} columns. Lower the degree, "
             "use fewer variables, or merge levels"
+        )
+
+
+def check_terms(count: int) -> None:
+    """Refuse to expand a formula further. Twice the limit leaves room for terms it takes away."""
+    if count > 2 * MAX_COLUMNS:
+        raise ValueError(
+            f"the formula has more than {2 * MAX_COLUMNS:,} terms; the limit is {MAX_COLUMNS:,} "
+            "columns. Use fewer variables, or fewer interactions, as in (a + b + c)**2"
         )
 
 

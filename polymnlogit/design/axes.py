@@ -19,6 +19,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression
+from polymnlogit.frames.columns import same_but_for_rounding
 from polymnlogit.storage.schema import stored_as
 
 # The share of the rows left outside [−1, 1] at each end, so that a long tail cannot squeeze the
@@ -78,12 +79,19 @@ class Variable:
         return {order: value for order, value in series.items() if value}
 
 
-def place(some: Array, low: float, high: float, degree: int) -> tuple[float, float]:
-    """A centre and a scale with few binary digits that take the bulk to about [−1, 1]."""
+def place(
+    some: Array, low: float, high: float, degree: int, rounding: float
+) -> tuple[float, float]:
+    """A centre and a scale with few binary digits that take the bulk to about [−1, 1].
+
+    Values that differ by the share `rounding` or less are one: scaling would blow up their noise.
+    """
+    if same_but_for_rounding(low, high, rounding):
+        return 0.0, 2.0 ** round(math.log2(abs(high) or 1))
     some = np.sort(some)
     cut = int(_TAIL * len(some))
     start, end = float(some[cut]), float(some[-1 - cut])
-    if start == end:
+    if same_but_for_rounding(start, end, rounding):
         start, end = low, high
     elif degree > 1:
         median = float(some[len(some) // 2])
@@ -132,6 +140,12 @@ def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Arr
     position = {level: at for at, level in enumerate(levels)}
     labels = values.categories.tolist()
     table = [position.get(label, -2) for label in labels] + [-1]
+    if -2 in table:
+        # A level that was float32 may come back widened: 2.1 as 2.0999999046325684, or the reverse.
+        twins = {_widened(x): at for x, at in position.items() if isinstance(x, float)}
+        for at, label in enumerate(labels):
+            if table[at] == -2 and isinstance(label, float):
+                table[at] = twins.get(label, position.get(_widened(label), -2))
     codes = np.array(table, dtype=np.int16).take(values.codes)
     if -2 in table and (codes == -2).any():
         unseen = [labels[code] for code in np.unique(values.codes[codes == -2])]
@@ -140,6 +154,11 @@ def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Arr
             f"{listing(levels)}. Recode those rows or leave them out"
         )
     return codes
+
+
+def _widened(label: float) -> float:
+    """What a fraction becomes in float32. Whole numbers are codes, and never each other's twins."""
+    return float(np.float32(label)) if label % 1 else label
 
 
 Axis = Variable | Categorical

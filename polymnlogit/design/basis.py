@@ -20,7 +20,7 @@ from polymnlogit.design.rational import as_sparse
 from polymnlogit.formula.evaluation import Scope, readable
 from polymnlogit.formula.factor_values import FactorValues, evaluate_all
 from polymnlogit.formula.factors import Expression
-from polymnlogit.frames.columns import as_numbers, is_dates, is_labels
+from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, is_labels
 from polymnlogit.frames.sources import complete_rows
 from polymnlogit.storage.schema import stored_as
 
@@ -157,7 +157,8 @@ class Design:
         for name, predictor in self.predictors.items():
             if predictor.levels is None:
                 values = as_numbers(frame[name], f"column {name!r}")
-                outside |= (values < predictor.low) | (values > predictor.high)
+                slack = FLOAT32_ROUNDING * np.abs(values) if predictor.is_float32 else 0
+                outside |= (values + slack < predictor.low) | (values - slack > predictor.high)
         return outside
 
     def frame_at(self, values: Mapping[Any, Any]) -> pd.DataFrame:

@@ -19,7 +19,8 @@ from polymnlogit.design.column_stats import ColumnStats, Levels
 from polymnlogit.formula.evaluation import Scope
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor
-from polymnlogit.formula.parsing import Term
+from polymnlogit.formula.terms import Term
+from polymnlogit.frames.columns import FLOAT32_ROUNDING, ROUNDING
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
 _LARGEST_POWER = 140
@@ -32,6 +33,7 @@ def build_design(
     stats: ColumnStats,
     scope: Scope,
     predictors: dict[Any, Predictor],
+    drop_cols: Sequence[str] = (),
 ) -> Design:
     """The reported columns of every right-hand side, and the features that span them."""
     products: dict[str, Product] = {}
@@ -42,12 +44,19 @@ def build_design(
         names_by_term.append({term_name(t): [c.name for c in columns] for t, columns in coded})
         if empty := [term_name(term) for term, columns in coded if not columns]:
             warn(f"{listing(empty)} is omitted: its factor has a single level in the rows used")
+    if unknown := [name for name in drop_cols if name not in products]:
+        raise ValueError(f"drop_cols names {listing(unknown)}; the columns are {listing(products)}")
+    products = {name: column for name, column in products.items() if name not in drop_cols}
     position = {name: at for at, name in enumerate(products)}
     layouts = tuple(
-        {term: tuple(position[name] for name in names) for term, names in side.items() if names}
+        {
+            term: kept
+            for term, names in side.items()
+            if (kept := tuple(position[name] for name in names if name in position))
+        }
         for side in names_by_term
     )
-    axes = _axes(list(products.values()), keys, stats)
+    axes = _axes(list(products.values()), keys, stats, predictors)
     features, columns = _expand(list(products.values()), axes)
     return Design(scope, predictors, tuple(axes.values()), features, columns, layouts)
 
@@ -69,7 +78,10 @@ def _register(columns: Sequence[Product], products: dict[str, Product]) -> None:
 
 
 def _axes(
-    products: Sequence[Product], keys: Mapping[Expression, ValueKey], stats: ColumnStats
+    products: Sequence[Product],
+    keys: Mapping[Expression, ValueKey],
+    stats: ColumnStats,
+    predictors: Mapping[Any, Predictor],
 ) -> dict[AxisId, Axis]:
     degrees: dict[AxisId, int] = {}
     for axis, values in (part for column in products for part in column.parts.items()):
@@ -88,7 +100,9 @@ def _axes(
             axes[AxisId(key, part)] = Categorical(name, expression, levels, shares)
             continue
         low, high = float(seen.low[part or 0]), float(seen.high[part or 0])
-        center, scale = place(seen.some[:, part or 0], low, high, degree)
+        source = predictors.get(expression.column)
+        rounding = FLOAT32_ROUNDING if source and source.is_float32 else ROUNDING
+        center, scale = place(seen.some[:, part or 0], low, high, degree, rounding)
         reach = 2 * max(high - center, center - low, scale) / scale
         if degree * math.log10(reach) > _LARGEST_POWER:
             raise ValueError(

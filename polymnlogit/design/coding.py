@@ -17,7 +17,7 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.column_stats import Levels
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Monomials, Plain
-from polymnlogit.formula.parsing import Term
+from polymnlogit.formula.terms import Term
 
 INTERCEPT = "Intercept"
 

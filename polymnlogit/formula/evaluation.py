@@ -27,7 +27,7 @@ import patsy.builtins
 from polymnlogit.formula import splines
 from polymnlogit.formula.parsing import QUOTED
 from polymnlogit.formula.poly import poly
-from polymnlogit.frames.columns import absent_column, as_numbers, text_remedy
+from polymnlogit.frames.columns import absent_column, as_numbers, is_float32, text_remedy
 from polymnlogit.storage.schema import stored_as
 
 _CONTRASTS = ("Treatment", "Sum", "Diff", "Helmert", "Poly", "ContrastMatrix")
@@ -49,6 +49,10 @@ _BUILT_IN: dict[str, Any] = {
 }
 # Calls that are rewritten while learning, and so never evaluated under these names.
 LEARNED = ("center", "standardize", "scale", "bs", "ns")
+_SMOOTH = (
+    *("I", "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "power", "square", "abs"),
+    *("sin", "cos", "tanh", "arcsinh", "_numbers", "_spline_basis", "_natural_basis", "_stateful"),
+)
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 _ALWAYS_OURS = ("poly", "C", "I", "Q")
 # Functions of these packages are saved by name. Others must come back through `env`.
@@ -121,6 +125,10 @@ class _IntegerRules(ast.NodeTransformer):
             self._keep_whole(node.value)
         return self.generic_visit(node)
 
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self._keep_whole(node.left, *node.comparators)
+        return self.generic_visit(node)
+
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.Mod | ast.FloorDiv):
             self._keep_whole(node.left, node.right)
@@ -141,9 +149,28 @@ def _real(values: Any) -> Any:
     )
 
 
+def _widen_smooth_parts(node: Any) -> None:
+    """Have float32 columns read as float64 where that only adds digits to the result.
+
+    Anywhere else, as in `dose > 0.2`, they stay as they are, and so give what pandas gives.
+    """
+    if called(node) == "Q":
+        node.func.id = "_wide"
+    elif isinstance(node, ast.BinOp) and not isinstance(node.op, ast.Mod | ast.FloorDiv):
+        _widen_smooth_parts(node.left)
+        _widen_smooth_parts(node.right)
+    elif isinstance(node, ast.UnaryOp):
+        _widen_smooth_parts(node.operand)
+    elif isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] in _SMOOTH:
+        for argument in node.args:
+            _widen_smooth_parts(argument)
+
+
 @lru_cache(maxsize=1024)
 def _compiled(code: str) -> CodeType:
-    return compile(ast.unparse(_IntegerRules().visit(syntax(code))), "<formula>", "eval")
+    tree = syntax(code)
+    _widen_smooth_parts(tree)
+    return compile(ast.unparse(_IntegerRules().visit(tree)), "<formula>", "eval")
 
 
 @stored_as("Scope")
@@ -179,7 +206,11 @@ class Scope:
         def column(name: Any) -> pd.Series:
             return frame[name] if keep_integers else _real(frame[name])
 
-        readers = {"Q": column, "_column": lambda name: frame[name], "_real": _real}
+        def wide(name: Any) -> pd.Series:
+            narrow = is_float32(frame[name].dtype) and not keep_integers
+            return frame[name].astype(float) if narrow else column(name)
+
+        readers = {"Q": column, "_wide": wide, "_column": lambda name: frame[name], "_real": _real}
         try:
             with np.errstate(all="ignore"):
                 return eval(_compiled(code), {**self.namespace(), **readers})

@@ -12,7 +12,14 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.formula.evaluation import Scope, columns_in
 from polymnlogit.formula.factors import Expression
-from polymnlogit.frames.columns import as_labels, as_numbers, is_labels, missing_rows, plain
+from polymnlogit.frames.columns import (
+    as_labels,
+    as_numbers,
+    is_float32,
+    is_labels,
+    missing_rows,
+    plain,
+)
 from polymnlogit.frames.sources import Dropped
 
 
@@ -70,7 +77,10 @@ def evaluate(expression: Expression, scope: Scope, frame: pd.DataFrame) -> Any:
 
 
 def _one_for_each_row(values: Any, name: str, frame: pd.DataFrame) -> Any:
+    described = getattr(values, "__formulaic_metadata__", None)
     values = getattr(values, "__wrapped__", values)  # formulaic's proxy
+    if described is not None and described.kind.value == "categorical":
+        values = pd.Categorical(values)
     if isinstance(values, dict):
         values = pd.DataFrame({k: v for k, v in values.items() if not str(k).startswith("__")})
     if np.ndim(values) not in (1, 2) or len(values) != len(frame):
@@ -117,6 +127,8 @@ def depends_on_other_rows(expression: Expression, scope: Scope, frame: pd.DataFr
     extremes = {
         int(pick(np.nan_to_num(values))) for values in ranked for pick in (np.argmin, np.argmax)
     }
+    narrow = any(is_float32(frame[c].dtype) for c in columns_in(expression.code))
+    digits = 1e-5 if narrow else 1e-9  # sums may run in another order on fewer rows
     noise = 1e-13 * np.abs(ranked[0][np.isfinite(ranked[0])]).max(initial=0)
     spread = np.unique(np.linspace(1, len(frame) - 1, 7, dtype=int))[::-1]
     for rows in (spread, *([row] for row in extremes | {len(frame) // 2})):
@@ -128,7 +140,7 @@ def depends_on_other_rows(expression: Expression, scope: Scope, frame: pd.DataFr
             if not pd.Index(alone, dtype=object).equals(pd.Index(among, dtype=object)):
                 return True
         elif alone.shape != among.shape or not np.allclose(
-            alone, among, 1e-9, noise, equal_nan=True
+            alone, among, digits, noise, equal_nan=True
         ):
             return True
     return False

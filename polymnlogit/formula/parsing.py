@@ -1,9 +1,9 @@
-"""A formula's terms. The engine sees only placeholders and operators, so both read alike."""
+"""A formula's terms. Factors become placeholders, so that only operators are left to parse."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,14 +11,18 @@ import patsy
 from patsy.tokens import normalize_token_spacing
 
 from polymnlogit.common.arguments import one_of
+from polymnlogit.common.limits import check_columns, check_terms
 from polymnlogit.common.messages import warn
-
-Term = tuple[str, ...]  # the factors of an interaction, as typed; the intercept has none
+from polymnlogit.formula.terms import Term, Unreadable, expand
 
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _NAME = re.compile(r"[^\W\d](?:[^\s~+\-*/:^|()\[\]{}`'\",=<>&%!@#$;?\\])*")
 _ATTRIBUTE = re.compile(r"\.[^\W\d][\w.]*")
 _TOKEN = re.compile(rf"{QUOTED}|.", re.S)
+_OPENING = re.compile(r"\s*[(\[]")
+_SUM = re.compile(r"(?:\s*0\s*\+)?[\s(]*f\d+[\s)]*(?:\+[\s(]*f\d+[\s)]*)*")
+_DOT = re.compile(r"(?<![\d.])\.(?![\d.])")
+_DOT_IN_POLY = re.compile(r"^poly\(\s*\.\s*(?=,)")
 _SELF_PRODUCT = re.compile(r"\bf(\d+)\s*[:*]\s*f\1\b")
 _POWER = re.compile(r"(?:\bf(\d+)|\(\s*f(\d+)\s*\))\s*\*\*\s*(\d+)")
 
@@ -39,19 +43,23 @@ def choose_engine(engine: str | None) -> str:
     return one_of(engine, "engine", ["patsy", "formulaic"])
 
 
-def parse(formula: Any, engine: str, columns: Sequence[Any], reserved: Collection[str]) -> Formula:
-    """Split a formula into its outcome and terms. `.` stands for the columns not `reserved`."""
-    if not isinstance(formula, str):
-        raise TypeError(f"formula is a {type(formula).__name__}; give a string such as 'y ~ x'")
-    factors: list[str] = []
-    left, _, right = _with_placeholders(formula, factors).rpartition("~")
-    outcome = _terms(f"0 + {left}", engine, formula, factors) if left.strip() else []
-    if any(len(term) != 1 for term in outcome) or not right.strip():
+def parse_outcome(formula: Any) -> tuple[str, ...]:
+    """The factors on the left of the formula."""
+    left, _, factors = _sides(formula)
+    return _outcome(left, formula, factors)
+
+
+def parse(formula: Any, engine: str, columns: Sequence[Any]) -> Formula:
+    """Split a formula into its outcome and terms. `.` stands for the `columns`."""
+    left, right, factors = _sides(formula)
+    outcome = _outcome(left, formula, factors)
+    if not right.strip():
         raise ValueError(f"formula {formula!r} must read like 'y ~ x + z' or 'a + b + c ~ x'")
-    if "." in right:
-        taken = {*reserved, *(term[0].strip("`") for term in outcome)}
-        others = [_placeholder(f"`{name}`", factors) for name in columns if name not in taken]
-        right = right.replace(".", f"({' + '.join(others) or '1'})")
+    others = [_unquoted(f"`{name}`") for name in columns]
+    if any(map(_DOT_IN_POLY.match, factors)):
+        check_columns(len(others), "poly of all the columns")
+        listed = f"poly({', '.join(others)}"
+        factors = [_DOT_IN_POLY.sub(lambda _: listed, factor) for factor in factors]
     for bare, bracketed, power in _POWER.findall(right):
         name = factors[int(bare or bracketed)]
         warn(
@@ -60,24 +68,52 @@ def parse(formula: Any, engine: str, columns: Sequence[Any], reserved: Collectio
         )
     for name in (factors[int(at)] for at in _SELF_PRODUCT.findall(right)):
         warn(f"in a formula, {name} times {name} is {name} itself; square it with poly({name}, 2)")
-    terms = _terms(right, engine, formula, factors)
-    return Formula(tuple(term[0] for term in outcome), tuple(terms))
+    atoms = {"others": others} | {f"f{at}": [factor] for at, factor in enumerate(factors)}
+    try:
+        terms = expand(_DOT.sub(" others ", right), atoms, lenient=engine == "formulaic")
+    except (patsy.PatsyError, Unreadable, RecursionError) as error:
+        cause = str(getattr(error, "message", error)).partition("\n")[0]
+        raise ValueError(
+            f"formula {formula!r} cannot be read ({cause}); it should be like 'y ~ poly(x, 2) + z'"
+        ) from None
+    check_columns(len(terms), "the formula")
+    return Formula(outcome, tuple(terms))
 
 
-def _placeholder(factor: str, factors: list[str]) -> str:
-    if factor.startswith("`") and _NAME.fullmatch(factor[1:-1]):
-        factor = factor[1:-1]
-    if factor not in factors:
-        factors.append(factor)
-    return f" f{factors.index(factor)} "
+def _sides(formula: Any) -> tuple[str, str, list[str]]:
+    """Both sides with placeholders, and the factors that these stand for."""
+    if not isinstance(formula, str):
+        raise TypeError(f"formula is a {type(formula).__name__}; give a string such as 'y ~ x'")
+    numbers: dict[str, int] = {}
+    left, _, right = _with_placeholders(formula, numbers).rpartition("~")
+    return left, right, list(numbers)
 
 
-def _with_placeholders(formula: str, factors: list[str]) -> str:
+def _outcome(left: str, formula: str, factors: Sequence[str]) -> tuple[str, ...]:
+    """The left-hand side: one factor, or a sum of different ones."""
+    names = tuple(factors[int(at)] for at in re.findall(r"f(\d+)", left))
+    balanced = left.count("(") == left.count(")")
+    if left.strip() and not (_SUM.fullmatch(left) and balanced and len(set(names)) == len(names)):
+        raise ValueError(
+            f"formula {formula!r} must read like 'y ~ x + z', or 'a + b + c ~ x' with a column for "
+            "each class. Put arithmetic inside I(...), as in 's + I(n - s) ~ x'"
+        )
+    return names
+
+
+def _unquoted(factor: str) -> str:
+    return factor[1:-1] if factor.startswith("`") and _NAME.fullmatch(factor[1:-1]) else factor
+
+
+def _with_placeholders(formula: str, numbers: dict[str, int]) -> str:
+    """The formula with f0, f1, … for its factors, whose numbers are put in `numbers`."""
     pieces, at = [], 0
     while at < len(formula):
         end = _end_of_factor(formula, at)
         if end > at:
-            pieces.append(_placeholder(_tidy(formula[at:end]), factors))
+            factor = _unquoted(_tidy(formula[at:end]))
+            pieces.append(f" f{numbers.setdefault(factor, len(numbers))} ")
+            check_terms(len(numbers))
         elif re.match(r"[\s0-9~+\-*/:^().]", formula[at]):
             pieces.append("**" if formula[at] == "^" else formula[at])
         else:
@@ -95,7 +131,7 @@ def _end_of_factor(formula: str, start: int) -> int:
         return _end_of_brackets(formula, start)
     head = re.compile("`[^`]+`").match(formula, start) or _NAME.match(formula, start)
     end = head.end() if head else start
-    while head and formula[end:].lstrip()[:1] in ("(", "["):
+    while head and _OPENING.match(formula, end):
         end = _end_of_brackets(formula, end)
         attribute = _ATTRIBUTE.match(formula, end)
         end = attribute.end() if attribute else end
@@ -124,35 +160,3 @@ def _tidy(factor: str) -> str:
         return normalize_token_spacing(factor)
     except Exception:  # the evaluator reports invalid code, with its name
         return factor
-
-
-def _terms(skeleton: str, engine: str, formula: str, factors: Sequence[str]) -> list[Term]:
-    try:
-        terms = _patsy_terms(skeleton) if engine == "patsy" else _formulaic_terms(skeleton)
-        return [tuple(factors[int(name.partition("f")[2])] for name in term) for term in terms]
-    except Exception as error:
-        cause = str(getattr(error, "message", error)).partition("\n")[0]
-        raise ValueError(
-            f"formula {formula!r} cannot be read ({cause}); it should be like 'y ~ poly(x, 2) + z'"
-        ) from None
-
-
-def _patsy_terms(skeleton: str) -> list[list[str]]:
-    description = patsy.ModelDesc.from_formula(skeleton)
-    if description.lhs_termlist:
-        raise ValueError("it has more than one ~")
-    return [[factor.code for factor in term.factors] for term in description.rhs_termlist]
-
-
-def _formulaic_terms(skeleton: str) -> list[list[str]]:
-    import formulaic
-
-    terms: Any = formulaic.Formula(skeleton, _ordering="none")
-    names = [[factor.expr for factor in term.factors if factor.expr != "1"] for term in terms]
-    # The engines expand (a + b + c)**2 in different orders. Results follow patsy's in both.
-    try:
-        order = {frozenset(term): (at, term) for at, term in enumerate(_patsy_terms(skeleton))}
-    except patsy.PatsyError:
-        order = {}
-    ranked = [order.get(frozenset(term), (len(order) if term else 0, term)) for term in names]
-    return [term for _, term in sorted(ranked, key=lambda pair: pair[0])]

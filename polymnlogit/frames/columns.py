@@ -12,13 +12,12 @@ from pandas.api import types
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
-
-# From pandas 3 on, a frame that shares memory with the caller's is safe from the caller's edits.
-COPY_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+from polymnlogit.frames.tables import dictionary_to_categorical, to_frame
 
 _NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s)%$€£¥]*", re.I)
 # What a few hundred operations can leave of rounding, relative to the result.
-_ROUNDING = 1e-13
+ROUNDING = 1e-13
+FLOAT32_ROUNDING = 3e-7  # a few units in its last place, since it has few to spare
 _SECONDS_IN_A_DAY = 86_400
 _OUR_INDEX = "polymnlogit: rows go by position"
 
@@ -27,8 +26,10 @@ def as_frame(data: Any, argument: str = "data") -> pd.DataFrame:
     """A pandas view of a DataFrame, a Polars or Arrow table, a dict, or records."""
     if isinstance(data, pd.DataFrame):
         return data
-    frame = _converted(data, argument)
-    labelled = isinstance(data, Mapping) and any(isinstance(c, pd.Series) for c in data.values())
+    frame = to_frame(data, argument)
+    labelled = isinstance(data, Mapping) and any(
+        isinstance(values, pd.Series | pd.DataFrame) for values in data.values()
+    )
     return frame if labelled else without_index(frame)
 
 
@@ -41,28 +42,6 @@ def without_index(frame: pd.DataFrame) -> pd.DataFrame:
 def has_index(frame: pd.DataFrame) -> bool:
     """Whether the index is the user's own, so that a Series can be aligned with it."""
     return _OUR_INDEX not in frame.attrs
-
-
-def _converted(data: Any, argument: str) -> pd.DataFrame:
-    if hasattr(data, "collect_schema") and hasattr(data, "collect"):
-        data = data.collect()
-    if hasattr(data, "to_pandas"):
-        data = data.to_pandas()
-    try:
-        if isinstance(data, pd.Series):
-            return pd.DataFrame([data.to_dict()], index=[data.name or 0])
-        if isinstance(data, Mapping):
-            scalars = all(types.is_scalar(value) for value in data.values())
-            return pd.DataFrame(dict(data), index=[0] if scalars else None)
-        records = isinstance(data, list) and all(isinstance(row, Mapping) for row in data)
-        if records or isinstance(data, pd.DataFrame) or getattr(data, "dtype", np.dtype(int)).names:
-            return pd.DataFrame(data)
-    except (ValueError, AttributeError) as error:
-        raise ValueError(f"{argument} cannot be read as a table: {error}") from error
-    raise TypeError(
-        f"{argument} is a {type(data).__name__}; give a DataFrame, a Polars or Arrow table, "
-        "or a dict of named columns"
-    )
 
 
 def absent_column(name: Any, columns: Iterable[Any], what: str = "the data") -> ValueError:
@@ -112,17 +91,18 @@ def missing_rows(column: Any) -> Array | None:
 
 
 def plain(column: pd.Series) -> pd.Series:
-    """A complete column as float64, int64, bool, dates, Categorical or text."""
+    """A complete column as float64, float32, int64, bool, dates, Categorical or text."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype) or dtype in (np.float64, np.int64, np.bool_):
         return column
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        return column.astype(object).astype("category")
+        return dictionary_to_categorical(column)
     if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "fiubU":
         column = column.astype(object)
     kind = types.infer_dtype(column, skipna=True) if column.dtype == object else column.dtype.kind
     if kind in ("f", "floating", "mixed-integer-float", "decimal"):
-        return pd.Series(column.to_numpy(dtype=float, na_value=np.nan), index=column.index)
+        width = np.dtype(f"f{_float_bytes(dtype)}")
+        return pd.Series(column.to_numpy(dtype=width, na_value=np.nan), index=column.index)
     if column.hasnans:
         return column
     if kind in ("i", "u", "integer"):
@@ -195,12 +175,24 @@ def as_labels(values: Any, name: str) -> pd.Categorical:
     if np.ndim(values) != 1:
         raise ValueError(f"{name} has several columns; categories must be a single column")
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return pd.Categorical(values).as_ordered()
+        declared = pd.Categorical(values).as_ordered()
+        if is_float32(declared.categories.dtype):
+            return declared.rename_categories(_as_printed(declared.categories))
+        return declared
+    if is_float32(values.dtype):
+        codes, labels = pd.factorize(np.asarray(values))
+        labels = _as_printed(np.asarray(labels, dtype=values.dtype))
+        return pd.Categorical.from_codes(codes, pd.Index(labels), validate=False)
     try:
         codes, labels = _factorize(values)
     except TypeError as error:
         raise ValueError(f"{name} holds values that cannot be labels ({error})") from error
     return pd.Categorical.from_codes(codes, pd.Index(labels), validate=False)
+
+
+def _as_printed(narrow: Any) -> Array:
+    """The float32 2.1 as the label 2.1, not 2.0999999046325684."""
+    return np.asarray(narrow).astype(str).astype(float)
 
 
 def _factorize(values: Any) -> tuple[Array, Any]:
@@ -218,11 +210,16 @@ def is_dates(column: pd.Series) -> bool:
     return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
 
 
-def same_but_for_rounding(one: float, other: float, rounding: float = _ROUNDING) -> bool:
+def same_but_for_rounding(one: float, other: float, rounding: float = ROUNDING) -> bool:
     """Whether two numbers differ as little as 0.3 and 0.1 + 0.2 do."""
     return abs(one - other) <= rounding * max(abs(one), abs(other))
 
 
 def is_float32(dtype: Any) -> bool:
     """Whether a type has about seven digits, or fewer."""
-    return dtype.kind == "f" and getattr(dtype, "itemsize", 8) <= 4
+    return _float_bytes(dtype) <= 4
+
+
+def _float_bytes(dtype: Any) -> int:
+    dtype = getattr(dtype, "subtype", dtype)  # of a sparse column
+    return min(getattr(dtype, "itemsize", 8), 8) if dtype.kind == "f" else 8

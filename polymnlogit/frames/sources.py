@@ -17,7 +17,6 @@ from polymnlogit.common.messages import rows_phrase
 from polymnlogit.execution.cluster import DaskRows, is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.frames.columns import (
-    COPY_ON_WRITE,
     absent_column,
     as_frame,
     as_numbers,
@@ -26,6 +25,7 @@ from polymnlogit.frames.columns import (
     missing_rows,
     plain,
 )
+from polymnlogit.frames.tables import to_column
 from polymnlogit.storage.schema import stored_as
 
 # Columns that come from arguments, under names that no user's column has.
@@ -65,6 +65,7 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
         if values not in frame.columns:
             raise ValueError(f"{argument}: {absent_column(values, frame.columns)}")
         return column_of(frame, values)
+    values = to_column(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
         values = values.iloc[:, 0]
     if isinstance(values, pd.Series) and not has_index(frame):
@@ -93,8 +94,9 @@ def gather(frame: pd.DataFrame, columns: Sequence[Any], extras: Mapping[str, Any
     chosen = {name: column_of(frame, name) for name in columns}
     chosen |= {key: aligned(values, frame, describe(key)) for key, values in extras.items()}
     index = pd.RangeIndex(len(frame))
+    # Copied, since even pandas 3 lets a frame share an array that its owner then changes.
     copies = {
-        key: column.set_axis(index) if COPY_ON_WRITE else pd.Series(column.array.copy(), index)
+        key: pd.Series(column.array, index, column.dtype, copy=True)
         for key, column in chosen.items()
     }
     return pd.DataFrame(copies, index=index, copy=False)
@@ -114,7 +116,7 @@ class Source:
         self._kept = None if subset is None else self._positions(subset)
 
     def _positions(self, subset: Any) -> Array:
-        subset = subset(self.data) if callable(subset) else subset
+        subset = subset(self.data) if callable(subset) else to_column(subset)
         if isinstance(subset, slice):
             return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
         if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
@@ -136,6 +138,10 @@ class Source:
                 f"subset must be True or False for each row, or labels of the index: {error}"
             ) from None
 
+    def without_subset(self) -> Source:
+        """All the rows that are known. A Dask frame's subset is taken once and for all."""
+        return Source(self.data)
+
     def frames(self, columns: Sequence[Any], extras: Mapping[str, Any]) -> Rows[pd.DataFrame]:
         """One frame if the data are in memory, and one for each partition otherwise."""
         if self.in_memory:
@@ -149,7 +155,11 @@ class Source:
             if name not in self.data.columns:
                 raise ValueError(f"{describe(key)}: {absent_column(name, self.data.columns)}")
         needed = self.data[list(dict.fromkeys([*columns, *extras.values()]))]
-        return DaskRows(needed.to_delayed()).map(partial(gather, columns=columns, extras=extras))
+        try:
+            partitions = needed.to_delayed()
+        except KeyError:  # Dask cannot choose among the columns that `categorize` made
+            partitions = self.data.to_delayed(optimize_graph=False)
+        return DaskRows(partitions).map(partial(gather, columns=columns, extras=extras))
 
 
 @stored_as("Dropped")

@@ -48,7 +48,17 @@ def results_contents(cls: type, fit: object, cache: Cache) -> dict[str, Any]:
     return {"results": _name(cls), "fit": fit, "kept": cache.values}
 
 
-def _restore(contents: Mapping[str, Any], env: Mapping[str, Any]) -> Any:
+def _restore(contents: Any, env: Mapping[str, Any]) -> Any:
+    try:
+        return _assemble(contents, env)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError(
+            f"cannot load the file: it holds no model that this polymnlogit knows ({error!r}); "
+            "upgrade polymnlogit, or save it again"
+        ) from error
+
+
+def _assemble(contents: Mapping[str, Any], env: Mapping[str, Any]) -> Any:
     info = contents["facts"]
     design = replace(info.design, scope=info.design.scope.with_objects(env))
     info = replace(info, design=design)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import secrets
 import shutil
@@ -33,6 +34,7 @@ _DAMAGE = (
     TypeError,
     ValueError,
     AttributeError,
+    ArithmeticError,
 )
 
 
@@ -136,10 +138,21 @@ def _version(archive: zipfile.ZipFile) -> int | None:
     return header["version"] if header.get("format") == FORMAT else None
 
 
+def _array(data: bytes) -> np.ndarray:
+    """NumPy allocates what a header asks for, so the bytes must first be seen to be there."""
+    file, npy = io.BytesIO(data), np.lib.format
+    old = npy.read_magic(file) == (1, 0)
+    shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) > len(data):
+        raise ValueError(f"an array of shape {shape} has only {len(data):,} bytes")
+    file.seek(0)
+    return np.load(file, allow_pickle=False)
+
+
 def _state(archive: zipfile.ZipFile, types: Types, upgrades: Upgrades) -> Any:
     @cache
     def array(number: int) -> np.ndarray:
         # Reading the member whole checks its CRC before NumPy trusts its header.
-        return np.load(io.BytesIO(archive.read(f"arrays/{number}.npy")), allow_pickle=False)
+        return _array(archive.read(f"arrays/{number}.npy"))
 
     return Decoder(types, array, upgrades).decode(json.loads(archive.read("state.json")))

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
+from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -91,6 +92,7 @@ KINDS = (
     Kind("slice", slice, lambda s: (s.start, s.stop, s.step), slice),
     Kind("fraction", Fraction, lambda f: (f.numerator, f.denominator), Fraction),
     Kind("decimal", Decimal, lambda d: [str(d)], Decimal),
+    Kind("uuid", UUID, lambda u: [str(u)], UUID),
     Kind("date", dt.date, lambda d: [d.isoformat()], dt.date.fromisoformat),
     Kind("datetime", dt.datetime, lambda d: (d.isoformat(), zone_name(d.tzinfo)), _datetime),
     Kind(

@@ -86,12 +86,14 @@ def _check_levels(name: str, seen: Levels, explicit: bool) -> None:
 def check_labels(name: str, labels: Iterable[Any]) -> None:
     spellings: dict[str, list[Any]] = {}
     for label in labels:
-        text = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+        text = f"{label:.13g}" if isinstance(label, float) and label % 1 else str(label)
+        text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
         spellings.setdefault(text.removesuffix(".") or text, []).append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
+        remedy = ".round(10)" if isinstance(alike[0][0], float) else ".str.strip().str.lower()"
         warn(
-            f"{name} has labels that differ only by case, spaces or the like: {listing(alike, 3)}. "
-            "They are kept apart; merge them with .str.strip().str.lower() if they are one"
+            f"{name} has labels that differ only by case, spaces, rounding or the like: "
+            f"{listing(alike, 3)}. They are kept apart; merge them with {remedy} if they are one"
         )
     blanks = [x for key in _PLACEHOLDERS for x in spellings.get(key, ()) if not _is_code(x)]
     if blanks:

@@ -11,14 +11,14 @@ import pandas as pd
 from scipy import sparse
 
 from polymnlogit.common.limits import check_columns
-from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.formula.evaluation import Resolver, Scope, caller_names, column_code, columns_in
-from polymnlogit.formula.parsing import Term, choose_engine, parse
+from polymnlogit.formula.parsing import Term, choose_engine, parse, parse_outcome
 from polymnlogit.frames.columns import as_frame, has_index, without_index
 from polymnlogit.frames.sources import Source, aligned, describe, offset_key
+from polymnlogit.frames.tables import to_column, to_pandas
 
 
 @dataclass(frozen=True)
@@ -46,24 +46,14 @@ class ModelInputs:
         return list(dict.fromkeys(name for code in codes for name in columns_in(code)))
 
     def finish(self, design: Design) -> Design:
-        """The design without `drop_cols`, and with an array's own name for its constant."""
+        """The design with an array's own name for its constant."""
 
         def renamed(name: str) -> str:
             return self.intercept if name == INTERCEPT else name
 
         columns = tuple(replace(column, name=renamed(column.name)) for column in design.columns)
-        names = [column.name for column in columns]
-        if unknown := [name for name in self.drop_cols if name not in names]:
-            raise ValueError(
-                f"drop_cols names {listing(unknown)}; the columns are {listing(names)}"
-            )
-        right_sides = []
-        for side in design.right_sides:
-            kept = {t: tuple(a for a in side[t] if names[a] not in self.drop_cols) for t in side}
-            right_sides.append(
-                {renamed(term): positions for term, positions in kept.items() if positions}
-            )
-        return replace(design, columns=columns, right_sides=tuple(right_sides))
+        sides = tuple({renamed(t): at for t, at in side.items()} for side in design.right_sides)
+        return replace(design, columns=columns, right_sides=sides)
 
 
 def _extras(weights: Mapping[str, Any], offset: Any) -> tuple[dict[str, Any], tuple[Any, ...]]:
@@ -93,33 +83,38 @@ def from_formula(
     unlabelled: bool = False,
     engine: str | None = None,
     eval_env: Any = None,
+    reserved: Sequence[Any] = (),
     **weights: Any,
 ) -> ModelInputs:
-    """`other_sides` are further right-hand sides, for single classes or gates."""
+    """`other_right_sides` are for classes or gates. `.` leaves out the `reserved` columns."""
     engine, source = choose_engine(engine), Source(data, subset)
     extras, offset_classes = _extras(weights, offset)
     columns = list(source.data.columns)
-    reserved = [name for name in extras.values() if isinstance(name, str)]
-    main = parse(formula, engine, columns, reserved)
+    resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
+    outcome = {name: resolver.canonical(name) for name in parse_outcome(formula)}
+    taken = {*reserved, *(name for name in extras.values() if isinstance(name, str))}
+    taken.update(name for code in outcome.values() for name in columns_in(code))
+    free = [name for name in columns if name not in taken]
+    main = parse(formula, engine, free)
     if not main.outcome:
         raise ValueError(f"formula {formula!r} has no outcome; write it as 'y ~ x'")
-    reserved += [name.strip("`") for name in main.outcome]
-    others = [parse(side, engine, columns, reserved) for side in other_right_sides]
+    others = [parse(side, engine, free) for side in other_right_sides]
     if any(other.outcome not in ((), main.outcome) for other in others):
         raise ValueError("a class's or gate's formula is a right-hand side alone, such as 'x + z'")
     right_sides = (main.terms, *(other.terms for other in others))
-    resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
-    outcome = {name: resolver.canonical(name) for name in main.outcome}
-    codes = {
-        name: resolver.canonical(name) for side in right_sides for term in side for name in term
-    }
+    factors = dict.fromkeys(name for side in right_sides for term in side for name in term)
+    codes = {name: resolver.canonical(name) for name in factors}
     for name, values in resolver.arrays.items():
         if not source.in_memory:
             raise NotImplementedError(
                 f"with a Dask frame, {name} must be a column; assign it first"
             )
         source.data[name] = aligned(values, source.data, name).array
-    dropped = (drop_cols,) if isinstance(drop_cols, str) else tuple(drop_cols or ())
+    dropped = (
+        (drop_cols,)
+        if isinstance(drop_cols, str)
+        else tuple(() if drop_cols is None else drop_cols)
+    )
     return ModelInputs(
         source,
         resolver.scope(),
@@ -218,7 +213,10 @@ def _all_ones(column: pd.Series) -> bool:
 
 
 def _endog_columns(endog: Any) -> dict[Any, Any]:
-    endog = endog.to_pandas() if hasattr(endog, "to_pandas") else endog
+    if hasattr(endog, "to_pandas"):
+        endog = to_pandas(endog)  # without an index of the user's, so it goes by position
+        columns = endog.to_frame(endog.name or "y") if endog.ndim == 1 else endog
+        return {name: column.array for name, column in _endog_columns(columns).items()}
     if isinstance(endog, pd.DataFrame):
         if not endog.columns.is_unique:
             raise ValueError("endog has several columns with one name; give each class its own")
@@ -229,6 +227,6 @@ def _endog_columns(endog: Any) -> dict[Any, Any]:
     if np.ndim(endog) not in (1, 2):
         raise ValueError(f"endog has shape {np.shape(endog)}; give labels, or a column per class")
     if isinstance(endog, list | tuple) and np.ndim(endog) == 1:
-        endog = pd.Series(endog).array
+        endog = pd.Series(to_column(endog)).array
     name = getattr(endog, "name", None)
     return {"y" if name is None else name: endog}

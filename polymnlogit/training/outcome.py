@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,8 @@ class Outcome:
     classes: tuple[Any, ...]
     dropped: tuple[Any, ...] = ()  # classes without a row of positive weight
     target_columns: tuple[int, ...] | None = None  # None for labels
+    # What the labels, or all the target columns, are in a frame. Release 1's files have none.
+    expressions: tuple[Expression, ...] = field(default=(), compare=False)
 
     @property
     def index(self) -> pd.Index:
@@ -110,7 +112,7 @@ def learn_outcome(
         )
     if outcome.dropped:
         warn(f"the class {listing(outcome.dropped)} has no rows to fit, and is dropped")
-    return outcome
+    return replace(outcome, expressions=tuple(expressions))
 
 
 def _from_labels(

@@ -71,7 +71,9 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     profiles = {
         name: _describe_predictor(name, scan, is_factor=name in direct) for name in predictors
     }
-    design = build_design(inputs.right_sides, factors, keys, seen, learner.scope, profiles)
+    design = build_design(
+        inputs.right_sides, factors, keys, seen, learner.scope, profiles, inputs.drop_cols
+    )
     info = DataInfo(
         inputs.finish(replace(design, unrepeatable=tuple(sorted(scan.unrepeatable)))),
         outcome,

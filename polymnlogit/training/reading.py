@@ -19,7 +19,7 @@ from polymnlogit.formula.factor_values import (
     evaluate_all,
 )
 from polymnlogit.formula.factors import Expression
-from polymnlogit.frames.columns import as_numbers, is_dates, is_float32
+from polymnlogit.frames.columns import as_labels, as_numbers, is_dates, is_float32, plain
 from polymnlogit.frames.sources import (
     FREQUENCIES,
     Dropped,
@@ -117,9 +117,8 @@ class Reader:
             and self.outcome[0].column is not None
         ):
             labels = given[self.outcome[0].column]
-            lost = tuple(
-                labels[~given.index.isin(evaluated.whole.index)].dropna().unique().tolist()
-            )
+            labels = plain(labels[~given.index.isin(evaluated.whole.index)].dropna())
+            lost = tuple(as_labels(labels, self.outcome[0].described).unique().tolist())
         either = [
             q for q in self.expressions if q.kind == "either" and (q.code, True) in evaluated.values
         ]
