@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Categorical
-from polymnlogit.design.basis import Design
+from polymnlogit.design.basis import Design, Feature
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.formula.factor_values import FactorValues, evaluate
 from polymnlogit.frames.columns import is_dates
@@ -19,21 +20,46 @@ from polymnlogit.frames.columns import is_dates
 _MICROSECONDS_IN_A_DAY = 86_400e6
 
 
+@lru_cache(maxsize=2**14)
+def _columns(code: str) -> tuple[Any, ...]:
+    return tuple(columns_in(code))
+
+
+def sources(axis: Axis) -> tuple[Any, ...]:
+    """The columns of the data that an axis is computed from."""
+    column = axis.expression.column
+    return _columns(axis.expression.code) if column is None else (column,)
+
+
 def axes_of(design: Design, column: Any) -> list[Axis]:
     """The axes whose values depend on a column of the data."""
-    return [axis for axis in design.axes if column in columns_in(axis.expression.code)]
+    return [axis for axis in design.axes if column in sources(axis)]
+
+
+def axes_by_column(design: Design) -> dict[Any, list[int]]:
+    """The positions of `axes_of` every column."""
+    positions: dict[Any, list[int]] = {name: [] for name in design.predictors}
+    for at, axis in enumerate(design.axes):
+        for name in sources(axis):
+            positions[name].append(at)
+    return positions
+
+
+def design_of(design: Design, features: Iterable[Feature]) -> Design:
+    """A design of these products of the axes' functions alone, which need not be features now."""
+    features = list(features)
+    needed = sorted({axis for feature in features for axis, _ in feature})
+    place = {axis: at for at, axis in enumerate(needed)}
+    renumbered = tuple(tuple((place[axis], order) for axis, order in f) for f in features)
+    axes = tuple(design.axes[at] for at in needed)
+    return replace(design, axes=axes, features=renumbered, columns=(), right_sides=())
 
 
 def part_using(design: Design, axes: Iterable[Axis]) -> tuple[Array, Design]:
     """The positions of the features that involve these axes, and a design of those alone."""
     chosen = set(map(design.axes.index, axes))
     moving = [at for at, feature in enumerate(design.features) if chosen & dict(feature).keys()]
-    needed = sorted({axis for at in moving for axis, _ in design.features[at]})
-    features = [
-        tuple((needed.index(axis), order) for axis, order in design.features[at]) for at in moving
-    ]
-    axes = tuple(design.axes[at] for at in needed)
-    part = replace(design, axes=axes, features=tuple(features), columns=())
+    part = design_of(design, (design.features[at] for at in moving))
     return np.array(moving, dtype=np.intp), part
 
 
@@ -45,7 +71,8 @@ def with_columns(
 ) -> FactorValues:
     """The rows with other values in some columns, and `axes` (by default all) brought in line.
 
-    A column of numbers takes a number or one for each row, with dates in days; any other a level.
+    A column of numbers takes a number or one for each row, with dates in days. Any other takes a
+    level, or a list with one for each row.
     """
     frame = evaluated.frame.copy(deep=False)
     for name, value in values.items():
@@ -75,7 +102,11 @@ def base_level(design: Design, axis: Categorical) -> Any:
         parts = {design.features[at]: value for at, value in column.expansion.items()}
         constant = parts.pop((), 0)
         if parts and all(dict(feature).keys() == {own} for feature in parts):
-            candidates = {at for at in candidates if not constant + parts.get(((own, at),), 0)}
+            moved = {feature[0][1]: value for feature, value in parts.items()}
+            if constant:
+                candidates &= {at for at, value in moved.items() if value == -constant}
+            else:
+                candidates.difference_update(moved)
     return axis.levels[min(candidates, default=0)]
 
 
@@ -91,5 +122,9 @@ def _numbers_like(column: pd.Series, numbers: Any) -> Any:
 
 
 def _level_like(column: pd.Series, level: Any) -> Any:
-    declared = isinstance(column.dtype, pd.CategoricalDtype) and level in column.dtype.categories
-    return pd.Series([level], dtype=column.dtype if declared else None).array.repeat(len(column))
+    levels = level if isinstance(level, list) else [level]
+    declared = isinstance(column.dtype, pd.CategoricalDtype) and all(
+        level in column.dtype.categories for level in levels
+    )
+    values = pd.Series(levels, dtype=column.dtype if declared else None).array
+    return values if isinstance(level, list) else values.repeat(len(column))

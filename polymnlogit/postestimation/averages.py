@@ -1,0 +1,169 @@
+"""Average probabilities over a grid of values and by group, for `margins` and for plots."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing, sentences, warn
+from polymnlogit.design.basis import Design
+from polymnlogit.execution.threads import threads
+from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.numerics.blocks import block_size
+from polymnlogit.postestimation.engine import scenario_averages
+from polymnlogit.postestimation.estimates import Averages, check_size, derive, reasons_in_words
+from polymnlogit.postestimation.samples import Points, Sample, sample_of
+from polymnlogit.postestimation.scenarios import at_values, checked_values
+
+
+@dataclass(frozen=True)
+class AverageProbabilities:
+    """Each class's average probability in each cell: a group at a point of the grid."""
+
+    cells: pd.DataFrame  # the columns of `over`, then those of `at`
+    values: Array  # (cells, classes)
+    derived: Derived | None  # class by class, or None if the family has no errors
+    notes: list[str]
+
+    def bounds(self, alpha: float = 0.05) -> tuple[Array, Array]:
+        """The intervals' ends, each (cells, classes)."""
+        if self.derived is None:
+            return self.values * np.nan, self.values * np.nan
+        lower, upper = probability_bounds(self.derived, alpha)
+        return lower.reshape(-1, len(self.cells)).T, upper.reshape(-1, len(self.cells)).T
+
+
+def probability_bounds(derived: Derived, alpha: float) -> tuple[Array, Array]:
+    """Wald intervals for the logits, as probabilities. One of 0 or 1 has none."""
+    wald = derived.wald
+    with np.errstate(all="ignore"):
+        spread = wald.values * (1 - wald.values)
+        errors = np.where(wald.errors > 0, wald.errors / spread, np.nan)
+        logits = replace(wald, values=special.logit(wald.values), errors=errors)
+        lower, upper = logits.bounds(alpha)
+    return special.expit(lower), special.expit(upper)
+
+
+def average_probabilities(
+    fitted: AnyFitted, at: Any = None, over: Any = None, data: Any = None, weights: Any = None
+) -> AverageProbabilities:
+    """With the arguments of `margins`. It warns of any that have no value."""
+    design = fitted.info.design
+    given = _given(design, at)
+    checked = {name: checked_values(design, name, given[name], "at") for name in given}
+    for name, values in checked.items():
+        if len(set(values)) < len(values):
+            raise ValueError(f"at gives a value of {name!r} twice; give each once")
+    n_points = math.prod(map(len, checked.values()))
+    check_size(fitted, n_points, "Give fewer values in at")
+    grid = dict(zip(checked, map(list, zip(*itertools.product(*checked.values()))), strict=True))
+    if grid:
+        require_separate_rows(design)
+
+    def sample(member: AnyFitted) -> Sample:
+        return first if member.model is fitted.model else sample_of(member, data, over, weights)
+
+    with threads(), np.errstate(all="ignore"):
+        first = sample_of(fitted, data, over, weights)
+        check_size(fitted, n_points * len(first.groups), "Give fewer values in at, or fewer groups")
+        cells = _cells(design, first.groups, given, checked)
+        notes, cautions = [*first.notes, *_extrapolated(design, checked)], list(first.cautions)
+        if isinstance(fitted, FittedLogit):
+            derived, reasons = derive(fitted, sample, partial(_on_grid, grid))
+            averages = derived.values.reshape(-1, len(cells)).T
+            warned, noted = reasons_in_words(cell_names(cells), reasons, "margin")
+            cautions, notes = cautions + warned, notes + noted
+        else:
+            derived, averages = None, _of_any_family(fitted, first, grid, n_points)
+    for caution in cautions:
+        warn(caution)
+    return AverageProbabilities(cells, averages, derived, notes + sentences(cautions))
+
+
+def require_separate_rows(design: Design) -> None:
+    """Refuse to change a variable in a formula with ranks or lags."""
+    if design.unrepeatable:
+        raise ValueError(
+            f"{listing(design.unrepeatable)} depends on the other rows, so one row's variables "
+            "cannot be changed alone; compute it as a column of the data first"
+        )
+
+
+def cell_names(cells: pd.DataFrame) -> list[str]:
+    """Such as "sex = f, age = 30"."""
+    columns = [[f"{name} = {value}" for value in column.array] for name, column in cells.items()]
+    return [", ".join(parts) for parts in zip(*columns, strict=True)] or ["all rows"]
+
+
+def _given(design: Design, at: Any) -> dict[Any, list[Any]]:
+    if at is not None and not isinstance(at, Mapping | pd.Series):
+        raise TypeError(
+            f"at is a {type(at).__name__}; give values by variable, as in at={{'age': [30, 60]}}. "
+            "Rows go in data"
+        )
+    given = {}
+    for name, values in () if at is None else at.items():
+        levels = design.predictors[name].levels if name in design.predictors else None
+        is_level = isinstance(values, tuple) and values in (levels or ())
+        given[name] = (
+            list(values) if pd.api.types.is_list_like(values) and not is_level else [values]
+        )
+        if not given[name]:
+            raise ValueError(f"at gives no value for {name!r}; give at least one")
+    return given
+
+
+def _cells(
+    design: Design, groups: pd.DataFrame, given: Mapping[Any, Any], checked: Mapping[Any, Any]
+) -> pd.DataFrame:
+    cells = groups.rename(columns={name: f"{name} (observed)" for name in given})
+    for name, values in given.items():
+        predictor = design.predictors[name]
+        if predictor.is_date:
+            values = design.frame_at({name: values})[name]
+        labels = pd.Series(values if predictor.levels is None else checked[name]).array
+        rows, places = np.divmod(np.arange(len(cells) * len(labels)), len(labels))
+        cells = cells.iloc[rows].reset_index(drop=True)
+        cells[name] = labels.take(places)
+    return cells
+
+
+def _extrapolated(design: Design, values: Mapping[Any, Sequence[Any]]) -> list[str]:
+    numeric = {name: design.predictors[name] for name in values}
+    beyond = [
+        name
+        for name, seen in numeric.items()
+        if seen.levels is None
+        and not seen.low <= min(values[name]) <= max(values[name]) <= seen.high
+    ]
+    return [f"Some values of {listing(beyond)} lie beyond the training rows."] if beyond else []
+
+
+def _on_grid(grid: Mapping[Any, list[Any]], fitted: FittedLogit, sample: Sample) -> Averages:
+    scenarios = at_values(fitted.info.design, sample.example, grid)
+    return Averages.join([scenario_averages(fitted, sample, some) for some in scenarios])
+
+
+def _of_any_family(fitted: AnyFitted, sample: Sample, grid: Mapping[Any, Any], count: int) -> Array:
+    """The averages alone, for a model whose exponents need not be linear in the features."""
+    design, function = fitted.info.design, fitted.log_probabilities
+
+    def sums(points: Points) -> tuple[Array, float]:
+        settings = ({name: values[at] for name, values in grid.items()} for at in range(count))
+        changed = (points.with_columns(design, values) for values in settings)
+        totals = [np.exp(function(rows.block(design))) @ rows.weights for rows in changed]
+        return np.array(totals), points.weights.sum()
+
+    size = block_size(len(design.features), len(fitted.info.outcome.classes))
+    return np.concatenate([totals / weight for totals, weight in sample.sums(sums, size)])

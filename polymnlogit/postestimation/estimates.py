@@ -1,0 +1,128 @@
+"""Averages with their gradients, and the way from those to estimates with a covariance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.inference.derived import Derived, Linearised, delta_method
+from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.samples import Sample
+from polymnlogit.postestimation.support import Reason
+
+# The root of the joint covariance has a number for each estimate and parameter: 1 GB of them.
+MOST_NUMBERS = 2**27
+# Above this share of non-zero entries, a dense product is quicker than a sparse one.
+_DENSE = 0.05
+
+
+@dataclass(frozen=True)
+class Averages:
+    """Some quantities, for each group and class."""
+
+    values: Array  # (groups, quantities, classes)
+    gradients: sparse.csr_array  # of the flattened values, by the flattened coefficients
+    reasons: Array  # like `values`: the sum of each `Reason` to withhold it
+
+    @staticmethod
+    def join(parts: Sequence[Averages], axis: int = 1) -> Averages:
+        """More quantities for the same groups, or with `axis` 0 more groups."""
+        starts = np.cumsum([0, *(part.values.size for part in parts)])
+        places = [
+            start + np.arange(part.values.size).reshape(part.values.shape)
+            for start, part in zip(starts, parts, strict=False)
+        ]
+        gradients = sparse.csr_array(sparse.vstack([part.gradients for part in parts]))
+        return Averages(
+            np.concatenate([part.values for part in parts], axis),
+            gradients[np.concatenate(places, axis).ravel()],
+            np.concatenate([part.reasons for part in parts], axis),
+        )
+
+    def take(self, quantities: Any) -> Averages:
+        places = np.arange(self.values.size).reshape(self.values.shape)[:, quantities]
+        gradients = self.gradients[places.ravel()]
+        return Averages(self.values[:, quantities], gradients, self.reasons[:, quantities])
+
+    def differences(self, after: Any, before: Any, unit: float = 1) -> Averages:
+        """The quantities at the positions `after`, less those `before`, over `unit`."""
+        high, low = self.take(after), self.take(before)
+        gradients = (high.gradients - low.gradients) / unit
+        return Averages((high.values - low.values) / unit, gradients, high.reasons | low.reasons)
+
+
+def check_size(fitted: AnyFitted, count: int, remedy: str) -> None:
+    """Refuse a table with too many rows for each class."""
+    estimates = count * len(fitted.info.outcome.classes)
+    most = MOST_NUMBERS // max(fitted.n_parameters, 128)
+    if estimates > most:
+        raise ValueError(
+            f"that would be {estimates:,} estimates, and with {fitted.n_parameters:,} parameters "
+            f"their joint covariance limits them to {most:,}. {remedy}"
+        )
+
+
+def derive(
+    fitted: FittedLogit,
+    sample: Callable[[FittedLogit], Sample],
+    compute: Callable[[FittedLogit, Sample], Averages],
+) -> tuple[Derived, Array]:
+    """The estimates class by class, and for each (group, quantity) the reasons to withhold some."""
+    reasons, groups = [], sample(fitted).groups
+
+    def linearise(member: FittedLogit) -> Linearised:
+        rows = sample(member)
+        if not rows.groups.equals(groups):
+            raise ValueError("over must make the same groups in every imputation; merge rare ones")
+        averages = compute(member, rows)
+        values = averages.values.reshape(-1, averages.values.shape[2])
+        order = np.arange(values.size).reshape(values.shape).T.ravel()
+        gradients = averages.gradients[order] @ member.parameters.working.matrix
+        finite = np.isfinite(values.T.ravel() + gradients.sum(axis=1))
+        why = averages.reasons.ravel()[order]
+        why = np.where(finite | (why > 0), why, Reason.UNDEFINED)
+        reasons.append(why.reshape(values.T.shape))
+        if gradients.nnz > _DENSE * np.prod(gradients.shape):
+            gradients = gradients.toarray()
+        return Linearised(values.T.ravel(), gradients, why > 0)
+
+    derived = delta_method(fitted, linearise)
+    return derived, np.bitwise_or.reduce(np.concatenate(reasons))
+
+
+_CAUSES = {
+    Reason.UNDEFINED: (
+        "the formula has no finite value or slope at some of the points, as log(x) and sqrt(x) "
+        "have none at 0"
+    ),
+    Reason.OMITTED: (
+        "the data do not identify it, as it would rest on an omitted column, such as that of a "
+        "combination of levels without rows. Drop that term, or average within groups by over="
+    ),
+    Reason.IMPOSSIBLE: (
+        "it would rest on rows that cannot occur, such as two indicators of one variable that are "
+        "both true. Make them one factor, or set the variable itself by margins(at=)"
+    ),
+}
+
+
+def reasons_in_words(
+    names: Sequence[str], reasons: Array, noun: str
+) -> tuple[list[str], list[str]]:
+    """What to warn of, and what only to note: the fit has itself warned of separation."""
+    cautions = []
+    for reason, cause in _CAUSES.items():
+        if withheld := dict.fromkeys(names[at] for at in np.flatnonzero(reasons & reason)):
+            cautions.append(f"no {noun} is given for {listing(withheld)}: {cause}")
+    separated = (
+        f"Under separation, some {noun}s have no one limit, as they depend on how the coefficients "
+        "diverge. Fit with penalty='firth' to estimate them."
+    )
+    return cautions, [separated] if (reasons & Reason.SEPARATED).any() else []

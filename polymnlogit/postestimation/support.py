@@ -1,0 +1,221 @@
+"""Which counterfactual rows the data say anything about.
+
+An average has no value if one of its rows has none. That happens in three ways: the row needs an
+omitted column; it combines levels that cannot occur together; or, under separation, its
+probabilities differ among the limits of the fit.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.design.axes import Axis, Categorical
+from polymnlogit.design.basis import Design
+from polymnlogit.design.counterfactuals import sources
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.separation.recession import signs_on_cone
+from polymnlogit.postestimation.samples import Points, Sample, sample_of
+from polymnlogit.postestimation.scenarios import Scenarios
+
+# A sum this small beside its terms is zero. The cone is known to about eleven digits.
+CANCELLED = 1e-9
+# The same for a dependence among columns, which may have been rounded to seven digits.
+_DEPENDENT = 1e-5
+# Proving one gap's sign takes a least-squares problem. An average that needs more is withheld.
+_MOST_GAPS = 2_000
+# Two indicators exclude each other if chance would keep any pair so far apart only this rarely.
+_BY_CHANCE = 1e-3
+
+
+class Reason(enum.IntFlag):
+    """Why an estimate is withheld."""
+
+    SEPARATED = 1
+    UNDEFINED = 2
+    OMITTED = 4
+    IMPOSSIBLE = 8
+
+
+def _mixture(count: int) -> Array:
+    """Weights in general position: what is zero for this mixture is zero for each of its parts."""
+    return np.random.default_rng(0).uniform(1, 2, count)
+
+
+def unseen_direction(fitted: FittedLogit) -> tuple[Array, Array] | None:
+    """Coefficients (features,) that change no training row, and each one's share of rounding."""
+    unseen = fitted.record.unseen
+    if unseen is None or not len(unseen):
+        return None
+    direction = _mixture(len(unseen)) @ unit_rows(unseen)
+    # Entries that should be zero are so only to rounding, which the largest entry sets.
+    return direction, _DEPENDENT * (np.abs(direction) + 1e-3 * np.abs(direction).max())
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """By scenario, the distinct gaps that must be positive on the whole cone. None if too many."""
+
+    found: dict[int, Array | None] = field(default_factory=dict)
+
+    def __add__(self, other: Gaps) -> Gaps:
+        found = dict(self.found)
+        for at, gaps in other.found.items():
+            known = found.get(at, gaps)
+            both = None if known is None or gaps is None else np.vstack([known, gaps])
+            both = None if both is None else np.unique(both, axis=0)
+            found[at] = None if both is None or len(both) > _MOST_GAPS else both
+        return Gaps(found)
+
+
+@dataclass(frozen=True)
+class Recession:
+    """The cone of a separated fit, as coefficients (classes, ..., features)."""
+
+    direction: Array  # inside the cone
+    probe: Array  # in general position in its span
+    span: Array  # (classes, dimension, features)
+
+    @staticmethod
+    def of(fitted: FittedLogit) -> Recession | None:
+        existence = fitted.record.result.existence
+        if existence is None or existence.cone is None:
+            return None
+        cone, change = existence.cone, fitted.parameters.working.change
+        probe = change(cone.basis @ _mixture(len(cone.pivots)))
+        return Recession(change(cone.direction), probe, change(cone.basis).swapaxes(1, 2))
+
+
+def limit_of_rows(
+    direction: Array, probe: Array, block: Block
+) -> tuple[Array, Array, Array] | None:
+    """Where classes fall behind along the direction, as (classes, rows).
+
+    Also the distinct gaps among those, as a (class, row) each, and each row's leading class.
+    None if two leading classes part somewhere in the span, so that limits differ.
+    """
+    along, across = block.change(direction), block.change(probe)
+    leader = along.argmax(axis=0)
+    gaps = along.max(axis=0) - along
+    dead = gaps > CANCELLED * block.term_sizes(direction).max(axis=0)
+    others = np.take_along_axis(across, leader[None], axis=0) - across
+    if (~dead & (np.abs(others) > CANCELLED * block.term_sizes(probe).max(axis=0))).any():
+        return None
+    # Gaps that are multiples of each other have one ratio of their values in two directions.
+    distinct = np.unique(np.round(others[dead] / gaps[dead], 12), return_index=True)[1]
+    return dead, np.argwhere(dead)[distinct].T, leader
+
+
+def gap_functionals(span: Array, block: Block, cells: Array, leader: Array) -> Array | None:
+    """Those gaps as unit vectors in the cone's coordinates, or None if there are too many."""
+    classes, rows = cells
+    if len(rows) > _MOST_GAPS:
+        return None
+    changes, at = block.take(rows).changes(span.swapaxes(1, 2)), np.arange(len(rows))
+    return np.round(unit_rows(changes[leader[rows], at] - changes[classes, at]), 13)
+
+
+def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
+    """For each set of gaps, whether all of them grow in every limit of the fit."""
+    existence = fitted.record.result.existence
+    assert existence is not None and existence.cone is not None
+    cone, known = existence.cone, {}
+
+    def positive(functionals: Array) -> bool:
+        new = [row for row in functionals if row.tobytes() not in known]
+        if new:
+            full = np.zeros((len(new), fitted.n_parameters))
+            full[:, cone.pivots] = new
+            signs = signs_on_cone(fitted.data.blocks, fitted.parameters.working, cone, full)
+            known.update(zip((row.tobytes() for row in new), signs == 1, strict=True))
+        return all(known[row.tobytes()] for row in functionals)
+
+    if fitted.model.rows is None:  # the training rows make the cone
+        return [False] * len(gaps)
+    # The extremes of every set go first, together, as they mostly settle it.
+    extremes = [None if g is None else g[[0, -1]] for g in gaps]
+    if some := [pair for pair in extremes if pair is not None]:
+        positive(np.unique(np.vstack(some), axis=0))
+    return [g is not None and positive(g[[0, -1]]) and positive(g) for g in gaps]
+
+
+def impossible(fitted: FittedLogit, sample: Sample, scenarios: Scenarios) -> Array:
+    """(groups, scenarios): where a held level meets one that it never occurs with.
+
+    That is judged for factors made from one column, such as I(x > 1) and I(x > 2), and for columns
+    of 0 and 1 that are far from ever being 1 together, as the indicators of one variable are.
+    """
+    design = fitted.info.design
+    result = np.zeros((len(sample.groups), len(scenarios)), dtype=bool)
+    for at in scenarios.held:
+        axis, others = design.axes[at], [b for b in range(len(design.axes)) if b != at]
+        if scenarios.by_level:
+            related = partial(_shares_a_column, axis)
+        elif _is_indicator(design, axis):
+            related = partial(_is_indicator, design)
+        else:
+            continue
+        others = [b for b in others if related(design.axes[b])]
+        if not others:
+            continue
+        partners = [design.axes[b] for b in others]
+        size = block_size(sum(map(_n_levels, partners)), 1)
+        evidence = sample if fitted.model.rows is None else sample_of(fitted)
+        tabulate = partial(_cross_tables, axis, partners)
+        own, present = _codes(axis, scenarios.settings), sample.sums(tabulate, size)
+        for place, tables in enumerate(zip(*evidence.sums(tabulate, size), strict=True)):
+            never = _never(sum(tables), scenarios.by_level, len(others))[own]
+            if others[place] in scenarios.held:
+                result |= never[np.arange(len(own)), _codes(partners[place], scenarios.settings)]
+            else:
+                result |= np.array([group[place].any(axis=0) for group in present]) @ never.T
+    return result
+
+
+def _shares_a_column(axis: Axis, other: Axis) -> bool:
+    return isinstance(other, Categorical) and bool(set(sources(axis)) & set(sources(other)))
+
+
+def _is_indicator(design: Design, axis: Axis) -> bool:
+    if (predictor := design.predictors.get(axis.expression.column)) is None:
+        return False
+    if isinstance(axis, Categorical):
+        return axis.levels == (0, 1)
+    return (predictor.low, predictor.high) == (0, 1)
+
+
+def _n_levels(axis: Axis) -> int:
+    return len(axis.levels) if isinstance(axis, Categorical) else 2
+
+
+def _codes(axis: Axis, points: Points) -> Array:
+    if isinstance(axis, Categorical):
+        return np.maximum(axis.codes(points.evaluated), 0).astype(np.intp)
+    return (axis.values(points.evaluated) == 1).astype(np.intp)
+
+
+def _cross_tables(axis: Axis, partners: list[Axis], points: Points) -> tuple[Any, ...]:
+    own, size = _codes(axis, points), _n_levels(axis)
+    return tuple(
+        np.bincount(
+            own * _n_levels(other) + _codes(other, points), points.weights, size * _n_levels(other)
+        ).reshape(size, -1)
+        for other in partners
+    )
+
+
+def _never(table: Array, from_one_column: bool, n_partners: int) -> Array:
+    """Which cells of a cross table cannot occur."""
+    if from_one_column:
+        return table == 0
+    expected = table[1].sum() * table[:, 1].sum() / table.sum()
+    apart = table[1, 1] == 0 and expected > math.log(n_partners**2 / _BY_CHANCE)
+    return np.array([[False, False], [False, apart]])
