@@ -67,7 +67,8 @@ def average_probabilities(
             raise ValueError(f"at gives a value of {name!r} twice; give each once")
     n_points = math.prod(map(len, checked.values()))
     check_size(fitted, n_points, "Give fewer values in at")
-    grid = dict(zip(checked, map(list, zip(*itertools.product(*checked.values()))), strict=True))
+    points = list(itertools.product(*checked.values()))
+    grid = {name: [point[place] for point in points] for place, name in enumerate(checked)}
     if grid:
         require_separate_rows(design)
 

@@ -64,7 +64,7 @@ class ScenarioModel:
         return (points if change is None else change(points)).block(self.scenarios.free)
 
     def exponents(self, at: int, block: Block) -> tuple[Array, Array, Gaps]:
-        """In one scenario's limit: with each class's reasons, and the gaps that are yet to prove."""
+        """Those of one scenario's limit, each class's reasons, and the gaps yet to prove."""
         exponents = block.exponents(self.coefficients[:, at])
         reasons, (direction, probe) = np.zeros(len(exponents), dtype=int), self.receding[:, :, at]
         if self.recession is None or not probe.any():
@@ -124,7 +124,7 @@ class Flags:
 
 
 def unproved(fitted: FittedLogit, gaps: list[Gaps], count: int) -> Array:
-    """(groups, scenarios, 1): the reason, where a class that falls behind may not in every limit."""
+    """(groups, scenarios, 1): the reason, where a class falls behind in only some limits."""
     reasons = np.zeros((len(gaps), count, 1), dtype=int)
     places = [(group, at) for group, some in enumerate(gaps) for at in some.found]
     if places:
@@ -154,7 +154,7 @@ def scenario_averages(
     log: bool = False,
     at_means: bool = False,
 ) -> Averages:
-    """The mean of S or of log S in each scenario, or with `at_means` their value at the mean row."""
+    """The mean of S or of log S in each scenario, or with `at_means` that at the mean row."""
     model = ScenarioModel.of(fitted, scenarios, log, sample.is_training and not at_means)
     sums = sample.sums(partial(_sums, model, at_means), model.block_size)
     if at_means:
