@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
+
+import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
@@ -41,6 +43,8 @@ class Solved(NamedTuple):
     penalty: Penalty
     # In place of the problem's, if the fit set some coefficients to exactly zero.
     parameters: ParameterMap | None = None
+    # B, with B Bᵀ what a prior adds to a robust covariance for the bias of shrinking.
+    bias_root: Array | None = None
 
 
 class Penalty(ABC):
@@ -70,6 +74,24 @@ class Penalty(ABC):
     @property
     def strength(self) -> float | None:
         """`alpha`, once it is settled."""
+        return None
+
+    @property
+    def bayesian(self) -> bool:
+        """Whether it is a prior that the data chose, so that its intervals allow for its bias."""
+        return False
+
+    @property
+    def counts_df(self) -> bool:
+        """Whether `effective_df` allows for it, so that AIC can compare it with other fits."""
+        return False
+
+    def term_tests(self, estimate: Any, df: float) -> pd.DataFrame | None:
+        """An approximate test of each term, if it has its own. `df` is infinite for χ²."""
+        return None
+
+    def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
+        """What the summary leads with. The arguments are those of `term_tests`."""
         return None
 
     def recoded(self, model: ModelState[LogitSpecification]) -> ModelState[LogitSpecification]:
@@ -112,6 +134,10 @@ class Unpenalised(Penalty):
 
     name = "none"
     takes_any_method = True
+
+    @property
+    def counts_df(self) -> bool:
+        return True
 
     def solve(self, problem: Problem) -> Solved:
         return Solved(maximize(problem.loss, problem.start, problem.controls), self)

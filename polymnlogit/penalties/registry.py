@@ -7,10 +7,18 @@ from typing import Any
 
 from polymnlogit.common.arguments import one_of
 from polymnlogit.penalties.base import Penalty, Unpenalised
+from polymnlogit.penalties.elastic_net import ElasticNet
 from polymnlogit.penalties.firth import Firth
 from polymnlogit.penalties.ridge import Ridge
+from polymnlogit.penalties.smooth import Smooth
 
-PENALTIES: dict[str | None, Any] = {None: Unpenalised, "firth": Firth, "ridge": Ridge}
+PENALTIES: dict[str | None, Any] = {
+    None: Unpenalised,
+    "firth": Firth,
+    "ridge": Ridge,
+    "smooth": Smooth,
+    "elastic_net": ElasticNet,
+}
 
 # Options that have a default in `fit`, and so are no mistake beside a penalty that lacks them.
 _ALWAYS_GIVEN = ("standardize",)

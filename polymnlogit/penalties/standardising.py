@@ -8,16 +8,15 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Variable
-from polymnlogit.design.column_stats import product_of_weights
+from polymnlogit.design.column_stats import individual_weights
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.training.data import DataInfo, TrainingData
 
 
-def row_masses(info: DataInfo, evaluated: FactorValues) -> Array:
-    """Each row's weight times the total of its targets, so that counts stand for individuals."""
-    weights, outcome = product_of_weights(evaluated), info.outcome.encode(evaluated)
-    masses = np.ones(len(evaluated)) if outcome.ndim == 1 else outcome.sum(axis=0)
-    return masses if weights is None else masses * weights
+def row_masses(evaluated: FactorValues) -> Array:
+    """Each row's weight, with a row of counts standing for its individuals."""
+    weights = individual_weights(evaluated)
+    return np.ones(len(evaluated)) if weights is None else weights
 
 
 def axis_moments(data: TrainingData) -> tuple[Array, Array]:
@@ -37,7 +36,7 @@ def _sums(
     sums = np.zeros(len(centres))
     if not len(evaluated):
         return sums, 0.0
-    masses = row_masses(info, evaluated)
+    masses = row_masses(evaluated)
     for at, axis in enumerate(info.design.axes):
         if isinstance(axis, Variable):
             scaled = (axis.values(evaluated) - axis.center) / axis.scale

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,18 +14,13 @@ from polymnlogit.models.summary import Table, printable, term_names
 from polymnlogit.postestimation.separation.report import paragraphs, separation_of
 
 
-def coefficient_table(fitted: FittedLogit, alpha: float, eform: bool) -> pd.DataFrame:
+def coefficient_table(fitted: FittedLogit, alpha: float, eform: bool = False) -> pd.DataFrame:
     """With a diverging coefficient's limit in its place, and a last column of remarks."""
     fit, estimates = fitted.record, fitted.params
     diverging = fit.estimate.diverges(fit.parameters.jacobian)
     if diverging.any():
         estimates = np.where(diverging, separation_of(fitted).limits, estimates)
-    table = fitted.validity.wald(estimates, fitted.errors).table(fitted.index, alpha)
-    if eform:
-        with np.errstate(over="ignore"):
-            table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
-        table["std err"] *= table["coef"]
-        table = table.rename(columns={"coef": "RRR"})
+    table = replace(fitted.wald, values=estimates).table(fitted.index, alpha)
     specification, remarks = fitted.model.specification, np.full(len(table), "", dtype=object)
     remarks[[at for vector, _ in specification.equalities for at in vector]] = "constrained"
     remarks[list(specification.tied)] = "tied"
@@ -59,13 +55,15 @@ def class_tables(
 def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
     fit, kind = fitted.record, fitted.separation_kind
     notes = sentences(fit.cautions)
-    if kind != "none" and not fitted.validity.penalised:
-        notes += paragraphs(separation_of(fitted))
-    elif kind != "none":
-        notes.append(
-            f"Without the penalty, separation is {kind}: the penalty, not the data, decides the "
-            "size of some coefficients."
-        )
+    if kind not in (None, "none"):
+        if fitted.validity.penalised:
+            notes.append(
+                "The part of the model that has no penalty separates the classes. shrink=True "
+                "penalises all but the intercepts, and keeps every estimate finite."
+            )
+        # A penalised fit's report is not kept when its rows are removed.
+        if fitted.model.rows is not None or not fitted.validity.penalised:
+            notes += paragraphs(separation_of(fitted))
     notes += fit.penalty.notes
     if fit.totals.fractional:
         advice = (
@@ -79,9 +77,11 @@ def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
         notes.append("With sampling weights these nonrobust errors are not valid; use 'HC0'.")
     if info.outcome.target_columns is not None and not fit.totals.fractional:
         notes.append(
-            f"The counts total {fit.totals.class_totals.sum():,.10g}. The number of observations, "
-            "the residual degrees of freedom and BIC count rows."
+            f"The counts total {fit.totals.class_totals.sum():,.10g}. The number of observations "
+            "counts rows; the residual degrees of freedom and BIC count individuals."
         )
+        if fit.covariance.kind in ("HC0", "HC1", "bootstrap") and fit.covariance.df is None:
+            notes.append("This covariance takes the rows, not the individuals, as independent.")
     notes += fit.covariance.notes
     if eform:
         notes.append("RRR is exp(coef), the relative-risk ratio against the reference class.")
@@ -90,4 +90,5 @@ def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
 
 def penalty_tables(fitted: FittedLogit) -> list[Table]:
     """What a penalty puts before the coefficients."""
-    return []
+    terms = fitted.record.penalty.term_table(fitted.estimate, fitted.validity.reference_df)
+    return [] if terms is None else [("Terms", terms)]

@@ -35,7 +35,9 @@ class Quadratic(Softmax):
     penalised = True
 
     def __init__(self, loss: Softmax, term: QuadraticTerm) -> None:
-        super().__init__(loss.rows, loss.coefficient_map, loss.moments, totals=loss.totals)
+        super().__init__(
+            loss.rows, loss.coefficient_map, loss.moments, totals=loss.totals, levels=loss.levels
+        )
         self.term = term
 
     def on_sample(self, rows: Rows[Block], share: float) -> Softmax:

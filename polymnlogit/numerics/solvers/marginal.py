@@ -1,0 +1,211 @@
+"""A penalised softmax fit whose strengths maximise the marginal likelihood."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.linear import (
+    CoefficientMap,
+    condition,
+    inverse_root,
+    triangular_root,
+    unit_rows,
+)
+from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
+from polymnlogit.numerics.separation.constraints import null_space, without_dead_cells
+from polymnlogit.numerics.separation.existence import Existence
+from polymnlogit.numerics.separation.recession import Cone
+from polymnlogit.numerics.softmax.firth import log_det_gradient
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.softmax.quadratic import Quadratic, QuadraticTerm
+from polymnlogit.numerics.softmax.warm_start import warm_start
+from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude
+from polymnlogit.numerics.solvers.controls import Controls, Log
+from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.marginal_step import Expansion, Prior, row_span
+
+# No strength falls below this share of its start: a prior 10,000 times as wide says nothing.
+_WEAKEST = 1e-8
+# Between changes of the strengths, a fit stops at this decrement and takes its last step unseen.
+_DECREMENT = 1e-9
+# A criterion that rises by no more than this has only shown its rounding.
+_NOISE = 1e-7
+_MOST_HALVINGS = 6
+# A triangular root of this condition still gives the criterion to about `_NOISE`.
+_WELL_CONDITIONED = 1e5
+# Enough for any fit that has a minimum, from zero.
+_FIRST_ITERATIONS = 40
+# Under separation the loss is brought this near its infimum, relative to the total weight.
+_NEAR_THE_LIMIT = 1e-11
+
+
+class Tuned(NamedTuple):
+    """A fit, with the verdict on the part that the prior leaves free, and what it chose."""
+
+    result: SolverResult
+    strengths: Array
+    shrinkage: Array  # the degrees of freedom that each of the prior's rows takes away
+    bias_root: Array  # (parameters, rows): B Bᵀ = V S V, the prior's part of the covariance V
+    at_weakest: Array  # which strengths stopped at their lower bound
+
+
+class _Round(NamedTuple):
+    objective: Quadratic
+    solution: Solution
+    expansion: Expansion
+    criterion: float
+
+
+def tune(
+    loss: Softmax,
+    prior: Prior,
+    strengths: Array,
+    start: Array | None,
+    controls: Controls,
+    *,
+    fixed: bool = False,
+) -> Tuned:
+    """Fit, and choose the strengths unless they are `fixed`. They should start on the weak side."""
+    objective = Quadratic(loss, prior.at(strengths))
+    if start is None:
+        start = warm_start(objective, maxiter=_FIRST_ITERATIONS, observe=lambda _: None)
+    if start is None or objective.value(start) > objective.value(np.zeros(loss.size)):
+        start = np.zeros(loss.size)
+    first = minimize(objective, start, maxiter=_FIRST_ITERATIONS)
+    if first.stop == "converged":
+        return _search(loss, prior, strengths, first.point, controls, fixed)
+    verdict = _verdict_on_free_part(loss, prior.term.matrix)
+    if verdict.cone is None:
+        tuned = _search(loss, prior, strengths, first.point, controls, fixed)
+        return tuned if verdict.exists else _with_verdict(tuned, kind=verdict.kind)
+    kept = np.setdiff1d(np.arange(loss.size), verdict.cone.pivots)
+    alive = partial(without_dead_cells, loss.coefficient_map.change(verdict.cone.direction))
+    limiting = Softmax(
+        loss.rows.map(alive).cache(),
+        loss.coefficient_map.only(kept),
+        loss.moments,
+        totals=loss.totals,
+    )
+    held = Prior(QuadraticTerm(prior.term.matrix[:, kept], prior.term.shift), prior.groups)
+    tuned = _search(limiting, held, strengths, verdict.point[kept], controls, fixed)
+    return _along_the_cone(loss, tuned, verdict, kept)
+
+
+def _search(
+    loss: Softmax, prior: Prior, strengths: Array, start: Array, controls: Controls, fixed: bool
+) -> Tuned:
+    """Each round fits, then moves the strengths as far as its expansion says is best."""
+    log, weakest = Log(controls), strengths * _WEAKEST
+    here = _fit(loss, prior, strengths, start, None)
+    span = row_span(prior, strengths, here.expansion.cov_root)
+    if span is not None:
+        here = _fit(loss, prior, strengths, here.expansion.point, span)
+    while True:
+        solution = here.solution
+        log(Iteration(solution.point, solution.derivatives.value, solution.decrement, 0.0))
+        change = 0 * strengths if fixed else here.expansion.best_change(weakest)
+        if not (change.any() and log.iterations_left):
+            break
+        for _ in range(_MOST_HALVINGS):
+            moved = here.expansion.strengths * np.exp(change)
+            tried = _fit(loss, prior, moved, here.expansion.point_after(change), span)
+            if tried.criterion < here.criterion + _NOISE:
+                break
+            change /= 2
+        else:
+            change[:] = 0
+            break
+        here = tried
+
+    final = minimize(here.objective, here.expansion.point, tol=controls.tol)
+    result = conclude(here.objective, final, log, as_asked=controls.tol is not None)
+    if change.any():
+        result = replace(result, converged=False, at_supremum=False, stop="maxiter")
+    found = Existence("none", result.point, result.cov_root, result.loss)
+    last = replace(here.expansion, point=result.point, cov_root=result.cov_root)
+    return Tuned(
+        replace(result, existence=found),
+        last.strengths,
+        last.shrinkage,
+        result.cov_root @ last.whitened.T,
+        last.strengths < 1.01 * weakest,
+    )
+
+
+def _fit(loss: Softmax, prior: Prior, strengths: Array, start: Array, span: Array | None) -> _Round:
+    objective = Quadratic(loss, prior.at(strengths))
+    solution = minimize(objective, start, tol=max(_DECREMENT / loss.mass, 1e-20))
+    here = solution.derivatives
+    if not here.accurate and condition(here.root) > _WELL_CONDITIONED:
+        here = objective.refined(solution.point, here)
+    cov_root = inverse_root(here.root)
+    drift = log_det_gradient(loss, solution.point, cov_root)
+    step = solution.step if solution.stop == "converged" else 0 * solution.point
+    expansion = Expansion(prior, strengths, solution.point + step, cov_root, span, drift)
+    value = here.value + (here.gradient / 2 + drift) @ step
+    return _Round(objective, solution, expansion, expansion.criterion(value))
+
+
+def _verdict_on_free_part(loss: Softmax, rows: Array) -> Existence:
+    """Only directions that cost no penalty can run away. The verdict is in all the parameters."""
+    basis, pivots = _free_directions(rows)
+    whole = loss.coefficient_map
+    part = CoefficientMap(sparse.csr_array(whole.matrix @ basis), whole.shift, whole.shape)
+    verdict = maximize(Softmax(loss.rows, part, loss.moments, totals=loss.totals)).existence
+    assert verdict is not None
+    cone = verdict.cone and Cone(
+        basis @ verdict.cone.basis, pivots[verdict.cone.pivots], basis @ verdict.cone.direction
+    )
+    return replace(verdict, point=basis @ verdict.point, cone=cone)
+
+
+def _free_directions(rows: Array) -> tuple[Array, Array]:
+    """A basis of the rows' null space, and the parameters in which it is the identity."""
+    sizes = np.linalg.norm(rows, axis=0)
+    touched, untouched = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+    basis, pivots = np.eye(len(sizes))[:, untouched], untouched
+    if len(touched):
+        mixed, among = null_space(triangular_root(unit_rows(rows[:, touched] / sizes[touched])))
+        lifted = np.zeros((len(sizes), len(among)))
+        lifted[touched] = mixed / sizes[touched, None] * sizes[touched[among]]
+        basis, pivots = np.hstack([basis, lifted]), np.concatenate([pivots, touched[among]])
+    return basis, pivots
+
+
+def _with_verdict(tuned: Tuned, **facts: object) -> Tuned:
+    existence = replace(tuned.result.existence, **facts)  # type: ignore[type-var]
+    return tuned._replace(result=replace(tuned.result, existence=existence, converged=False))
+
+
+def _along_the_cone(loss: Softmax, tuned: Tuned, verdict: Existence, kept: Array) -> Tuned:
+    """From the fit without the dead cells to a point at which they all but vanish."""
+    assert verdict.cone is not None
+
+    def embedded(values: Array) -> Array:
+        whole = np.zeros((loss.size, *values.shape[1:]))
+        whole[kept] = values
+        return whole
+
+    limit, cov_root = embedded(tuned.result.point), embedded(tuned.result.cov_root)
+    move = verdict.cone.direction / np.abs(verdict.cone.direction).max()
+    for _ in range(64):
+        move = 2 * move
+        if (excess := loss.loss(limit + move) - tuned.result.loss) <= _NEAR_THE_LIMIT * loss.mass:
+            break
+    result = replace(
+        tuned.result,
+        point=limit + move,
+        loss=tuned.result.loss + excess,
+        value=tuned.result.value + excess,
+        cov_root=cov_root,
+    )
+    tuned = tuned._replace(result=result, bias_root=embedded(tuned.bias_root))
+    return _with_verdict(
+        tuned, kind=verdict.kind, point=limit, cov_root=cov_root, cone=verdict.cone
+    )

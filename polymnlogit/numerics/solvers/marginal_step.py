@@ -1,0 +1,210 @@
+"""The next strengths of a Gaussian prior, from one fit and without another pass over the rows.
+
+Minus the log of the marginal likelihood is, by Laplace's approximation,
+
+    penalised loss + ½ log det(H + Σ λS) − ½ log pseudo-det(Σ λS).
+
+With the loss held to its quadratic expansion, that is a function of the strengths alone.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.linear import cholesky_root, unit_rows
+from polymnlogit.numerics.softmax.quadratic import QuadraticTerm
+
+# A slope this small, by log strength, leaves a strength right to about three digits.
+SETTLED = 1e-4
+# One expansion is trusted for this change of each log strength.
+_REACH = 6.0
+_LONGEST_STEP, _MOST_STEPS, _MOST_HALVINGS = 3.0, 12, 8
+# Unit rows that leave less than this new depend on the others.
+_DEPENDENT = 1e-7
+
+
+class Prior(NamedTuple):
+    """The penalty ½ Σ λ (a·θ + b)² over the rows of `term`. `groups` gives each row's strength."""
+
+    term: QuadraticTerm
+    groups: Array
+
+    def at(self, strengths: Array) -> QuadraticTerm:
+        roots = np.sqrt(strengths)[self.groups]
+        return QuadraticTerm(roots[:, None] * self.term.matrix, roots * self.term.shift)
+
+
+class Slopes(NamedTuple):
+    """A function of the log strengths, with its derivatives."""
+
+    value: float
+    gradient: Array
+    hessian: Array
+
+
+def row_span(prior: Prior, strengths: Array, cov_root: Array) -> Array | None:
+    """A basis of the values that the prior's rows can take together. None if they can take any."""
+    whitened = prior.at(strengths).matrix @ cov_root
+    lengths = np.linalg.norm(whitened, axis=1)
+    unit = unit_rows(whitened)
+    if cholesky_root(unit @ unit.T, _DEPENDENT**-2 / 1e4) is not None:
+        return None
+    left, singular, _ = np.linalg.svd(unit, full_matrices=False)
+    return (lengths / np.sqrt(strengths)[prior.groups])[:, None] * left[:, singular > _DEPENDENT]
+
+
+@dataclass(frozen=True)
+class _Gaussian:
+    """The prior's rows, each times the root of its strength, under some normal distribution."""
+
+    covariance: Array
+    mean: Array
+    tilt: Array  # their covariance with a linear function that is added to the criterion
+
+    def moved(self, factors: Array) -> tuple[float, Array, Array, Array]:
+        """With each row's strength times a factor, by Woodbury's identity.
+
+        Returns the rise of −log(normalising constant), then the covariance, mean and tilt.
+        """
+        excess = factors - 1
+        matrix = self.covariance * excess + np.eye(len(factors))
+        factorised = linalg.lu_factor(matrix, check_finite=False)
+        right = np.column_stack([self.mean, self.tilt, self.covariance])
+        solved = linalg.lu_solve(factorised, right, check_finite=False)
+        rise = (self.mean / 2 - self.tilt) @ (excess * solved[:, 0])
+        rise += np.log(np.abs(np.diag(factorised[0]))).sum() / 2
+        return float(rise), solved[:, 2:], solved[:, 0], solved[:, 1]
+
+    def slopes(self, change: Array, members: Array) -> Slopes:
+        """Of that rise, by the log strengths. `members` is (strengths, rows)."""
+        factors, rise = np.exp(change @ members), 0.0
+        covariance, mean, tilt = self.covariance, self.mean, self.tilt
+        if change.any():
+            rise, covariance, mean, tilt = self.moved(factors)
+        gradient = members @ (factors * (mean * (mean / 2 - tilt) + np.diag(covariance) / 2))
+        cross = np.outer(mean, tilt - mean / 2)
+        second = covariance * (cross + cross.T - covariance / 2)
+        scaled = members * factors
+        return Slopes(rise, gradient, scaled @ second @ scaled.T + np.diag(gradient))
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """The criterion near a fit, whose covariance (H + Σ λS)⁻¹ is `cov_root` times its transpose.
+
+    `span` is the prior's `row_span`. `drift` is the gradient of ½ log det(H + Σ λS) by θ; without
+    it the strengths settle where Fellner and Schall's updates do.
+    """
+
+    prior: Prior
+    strengths: Array
+    point: Array
+    cov_root: Array
+    span: Array | None = None
+    drift: Array | None = None
+
+    @cached_property
+    def _term(self) -> QuadraticTerm:
+        return self.prior.at(self.strengths)
+
+    @cached_property
+    def whitened(self) -> Array:
+        """(rows, parameters): the prior's rows times `cov_root`."""
+        return self._term.matrix @ self.cov_root
+
+    @cached_property
+    def _members(self) -> Array:
+        return (self.prior.groups == np.arange(len(self.strengths))[:, None]) * 1.0
+
+    @cached_property
+    def _posterior(self) -> _Gaussian:
+        mean = self._term.matrix @ self.point + self._term.shift
+        tilt = 0 * mean if self.drift is None else self.whitened @ (self.drift @ self.cov_root)
+        return _Gaussian(self.whitened @ self.whitened.T, mean, tilt)
+
+    @cached_property
+    def _before_data(self) -> tuple[float, _Gaussian | None]:
+        """−log of the prior's normalising constant, and the prior if its rows are dependent."""
+        if self.span is None:
+            return float(np.log(self.strengths)[self.prior.groups].sum()) / 2, None
+        basis, triangle = np.linalg.qr(np.sqrt(self.strengths)[self.prior.groups, None] * self.span)
+        fixed = self._term.shift - basis @ (self._term.shift @ basis)
+        constant = np.log(np.abs(np.diag(triangle))).sum() + fixed @ fixed / 2
+        return float(constant), _Gaussian(basis @ basis.T, fixed, 0 * fixed)
+
+    def criterion(self, penalised_loss: float) -> float:
+        """At the fit itself, up to a constant. `cov_root` must be triangular."""
+        log_det = -np.log(np.abs(np.diag(self.cov_root))).sum()
+        return penalised_loss + float(log_det) - self._before_data[0]
+
+    @cached_property
+    def shrinkage(self) -> Array:
+        """The degrees of freedom that each of the prior's rows takes away."""
+        return np.einsum("ij,ij->i", self.whitened, self.whitened)
+
+    def slopes(self, change: Array) -> Slopes:
+        """The rise of the criterion with this change of the log strengths."""
+        after, (_, before) = self._posterior.slopes(change, self._members), self._before_data
+        if before is not None:
+            prior = before.slopes(change, self._members)
+        else:
+            half_ranks = self._members.sum(axis=1) / 2
+            prior = Slopes(float(half_ranks @ change), half_ranks, 0 * after.hessian)
+        return Slopes(
+            after.value - prior.value,
+            after.gradient - prior.gradient,
+            after.hessian - prior.hessian,
+        )
+
+    def point_after(self, change: Array) -> Array:
+        """Where the fit should move to."""
+        factors = np.exp(change)[self.prior.groups]
+        mean = self._posterior.moved(factors)[2]
+        return self.point - self.cov_root @ (((factors - 1) * mean) @ self.whitened)
+
+    def best_change(self, weakest: Array) -> Array:
+        """Of the log strengths, by Newton's method. All zero once they are settled."""
+        change = np.zeros(len(self.strengths))
+        low = np.clip(np.log(weakest / self.strengths), -_REACH, 0)
+        here = self.slopes(change)
+        for count in range(_MOST_STEPS):
+            free = _unsettled(here, SETTLED / (4 if count else 1))
+            free &= np.where(here.gradient > 0, change > low + 1e-9, change < _REACH)
+            if not free.any():
+                break
+            step = _newton_step(here, free)
+            for _ in range(_MOST_HALVINGS):
+                tried = np.clip(change + step, low, _REACH)
+                if (there := self.slopes(tried)).value < here.value:
+                    break
+                step /= 2
+            else:
+                break
+            change, here = tried, there
+        return change
+
+
+def _unsettled(slopes: Slopes, tolerance: float) -> Array:
+    """The criterion is flat near an infinite strength, which is no minimum if it is concave."""
+    leaving = (slopes.gradient > tolerance / 1000) & (np.diag(slopes.hessian) < 0)
+    return (np.abs(slopes.gradient) > tolerance) | leaving
+
+
+def _newton_step(slopes: Slopes, free: Array) -> Array:
+    """Downhill also where the criterion is concave."""
+    gradient = slopes.gradient[free]
+    # The added curvature bounds the steps of strengths on which the criterion is straight.
+    curvatures, directions = np.linalg.eigh(slopes.hessian[np.ix_(free, free)])
+    parts = gradient @ directions
+    curvatures = np.maximum(np.abs(curvatures), np.abs(parts) / _LONGEST_STEP + 1e-12)
+    step = np.zeros(len(free))
+    step[free] = -directions @ (parts / curvatures)
+    # Toward an infinite strength it falls as exp(−log λ), where Newton's steps stay at 1.
+    tail = (np.abs(step - 1) < 0.1) & (slopes.gradient > -0.05)
+    return np.where(tail, _LONGEST_STEP, step)

@@ -1,0 +1,142 @@
+"""A shrunk factor has a coefficient for every level, which only its penalty identifies."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Collection
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.design.axes import Categorical
+from polymnlogit.design.basis import Column, Design
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.design.rational import as_sparse
+from polymnlogit.numerics.linear import CoefficientMap
+from polymnlogit.parameters.map import DependenceTest, ParameterMap, Slot, build_map
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.penalties.components import term_columns
+from polymnlogit.training.data import ModelState
+
+_ONE = Fraction(1)
+
+
+def random_factors(design: Design, shrunk: Collection[str]) -> dict[str, int]:
+    """The shrunk terms that are one whole factor beside an intercept, each with its axis."""
+    found = {}
+    for term, columns in term_columns(design).items():
+        if term not in shrunk or any(term in s and INTERCEPT not in s for s in design.right_sides):
+            continue
+        features = {design.features[at] for c in columns for at in design.columns[c].expansion}
+        axes = {axis for feature in features for axis, _ in feature}
+        axis, width = design.axes[min(axes, default=0)], min(len(columns), len(features - {()}))
+        if len(axes) == 1 and isinstance(axis, Categorical) and width >= len(axis.levels) - 1:
+            found[term] = min(axes)
+    return found
+
+
+def with_every_level(
+    model: ModelState[LogitSpecification], term: str, axis: int
+) -> ModelState[LogitSpecification]:
+    """The same model, with the term's columns replaced by an indicator of each level."""
+    design, old = model.info.design, term_columns(model.info.design)[term]
+    indicators = _indicators(design, term, axis)
+    if [design.columns[at] for at in old] == indicators:
+        return model
+    columns: list[Column] = []
+    moved: dict[int, list[int]] = {at: [] for at in old}
+    for at, column in enumerate(design.columns):
+        new = indicators if at == old[0] else [] if at in old else [column]
+        moved[at] = list(range(len(columns), len(columns) + len(new)))
+        columns += new
+    sides = tuple(
+        {name: tuple(new for at in places for new in moved[at]) for name, places in side.items()}
+        for side in design.right_sides
+    )
+    info = replace(model.info, design=replace(design, columns=tuple(columns), right_sides=sides))
+    rows = copy.copy(model.data)  # the features are the same, so their blocks are shared
+    rows.info = info
+    return ModelState(info, _with_moved_slots(model.specification, moved, term), rows)
+
+
+def _indicators(design: Design, term: str, at: int) -> list[Column]:
+    axis, place = design.axes[at], {feature: nth for nth, feature in enumerate(design.features)}
+    assert isinstance(axis, Categorical)
+    later = [place[((at, level),)] for level in range(1, len(axis.levels))]
+    expansions = [{place[()]: _ONE} | dict.fromkeys(later, -_ONE), *({f: _ONE} for f in later)]
+    return [
+        Column(f"{term}[{level}]", expansion, {})
+        for level, expansion in zip(axis.levels, expansions, strict=True)
+    ]
+
+
+def _with_moved_slots(
+    old: LogitSpecification, moved: dict[int, list[int]], term: str
+) -> LogitSpecification:
+    slots: list[Slot] = []
+    places = []
+    for cls, column in old.slots:
+        places.append(range(len(slots), len(slots) + len(moved[column])))
+        slots += [Slot(cls, new) for new in moved[column]]
+    equalities, recoded = [], set(old.terms[term])
+    for vector, value in old.equalities:
+        columns = {old.slots[at].column for at in vector}
+        whole_tie = (
+            len(columns) == 1
+            and not value
+            and not sum(vector.values())
+            and recoded & set(old.tied) >= {*vector}
+            and len(recoded & set(old.tied)) * len({old.slots[at].cls for at in recoded})
+            == len(recoded) * len({old.slots[at].cls for at in recoded & set(old.tied)})
+        )
+        if recoded & vector.keys() and not whole_tie:
+            raise ValueError(
+                f"a constraint or tie names single levels of {term}, which shrink gives random "
+                "intercepts; tie the whole term, or leave it out of shrink"
+            )
+        for chosen in zip(*(places[at] for at in vector), strict=True):
+            equalities.append((dict(zip(chosen, vector.values(), strict=True)), value))
+    return replace(
+        old,
+        slots=tuple(slots),
+        terms={name: tuple(n for at in own for n in places[at]) for name, own in old.terms.items()},
+        equalities=tuple(equalities),
+        tied=tuple(new for at in old.tied for new in places[at]),
+    )
+
+
+def map_with_every_level(
+    design: Design,
+    n_classes: int,
+    specification: LogitSpecification,
+    terms: Collection[str],
+    dependent: DependenceTest | None,
+) -> ParameterMap:
+    """A map in which each level of these terms has a parameter of its own.
+
+    The first level's indicator is a combination of the features. While the map is built it stands
+    as a further feature, which `dependent` sees after the others.
+    """
+    firsts = [term_columns(design)[term][0] for term in terms]
+    width, columns = len(design.features), list(design.columns)
+    for nth, at in enumerate(firsts):
+        columns[at] = replace(columns[at], expansion={width + nth: _ONE})
+    wider = replace(design, features=design.features + ((),) * len(firsts), columns=tuple(columns))
+    built = build_map(wider, n_classes, specification.slots, specification.solved(), dependent)
+    if not firsts:
+        return built
+    extras = as_sparse([design.columns[at].expansion for at in firsts], width)
+    fold = sparse.kron(
+        sparse.identity(n_classes), sparse.hstack([sparse.identity(width), extras.T])
+    )
+    working = CoefficientMap(
+        sparse.csr_array(fold @ built.working.matrix),
+        fold @ built.working.shift,
+        (n_classes, width),
+    )
+    # A start leaves the first levels at zero, where the reference class's coefficients are.
+    classes, features = np.divmod(np.array(built.pivots, dtype=int), len(wider.features))
+    pivots = np.where(features < width, classes * width + features, specification.reference * width)
+    return replace(built, working=working, pivots=tuple(pivots.tolist()))

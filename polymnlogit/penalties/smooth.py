@@ -1,0 +1,260 @@
+"""Roughness penalties and random intercepts, with strengths that the data choose."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import linalg, sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.design.axes import Categorical
+from polymnlogit.design.basis import Design
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.numerics.linear import triangular_root, unit_rows
+from polymnlogit.numerics.softmax.quadratic import QuadraticTerm
+from polymnlogit.numerics.solvers.marginal import Tuned, tune
+from polymnlogit.numerics.solvers.marginal_step import Prior
+from polymnlogit.parameters.identification import unseen_combinations
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.penalties.components import TermPart, split_by_term, term_columns
+from polymnlogit.penalties.curves import bases_of
+from polymnlogit.penalties.random_intercepts import (
+    map_with_every_level,
+    random_factors,
+    with_every_level,
+)
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import ModelState, TrainingData
+
+# Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
+_START = 1.0
+# A unit combination of features that the penalty sees less than this of is unpenalised.
+_UNSEEN = 1e-7
+
+
+@stored_as("SmoothTerm")
+@dataclass(frozen=True)
+class SmoothTerm:
+    """What a smooth fit found of one term."""
+
+    name: str
+    edf: float
+    n_parameters: int
+    penalty: str  # in words
+    std: float | None  # of its shrunk effects on the log odds between two classes
+    axis: int | None  # of the factor, if it has random intercepts
+
+
+class _Piece(NamedTuple):
+    """Some rows of the prior."""
+
+    term: str
+    kind: str  # "smooth" or "shrunk"
+    strength: object  # pieces with the same share one
+    rows: QuadraticTerm
+
+
+@stored_as("Smooth")
+@dataclass(frozen=True)
+class Smooth(Penalty):
+    """Each `poly` and spline has a roughness penalty, and the terms of `shrink` a ridge too."""
+
+    shrink: Any = None
+    strengths: Array | None = None
+    terms: tuple[SmoothTerm, ...] = ()
+
+    name = "smooth"
+    shrinks = True
+
+    @property
+    def bayesian(self) -> bool:
+        return True
+
+    @property
+    def counts_df(self) -> bool:
+        return True
+
+    @property
+    def notes(self) -> list[str]:
+        return [
+            "The data chose each penalty's strength, by the marginal likelihood. AIC and BIC count "
+            "the effective degrees of freedom (edf). Errors and tests are approximate, as they "
+            "take the strengths as known. Read a smooth term from its plot or margins, not from "
+            "its coefficients."
+        ]
+
+    def _shrunk(self, design: Design) -> list[str]:
+        terms = [term for term in term_columns(design) if term != INTERCEPT]
+        if isinstance(self.shrink, bool | np.bool_) or self.shrink is None:
+            return terms if self.shrink else []
+        names = [self.shrink] if isinstance(self.shrink, str) else self.shrink
+        if not (pd.api.types.is_list_like(names) and all(isinstance(n, str) for n in names)):
+            raise TypeError(
+                f"shrink is {self.shrink!r}; give True, or a list of the formula's terms"
+            )
+        known = {term.replace(" ", ""): term for term in terms}
+        known = {bare[2:-1]: term for bare, term in known.items() if bare[:2] == "C("} | known
+        if unknown := [name for name in names if name.replace(" ", "") not in known]:
+            raise ValueError(
+                f"shrink names {listing(unknown)}, but the terms are {listing(terms, 20)}"
+            )
+        wanted = {known[name.replace(" ", "")] for name in names}
+        return [term for term in terms if term in wanted]
+
+    def recoded(self, model: ModelState[LogitSpecification]) -> ModelState[LogitSpecification]:
+        design = model.info.design
+        for term, axis in random_factors(design, self._shrunk(design)).items():
+            model = with_every_level(model, term, axis)
+        return model
+
+    def shrunk_factors(self, design: Design) -> dict[int, Array]:
+        axes = {term.axis: design.axes[term.axis] for term in self.terms if term.axis is not None}
+        counts = {
+            at: len(axis.levels) for at, axis in axes.items() if isinstance(axis, Categorical)
+        }
+        return {at: np.full(count, 1 / count) for at, count in counts.items()}
+
+    def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
+        """Only a column that neither the rows nor a penalty identifies is omitted."""
+        design, dependent = data.info.design, None
+        shrunk, unseen = self._shrunk(design), unseen_combinations(data)
+        if len(unseen):
+            parts = split_by_term(design, bases_of(data))
+            seen = [part.outline[part.curved | (part.name in shrunk)] for part in parts]
+            unseen = _null_space(unit_rows(np.vstack(seen)) @ unseen.T) @ unseen
+            dependent = partial(_dependent, unseen) if len(unseen) else None
+        n_classes, random = len(data.info.outcome.classes), random_factors(design, shrunk)
+        return map_with_every_level(design, n_classes, specification, random, dependent)
+
+    def solve(self, problem: Problem) -> Solved:
+        design = problem.data.info.design
+        parts, shrunk = split_by_term(design, bases_of(problem.data)), self._shrunk(design)
+        random = random_factors(design, shrunk)
+        pieces = list(_pieces(problem, parts, shrunk, random))
+        keys = list(dict.fromkeys(piece.strength for piece in pieces))
+        sizes = [len(piece.rows.shift) for piece in pieces]
+        groups = np.repeat([keys.index(piece.strength) for piece in pieces], sizes).astype(int)
+        matrix = np.vstack([np.empty((0, problem.loss.size)), *(p.rows.matrix for p in pieces)])
+        shift = np.concatenate([np.empty(0), *(piece.rows.shift for piece in pieces)])
+        tuned = tune(
+            problem.loss,
+            Prior(QuadraticTerm(matrix, shift), groups),
+            np.full(len(keys), _START) if self.strengths is None else self.strengths,
+            problem.start,
+            problem.controls,
+            fixed=self.strengths is not None,
+        )
+        if not pieces:
+            problem.cautions.warn(
+                "penalty='smooth' has nothing to penalise: the formula has no spline and no poly "
+                "above degree 1. Add one, or pass shrink="
+            )
+        if weak := [p.term for p in pieces if tuned.at_weakest[keys.index(p.strength)]]:
+            problem.cautions.warn(
+                f"the penalty on {listing(dict.fromkeys(weak))} fell to its lower bound, as when a "
+                "term separates the classes: that bound, not the data, decides how steep the fit is"
+            )
+        terms = tuple(_found(problem, parts, pieces, keys, random, tuned))
+        settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
+        return Solved(tuned.result, settled, bias_root=tuned.bias_root)
+
+    def term_table(self, estimate: Any, df: float) -> pd.DataFrame:
+        rows = {t.name: (t.penalty, t.n_parameters, t.edf, t.std) for t in self.terms}
+        return pd.DataFrame.from_dict(
+            rows, "index", columns=["penalty", "parameters", "edf", "std dev"]
+        )
+
+    def effective_df(self, parameters: ParameterMap) -> float:
+        return sum(term.edf for term in self.terms)
+
+    def df_by_term(
+        self, specification: LogitSpecification, parameters: ParameterMap
+    ) -> dict[str, float]:
+        return {term.name: term.edf for term in self.terms}
+
+
+def _null_space(matrix: Array) -> Array:
+    """Orthonormal rows that a matrix, whose rows are at most of unit length, takes to zero."""
+    _, singular, directions = np.linalg.svd(triangular_root(matrix))
+    return directions[singular < _UNSEEN]
+
+
+def _dependent(unseen: Array, combinations: Callable[[], Array]) -> list[int]:
+    """The combinations (count, classes, features) that earlier ones equal, but for `unseen`."""
+    vectors = combinations()
+    unseen = np.pad(unseen, [(0, 0), (0, vectors.shape[2] - unseen.shape[1])])
+    vectors = vectors / np.abs(vectors).max(axis=(1, 2), keepdims=True)
+    seen = vectors - vectors @ unseen.T @ unseen
+    relations, found = _null_space(seen.reshape(len(seen), -1).T), []
+    while len(relations):
+        last = np.flatnonzero(np.linalg.norm(relations, axis=0) > 10 * _UNSEEN)[-1]
+        found.append(int(last))
+        relations = linalg.null_space(relations[:, last][None]).T @ relations
+    return found
+
+
+def _pieces(
+    problem: Problem, parts: Sequence[TermPart], shrunk: Sequence[str], random: dict[str, int]
+) -> Iterator[_Piece]:
+    for part in parts:
+        if part.curved.any():
+            rows = _across_classes(problem.parameters, part.roughness_rows())
+            yield _Piece(part.name, "smooth", ("smooth", part.name), rows)
+        if part.name in random:
+            yield _Piece(part.name, "shrunk", part.name, _level_effects(problem, part))
+        elif part.name in shrunk and not part.curved.all():
+            rows = _across_classes(problem.parameters, part.rows[~part.curved])
+            # One slope says too little about a strength, so all standardised slopes share one.
+            yield _Piece(part.name, "shrunk", part.name if part.has_factor else None, rows)
+
+
+def _across_classes(parameters: ParameterMap, rows: Array) -> QuadraticTerm:
+    """The rows on each of the orthonormal contrasts among the classes, so that none is special."""
+    working = parameters.working
+    by_features = sparse.kron(linalg.helmert(working.shape[0]), sparse.csr_array(rows), "csr")
+    return QuadraticTerm((by_features @ working.matrix).toarray(), by_features @ working.shift)
+
+
+def _level_effects(problem: Problem, part: TermPart) -> QuadraticTerm:
+    """A row for each contrast of classes and each level. Alone, a level meets only its own θ."""
+    parameters, count = problem.parameters, len(part.rows) + 1
+    centred = _across_classes(parameters, linalg.helmert(count).T @ part.rows)
+    slots = list(problem.specification.terms[part.name])
+    contrasts = linalg.helmert(parameters.working.shape[0])
+    by_slot = contrasts[:, [parameters.slots[at].cls for at in slots]] / count
+    matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
+    return QuadraticTerm(np.where(np.abs(matrix) < 1e-13, 0, matrix), centred.shift)
+
+
+def _found(
+    problem: Problem,
+    parts: Sequence[TermPart],
+    pieces: Sequence[_Piece],
+    keys: list[object],
+    random: dict[str, int],
+    tuned: Tuned,
+) -> Iterator[SmoothTerm]:
+    parameters = problem.parameters
+    bound = {*problem.specification.solved().rows, *parameters.omitted}
+    free = np.bincount(
+        [slot.column for at, slot in enumerate(parameters.slots) if at not in bound],
+        minlength=len(problem.data.info.design.columns),
+    )
+    owners = np.repeat([piece.term for piece in pieces], [len(p.rows.shift) for p in pieces])
+    for part in parts:
+        own = {piece.kind: piece for piece in pieces if piece.term == part.name}
+        count, std = int(free[list(part.columns)].sum()), None
+        if "shrunk" in own:
+            std = math.sqrt(2 / tuned.strengths[keys.index(own["shrunk"].strength)])
+        edf = max(count - float(tuned.shrinkage[owners == part.name].sum()), 0) if own else count
+        words = "random" if part.name in random else ", ".join(own) or "none"
+        yield SmoothTerm(part.name, edf, count, words, std, random.get(part.name))
