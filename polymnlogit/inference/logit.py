@@ -157,6 +157,7 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
             super().validity,
             penalised=not isinstance(penalty, Unpenalised),
             shrunk_by=penalty.name if penalty.shrinks else None,
+            approximate_tests=penalty.bayesian,
             at_supremum=result.at_supremum,
             separated=result.existence is not None and not result.existence.exists,
         )

@@ -29,7 +29,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         "design outcome n_rows nobs dropped weight_kinds weight_scale offsets formula exog_names "
         "named_exog survey weight_columns"
     ),
-    "Outcome": _fields("name classes dropped target_columns"),
+    "Outcome": _fields("name classes dropped target_columns expressions"),
     "Predictor": _fields("typical low high levels is_date is_float32"),
     "Quantity": _fields("name code kind column"),
     "Scope": _fields("constants imports objects object_names"),
@@ -64,6 +64,9 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Firth": _fields(),
     "Ridge": _fields("alpha standardize"),
     "Unpenalised": _fields(),
+    "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column"),
+    "SmoothTerm": _fields("name edf n_parameters penalty std axis"),
+    "Smooth": _fields("shrink strengths terms"),
     # Logical models
     "Gate": _fields("parameters n_rows", verdict="existence"),
     "Logic": _fields("rules", sides="right_sides"),
@@ -95,8 +98,11 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
-        "at_supremum separated"
+        "at_supremum separated pooled approximate_tests"
     ),
+    "OddsComparison": _fields("variable values versus per_unit"),
+    "OddsRatios": _fields("fitted pairs comparisons at values_given"),
+    "PenaltyPath": _fields("table coef best_alpha sparsest_alpha model penalty"),
 }
 
 # What builds each record from its attributes, named without any underscore.

@@ -47,6 +47,7 @@ def state_from_formula(
             missing=missing,
             engine=engine,
             eval_env=eval_env,
+            reserved=sample.columns,
             **sample.per_row,
         )
         for sample in samples

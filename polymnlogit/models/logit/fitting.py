@@ -124,6 +124,10 @@ def _estimate(
         request.options.disp,
     )
     root, info = request.covariance.compute(equations)
+    if solved.penalty.bayesian and info.trusts_the_model:
+        info = replace(info, label="Bayesian")
+    elif solved.bias_root is not None:
+        root = np.hstack([root, solved.bias_root])  # a robust covariance leaves out the bias
     cone, floor = result.existence and result.existence.cone, None
     if not info.trusts_the_model:
         floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))

@@ -78,7 +78,7 @@ class PolyMNLogitResults(ClassResults):
         return self._fitted.wald
 
     def _outlive_rows(self) -> None:
-        if not self._fitted.validity.penalised:
+        if self._fit.result.existence is not None:
             outlive_rows(self.separation)
         super()._outlive_rows()
 
@@ -171,7 +171,8 @@ class PolyMNLogitResults(ClassResults):
     def separation(self) -> Separation:
         """Whether the unpenalised estimate exists, and if not, why.
 
-        After a penalised fit this fits again without the penalty, which needs the training rows.
+        After a smooth fit it concerns the unpenalised part. After any other penalty this fits again
+        without it, which needs the training rows.
         """
         return separation_of(self._fitted)
 
@@ -319,14 +320,12 @@ class PolyMNLogitResults(ClassResults):
 
     def _coefficient_table(self, alpha: float, eform: bool, method: str) -> pd.DataFrame:
         fitted = self._fitted
-        table = coefficient_table(fitted, alpha, False)
+        table = coefficient_table(fitted, alpha)
         if one_of(method, "method", _METHOD_NOTES) == "profile":
             table.iloc[:, :6] = profile_table(fitted, table.iloc[:, :6], alpha)
         elif method == "percentile":
             table.iloc[:, 4:6] = _percentile_intervals(fitted, alpha)
-        elif fitted.record.members:
-            table.iloc[:, :6] = fitted.wald.table(fitted.index, alpha)
-        return _exponentiated(table) if eform else table
+            return _exponentiated(table) if eform else table
 
     def _statistics(self) -> list[Fact]:
         pvalue, design = (
