@@ -13,7 +13,7 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.execution.cluster import is_dask_frame
-from polymnlogit.execution.threads import quietly, threads
+from polymnlogit.execution.threads import quietly
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sources import gather
 from polymnlogit.inference.prediction import (
@@ -26,6 +26,9 @@ from polymnlogit.inference.prediction import (
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.training.data import DataInfo, ModelState
 from polymnlogit.training.inputs import exog_frame
+
+# The output of this name on a frame with this `offset`, as (rows, columns).
+OnRows = Callable[[str, pd.DataFrame, Any], Array]
 
 
 def new_frame(info: DataInfo, exog: Any) -> pd.DataFrame:
@@ -55,29 +58,29 @@ def table(model: ModelState[Any], output: Output, exog: Any, offset: Any) -> pd.
         return pd.DataFrame(model.data.by_row(output.function), model.data.index, output.columns)
     if exog is None:
         raise ValueError("offset is for new rows; pass them as exog too")
-    return _table(model.info, output, offset, exog)
-
-
-def _table(info: DataInfo, output: Output, offset: Any, exog: Any) -> pd.DataFrame:
-    frame = new_frame(info, exog)
-    with threads():
-        values = on_new_rows(info, output.function, frame, offset)
+    frame = new_frame(model.info, exog)
+    values = on_new_rows(model.info, output.function, frame, offset)
     return pd.DataFrame(values, frame.index, output.columns, copy=False)
 
 
 def predict(
-    model: ModelState[Any], outputs: Mapping[str, Output], exog: Any, which: str, offset: Any
+    model: ModelState[Any],
+    outputs: Mapping[str, Output],
+    exog: Any,
+    which: str,
+    offset: Any,
+    on_rows: OnRows | None = None,
 ) -> Any:
     """`outputs` has at least "log", from which "mean" and "class" follow."""
-    log = outputs["log"]
-    outputs = {"mean": Output(partial(_exponential, log.function), log.columns), **outputs}
-    one_of(which, "which", [*outputs, "class", "in_range"])
-    output = outputs.get(which, log)
+    one_of(which, "which", dict.fromkeys(["mean", *outputs, "class", "in_range"]))
+    name = which if which in outputs else "log"
     if exog is None and which == "in_range":
         return pd.Series(True, model.data.index, name="in_range")
     if exog is None:
-        return _finish(which, table(model, output, None, offset))
-    work = partial(_predict_rows, model.info, output, which, offset)
+        values = table(model, outputs[name], None, offset)
+        return _finish(which, name, values.to_numpy(), values.index, values.columns)
+    on_rows = on_rows or partial(_as_they_are, model.info, outputs)
+    work = partial(_predict_rows, model.info, on_rows, which, name, outputs[name].columns, offset)
     if not is_dask_frame(exog):
         return work(exog)
     if offset is not None and not all(np.isscalar(values) for values in offset.values()):
@@ -87,27 +90,42 @@ def predict(
     return exog.map_partitions(typed, meta=typed(exog._meta))
 
 
-def _exponential(function: Callable[[Block], Array], block: Block) -> Array:
-    return np.exp(function(block))
+def _as_they_are(
+    info: DataInfo, outputs: Mapping[str, Output], name: str, frame: pd.DataFrame, offset: Any
+) -> Array:
+    return on_new_rows(info, outputs[name].function, frame, offset)
 
 
 def _as_objects(work: Callable[[Any], pd.Series], exog: Any) -> pd.Series:
     return work(exog).astype(object)
 
 
-def _predict_rows(info: DataInfo, output: Output, which: str, offset: Any, exog: Any) -> Any:
-    if which != "in_range":
-        return _finish(which, _table(info, output, offset, exog))
+def _predict_rows(
+    info: DataInfo, on_rows: OnRows, which: str, name: str, labels: pd.Index, offset: Any, exog: Any
+) -> Any:
     frame = new_frame(info, exog)
+    if which != "in_range":
+        return _finish(which, name, on_rows(name, frame, offset), frame.index, labels)
     columns = gather(frame, list(info.design.predictors), {})
     inside = ~info.design.outside(columns) & columns.notna().all(axis=1).to_numpy()
     return pd.Series(inside, frame.index, name="in_range")
 
 
-def _finish(which: str, values: pd.DataFrame) -> Any:
-    if which != "class":
-        return values
-    return most_likely(values.to_numpy(), values.columns, values.index)
+def _finish(which: str, name: str, values: Array, index: pd.Index, labels: pd.Index) -> Any:
+    """What `which` asks for, from the output of that `name`."""
+    if which == "class":
+        return most_likely(values, labels, index)
+    return pd.DataFrame(values if which == name else np.exp(values), index, labels, copy=False)
+
+
+def holds_columns(info: DataInfo, exog: Any) -> bool:
+    """Whether `exog` has the columns of a formula's design, as `model.exog` has, not variables."""
+    if info.formula is None:
+        return False
+    if isinstance(exog, pd.DataFrame):
+        given = set(exog.columns)
+        return given >= set(info.design.column_names) and not given >= set(info.design.predictors)
+    return isinstance(exog, np.ndarray | list) and np.asarray(exog).dtype.kind in "fiub"
 
 
 def from_columns(
@@ -125,8 +143,6 @@ def from_columns(
         )
     offsets = new_offsets(model.info, frame, offset)
     block = Block(frame.to_numpy(dtype=float).T, np.full(len(frame), -1), offset=offsets)
-    output = softmax_outputs(coefficients, model.info.outcome.index)[
-        "linear" if which == "linear" else "log"
-    ]
-    values = pd.DataFrame(quietly(output.function, block).T, frame.index, output.columns)
-    return np.exp(values) if which == "mean" else _finish(which, values)
+    name = "linear" if which == "linear" else "log"
+    output = softmax_outputs(coefficients, model.info.outcome.index)[name]
+    return _finish(which, name, quietly(output.function, block).T, frame.index, output.columns)

@@ -11,16 +11,18 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.basis import infinite_values
+from polymnlogit.design.basis import Design, infinite_values
 from polymnlogit.execution.rows import LocalRows
+from polymnlogit.execution.threads import quietly, threads
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import aligned, gather
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block, block_size, take_rows
 from polymnlogit.numerics.softmax.loss import log_probabilities
 from polymnlogit.training.data import DataInfo
 
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
+_FEW_ROWS = 5_000  # beyond these, a copy of the columns costs more than it saves
 
 
 @dataclass(frozen=True)
@@ -59,26 +61,75 @@ def on_new_rows(
     info: DataInfo, function: Callable[[Block], Array], frame: pd.DataFrame, offset: Any = None
 ) -> Array:
     """`function` of each block, as (rows, columns), with NaN for incomplete rows."""
-    design = info.design
     offsets = new_offsets(info, frame, offset)
+    evaluated, rows = evaluate_rows(info.design, frame)
+    values = on_evaluated(info, function, evaluated, take_rows(offsets, rows))
+    return spread(values, rows, len(frame))
+
+
+def evaluate_rows(design: Design, frame: pd.DataFrame) -> tuple[FactorValues, Array]:
+    """The expressions on the complete rows, and the positions of those rows."""
+    numbers = _plain_numbers(design, frame)
+    if numbers is not None:
+        values = {axis.key: numbers[axis.expression.column] for axis in design.axes}
+        return FactorValues(values, frame, range(len(frame))), np.arange(len(frame))
     evaluated = design.evaluate(gather(frame, list(design.predictors), {}))
+    return evaluated, evaluated.whole.index.to_numpy()
 
-    def work(part: FactorValues) -> tuple[Array, Array]:
-        rows = part.whole.index[part.span.start : part.span.stop].to_numpy()
-        offset = None if offsets is None else offsets[:, rows]
+
+def _plain_numbers(design: Design, frame: pd.DataFrame) -> dict[Any, Array] | None:
+    """The columns, if they are finite numbers that the formula takes as they are.
+
+    That spares a few rows pandas' cost for each column, which is most of their time.
+    """
+    names = list(design.predictors)
+    if (
+        not 0 < len(frame) <= _FEW_ROWS
+        or any(a.key.is_categorical or a.expression.column is None for a in design.axes)
+        or any(predictor.is_date for predictor in design.predictors.values())
+    ):
+        return None
+    if (columns := frame.columns.tolist()) != names:
+        position = {name: at for at, name in enumerate(columns)}
+        if len(position) < len(columns) or not all(name in position for name in names):
+            return None
+        frame = frame.take([position[name] for name in names], axis=1)
+    numbers = frame.to_numpy()
+    if numbers.dtype.kind not in "fiu" or not np.isfinite(numbers).all():
+        return None
+    return dict(zip(names, numbers.T.astype(float), strict=True))
+
+
+def on_evaluated(
+    info: DataInfo,
+    function: Callable[[Block], Array],
+    evaluated: FactorValues,
+    offsets: Array | None,
+) -> Array:
+    """`function` of each block, as (rows, columns), with NaN where an offset is missing."""
+    design = info.design
+
+    def work(part: FactorValues) -> Array:
+        offset = take_rows(offsets, slice(part.span.start, part.span.stop))
         block = Block(design.encode(part, bounded=True), np.full(len(part), -1), offset=offset)
-        return rows, function(block).T
+        values = function(block).T
+        if offset is not None:
+            values = np.where(np.isnan(offset).any(axis=0)[:, None], np.nan, values)
+        return values
 
-    parts = LocalRows[FactorValues]([evaluated]).split(
-        block_size(len(design.features), len(info.outcome.classes))
-    )
-    result = None
-    for rows, values in parts.map(work).stream():
-        result = np.full((len(frame), values.shape[1]), np.nan) if result is None else result
-        result[rows] = values
-    assert result is not None
-    if offsets is not None:
-        result[np.isnan(offsets).any(axis=0)] = np.nan
+    size = block_size(len(design.features), len(info.outcome.classes))
+    if len(evaluated) <= size:
+        return quietly(work, evaluated)
+    with threads():
+        return np.concatenate(LocalRows[FactorValues]([evaluated]).split(size).map(work).collect())
+
+
+def spread(values: Array, rows: Array, n_rows: int) -> Array:
+    """The values at these rising positions among so many rows, and NaN at the others."""
+    if len(rows) == n_rows:
+        return values.astype(float, copy=False)
+    result = np.full((n_rows, values.shape[1]), np.nan)
+    result[rows] = values
     return result
 
 

@@ -169,4 +169,4 @@ def point_and_zeros(net: Net, stop: Stop, parameters: ParameterMap) -> tuple[Arr
 def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
     """The `fold_shares` of the training rows."""
     data.require_memory("Cross-validation")
-    return fold_shares(data.blocks, count, rng, getattr(data, "fold_groups", None))
+    return fold_shares(data.blocks, count, rng, data.fold_groups)
