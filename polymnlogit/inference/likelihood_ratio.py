@@ -22,6 +22,7 @@ from polymnlogit.inference.nesting import (
 from polymnlogit.inference.rao_scott import design_effects, tail_probability
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.optimize.profile import Restricted
+from polymnlogit.numerics.softmax.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.logit import maximize
 
@@ -137,14 +138,16 @@ def refitted_ratio(
 
 
 def _on(plane: Plane, loss: Softmax) -> Softmax:
-    return Softmax(loss.rows, plane.of(loss.coefficient_map), loss.moments, totals=loss.totals)
+    smaller = plane.of(loss.coefficient_map)
+    return Softmax(loss.rows, smaller, loss.moments, totals=loss.totals, levels=loss.levels)
 
 
 def _least(fitted: FittedLogit, loss: Softmax, plane: Plane) -> float:
-    """The infimum on a plane of the loss with the fit's kind of penalty."""
+    """The infimum on a plane of the loss with Firth's penalty if the fit has it."""
     if not fitted.validity.penalised:
         result = maximize(_on(plane, loss))
         return result.loss if result.at_supremum else np.nan
-    objective = Restricted(fitted.record.penalty.profiled(loss), *plane)
-    solution = minimize(objective, np.zeros(plane.basis.shape[1]))
+    solution = minimize(Restricted(FirthLoss(loss), *plane), np.zeros(plane.basis.shape[1]))
+    if solution.decrement > _CLOSE_ENOUGH and loss.size <= ExactFirthLoss.most_parameters:
+        solution = minimize(Restricted(ExactFirthLoss(loss), *plane), solution.point)
     return solution.derivatives.value if solution.decrement <= _CLOSE_ENOUGH else np.nan

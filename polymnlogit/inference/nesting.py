@@ -157,8 +157,3 @@ def intercept_directions(model: ModelState[Any], coefficient_map: CoefficientMap
     null = CoefficientMap.intercepts(count)
     plane = embedding(block.constant_only(), null, block, coefficient_map)
     return None if plane is None else plane.basis
-
-
-def has_free_intercepts(data: TrainingData, coefficient_map: CoefficientMap) -> bool:
-    """Whether the model with intercepts and offsets alone is a special case of this one."""
-    return intercept_directions(ModelState(data.info, None, data), coefficient_map) is not None

@@ -9,35 +9,43 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.likelihood_ratio import NotComparable, likelihood_ratio
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import same_rows
 from polymnlogit.models.results import ClassResults, fitted_of
+from polymnlogit.postestimation.diagnostics.observed import new_rows
 
 # Sums over the same rows that agree this closely, relatively, differ by rounding alone.
 _ROUNDING = 1e-9
 
 
-def compare(fits: Mapping[Any, ClassResults] | Sequence[ClassResults]) -> pd.DataFrame:
+def compare(
+    fits: Mapping[Any, ClassResults] | Sequence[ClassResults], *, data: Any = None
+) -> pd.DataFrame:
     """A table with a row for each fit. They can be of any of the models, on the same rows.
 
     Parameters
     ----------
     fits : dict or list
         Results, by the names to show.
+    data : table, optional
+        Other rows, on which to `score` each fit.
 
     Returns
     -------
     DataFrame
-        `parameters` counts the free ones. `error` and `accuracy` are on the training rows, with
-        their weights. `aic` and `bic` are NaN unless the fit maximised `llf`. `lr_stat`, `lr_df`
-        and `lr_pvalue` test a multinomial logit against the row above, if that is nested in it
-        and both have their rows in memory.
-        The p value is NaN where the statistic is not chi-squared: under separation, and with
-        sampling weights, fractional targets or a robust covariance. `separation` is the verdict,
-        for fits that have one, and `converged` is False under separation.
+        `parameters` counts the free ones, and `edf` is added if a penalty makes them count less.
+        `error` and `accuracy` are on the training rows, with their weights. `aic` and `bic` are
+        NaN unless the fit maximised `llf`, or has a penalty that `edf` allows for. `lr_stat`,
+        `lr_df` and `lr_pvalue` test a multinomial logit against the row above, if that is nested
+        in it and both have their rows in memory. Under sampling weights or a survey design the
+        p value has Rao and Scott's correction. Otherwise it is NaN with fractional targets or a
+        robust covariance, and always under separation. `separation` is the verdict, for fits that
+        have one, and `converged` is False under separation. `data` adds `log_loss`, `brier` and
+        `new_accuracy`.
 
     Examples
     --------
@@ -67,20 +75,40 @@ def compare(fits: Mapping[Any, ClassResults] | Sequence[ClassResults]) -> pd.Dat
                 )
             rows.append(_row(results, previous))
             previous = results
-    return pd.DataFrame(rows, pd.Index(list(named), tupleize_cols=False))
+    table = pd.DataFrame(rows, pd.Index(list(named), tupleize_cols=False))
+    if table["edf"].eq(table["parameters"]).all():
+        table = table.drop(columns="edf")
+    if data is not None:
+        table[["log_loss", "brier", "new_accuracy"]] = _scores(list(named.values()), data)
+    return table
+
+
+def _scores(fits: Sequence[ClassResults], data: Any) -> Array:
+    scores, first = [], None
+    for results in fits:
+        rows = new_rows(fitted_of(results), data)
+        first = rows.positions if first is None else first
+        if not np.array_equal(rows.positions, first):
+            raise ValueError(
+                "some rows of data are complete for one fit and not for another, so their scores "
+                "cannot be compared; drop the incomplete rows first"
+            )
+        scores.append(rows.scores())
+    return np.array(scores)
 
 
 def _row(results: ClassResults, previous: ClassResults | None) -> dict[str, Any]:
-    counts, maximised = results.pred_table().to_numpy(), _maximised_likelihood(results)
+    counts, has_criteria = results.pred_table().to_numpy(), _has_criteria(results)
     fitted = fitted_of(results)
     statistic, p_value, count = _test(fitted, previous and fitted_of(previous))
     return {
         "parameters": fitted.n_parameters,
+        "edf": fitted.effective_df,
         "error": results.error,
         "accuracy": np.trace(counts) / counts.sum(),
         "llf": results.llf,
-        "aic": results.aic if maximised else np.nan,
-        "bic": results.bic if maximised else np.nan,
+        "aic": results.aic if has_criteria else np.nan,
+        "bic": results.bic if has_criteria else np.nan,
         "lr_stat": statistic,
         "lr_df": count,
         "lr_pvalue": p_value,
@@ -89,11 +117,11 @@ def _row(results: ClassResults, previous: ClassResults | None) -> dict[str, Any]
     }
 
 
-def _maximised_likelihood(results: ClassResults) -> bool:
-    """Whether the objective is minus `llf`, with no penalty, other cost or density in it."""
+def _has_criteria(results: ClassResults) -> bool:
+    """Whether the objective is minus `llf`, but for a penalty that AIC and BIC allow for."""
     fitted = fitted_of(results)
     if isinstance(fitted, FittedLogit):
-        return fitted.validity.maximised_likelihood
+        return fitted.validity.at_supremum and fitted.record.penalty.counts_df
     rounding = _ROUNDING * fitted.totals.class_totals.sum()
     return math.isclose(results.objective, -results.llf, abs_tol=rounding)
 

@@ -2,11 +2,75 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import pandas as pd
+from statsmodels.tools.sm_exceptions import InvalidTestWarning, PrecisionWarning
+
+from polymnlogit.common.messages import Cautions, listing, sentences
+from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.delta.differences import UserFunction, differentiate
+from polymnlogit.postestimation.delta.results import DeltaResults
+
+# Derivatives that are uncertain by more than this share are worth a warning,
+_NOTICEABLE = 1e-5
+# and by this share they are worthless.
+_WORTHLESS = 1e-2
 
 
-def delta(fitted: FittedLogit, function: Any) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def delta(fitted: FittedLogit, function: Callable[[pd.Series], Any]) -> DeltaResults:
+    """A function of the coefficients, with standard errors by the delta method.
+
+    Parameters
+    ----------
+    function : callable
+        Takes a Series like `params`, and returns a number, or a list, dict or Series of numbers.
+        It must be smooth near the estimate, as its derivatives are taken numerically. If rounding
+        spoils those, it is called again with exact fractions in the Series.
+
+    Returns
+    -------
+    DeltaResults
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ poly(educ, 2)", df).fit()
+    >>> peak = res.delta(lambda b: {"peak": -b[1, "educ"] / (2 * b[1, "educ^2"])})
+    >>> list(peak.summary_frame().index)
+    ['peak']
+    """
+    if not callable(function):
+        raise TypeError(
+            f"function is a {type(function).__name__}; give a function of params, such as "
+            "lambda b: b['B', 'x'] / b['B', 'z'], or use t_test for a linear hypothesis"
+        )
+    user = UserFunction(function, fitted.parameters, fitted.index)
+    labels, cautions, doubts = user.labels(fitted.estimate.point), Cautions(), []
+
+    def linearise(member: FittedLogit) -> Linearised:
+        values, gradients, doubt = differentiate(user, member.estimate)
+        doubts.append(doubt)
+        worthless = ~(doubt < _WORTHLESS)
+        gradients[worthless] = np.nan
+        return Linearised(np.where(worthless, np.nan, values), gradients)
+
+    derived = delta_method(fitted, linearise)
+    doubt = np.where(derived.open, 0, np.max(doubts, axis=0))
+    if derived.open.any():
+        text = f"{listing(labels[derived.open])} depends on a coefficient that diverges, and is NaN"
+        cautions.warn(f"the value {text}; try penalty='firth'", InvalidTestWarning)
+    if (rough := ~(doubt < _NOTICEABLE)).any():
+        worst = doubt[rough].max()
+        effect = f"off by a share of {worst:.0e}" if worst < _WORTHLESS else "worthless, and NaN"
+        cautions.warn(
+            f"the result for {listing(labels[rough])} is {effect}: the function is not smooth and "
+            "finite near the estimate, or its terms cancel, as raw powers of a year do. Centre "
+            "the variable, or use margins or odds_ratios",
+            PrecisionWarning,
+        )
+    return DeltaResults(derived, labels, tuple(sentences(cautions.texts)))

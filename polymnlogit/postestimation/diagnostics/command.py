@@ -4,25 +4,120 @@ from __future__ import annotations
 
 from typing import Any
 
+import pandas as pd
+
+from polymnlogit.common.arguments import whole_number
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit, goodness_tests
+from polymnlogit.postestimation.diagnostics.influence import Influence, influence_of
+from polymnlogit.postestimation.diagnostics.observed import new_rows, training_rows
+from polymnlogit.reports.diagnostic_plots import draw_calibration
 
 
-def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
+    """Tests of observed against expected counts. A small p value says that the model is wrong.
+
+    Fagerland, Hosmer and Bofin's test groups the rows by the probability of the reference class.
+    A table of counts has the deviance and Pearson tests too.
+
+    Parameters
+    ----------
+    groups : int
+        How many groups of about equal size. Rows with equal probabilities stay together.
+
+    Returns
+    -------
+    GoodnessOfFit
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ age + income", df).fit()
+    >>> res.goodness_of_fit().df
+    8
+    """
+    _require_one_fit(fitted, "goodness_of_fit")
+    return goodness_tests(fitted, whole_number(groups, "groups", least=3))
 
 
-def get_influence(fitted: FittedLogit) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def get_influence(fitted: FittedLogit) -> Influence:
+    """Each row's leverage, and how far the estimates would move without it.
+
+    Returns
+    -------
+    Influence
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ age + income", df).fit()
+    >>> print(round(res.get_influence().leverage.sum(), 6))
+    3.0
+    """
+    _require_one_fit(fitted, "get_influence")
+    if not fitted.record.penalty.has_errors:
+        raise ValueError(
+            f"{fitted.record.penalty.name} fits have no influence measures, as their loss is not "
+            "smooth; fit without the penalty, or with ridge"
+        )
+    return influence_of(fitted)
 
 
-def plot_calibration(fitted: AnyFitted, data: Any = None, *, ax: Any = None) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def _require_one_fit(fitted: AnyFitted, command: str) -> None:
+    if len(fitted.members) > 1:
+        raise ValueError(f"{command} is not defined for pooled fits; fit one imputation at a time")
 
 
-def score(fitted: AnyFitted, data: Any) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+def plot_calibration(
+    fitted: AnyFitted, data: Any = None, *, groups: int = 10, ax: Any = None
+) -> Any:
+    """For each class, its observed share against its predicted probability.
+
+    Parameters
+    ----------
+    data : table, optional
+        Rows with their outcome, as for `score`. By default the training rows.
+    groups : int
+        How many groups of about equal size, by the probability of the class.
+    ax : matplotlib Axes, optional
+        To hold all the classes. By default each has a panel.
+
+    Returns
+    -------
+    matplotlib Figure
+    """
+    groups = whole_number(groups, "groups", least=2)
+    rows = training_rows(fitted) if data is None else new_rows(fitted, data)
+    outcome = fitted.info.outcome
+    curves = [rows.reliability(cls, groups) for cls in range(len(outcome.classes))]
+    note = "Training rows" if data is None else "New rows"
+    return draw_calibration(curves, outcome.classes, outcome.heading, note, ax)
+
+
+def score(fitted: AnyFitted, data: Any) -> pd.Series:
+    """How well the fit predicts the outcome of other rows.
+
+    Parameters
+    ----------
+    data : table
+        With the outcome, the predictors, and any columns of weights and offsets that the fit had.
+        For a model made from arrays, the pair `(endog, exog)`.
+
+    Returns
+    -------
+    Series
+        The weighted means `log_loss`, `brier` and `accuracy`. The Brier score sums the squared
+        errors over all classes, so it lies between 0 and 2. Counts stand for their individuals.
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ selfLR", df[::2]).fit()
+    >>> list(res.score(df[1::2]).index)
+    ['log_loss', 'brier', 'accuracy']
+    """
+    return new_rows(fitted, data).scores()

@@ -43,7 +43,8 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
     ----------
     test : {"lr", "wald"}, optional
         By default the likelihood ratio where that holds. It is penalised for a Firth fit, and has
-        Rao and Scott's correction under sampling weights or a survey design.
+        Rao and Scott's correction under sampling weights or a survey design. A smooth fit has
+        approximate Wald tests only.
 
     Returns
     -------
@@ -66,6 +67,8 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
         test = "lr" if holds and fitted.model.rows is not None else "wald"
     if test == "lr":
         validity.require_likelihood_ratio()
+    if validity.approximate_tests:
+        return _of_a_penalty(fitted)
     hypotheses = {
         term: _hypothesis(fitted, term, interactions)
         for term, interactions in interactions_of(fitted).items()
@@ -80,6 +83,18 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
     if test == "lr":
         return _likelihood_ratios(fitted, list(hypotheses.values()), index)
     return _named(wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index))
+
+
+def _of_a_penalty(fitted: FittedLogit) -> pd.DataFrame:
+    table = fitted.record.penalty.term_tests(fitted.estimate, fitted.validity.reference_df)
+    if table is None:
+        raise ValueError(
+            f"{fitted.record.penalty.name} fits have no tests of terms; fit without the penalty, "
+            "or with penalty='smooth'"
+        )
+    first = ["statistic", "df", "pvalue"]
+    table = table[[*first, *table.columns.drop(first)]]
+    return table.rename_axis(index="term", columns="approximate Wald")
 
 
 def _hypothesis(fitted: FittedLogit, term: str, interactions: list[str]) -> _Hypothesis:

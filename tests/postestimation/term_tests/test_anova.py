@@ -192,3 +192,12 @@ def test_combining_two_classes_is_the_test_of_their_equal_slopes():
         assert_allclose(table.loc[a, b], [expected.statistic, 3, expected.pvalue])
     assert_allclose(fit("y ~ 0 + g + x", DATA).test_combine(), table)
     assert list(fit("y ~ x + g", DATA, tie="g").test_combine().df) == [3, 3, 1]
+
+
+def test_under_a_design_the_likelihood_ratios_equal_those_of_the_survey_package():
+    design = polymnlogit.SurveyDesign(weights="w", strata="stratum", psu="psu")
+    results = fit(ADDITIVE, ANES, survey=design)
+    table = results.anova().loc[["poly(age, 2)", "school", "income"]]
+    assert_allclose([*table.statistic, results.llr], R["design"]["statistic"], 1e-7)
+    assert_allclose([*table.pvalue, results.llr_pvalue], R["design"]["pvalue"], 1e-6)
+    assert_allclose(table.design_effect, list(map(np.mean, R["design"]["effects"][:3])), 1e-6)
