@@ -3,69 +3,128 @@
 from __future__ import annotations
 
 import keyword
+import re
 import warnings
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.metrics import accuracy_score
+    from sklearn.utils.class_weight import compute_class_weight
     from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+    from sklearn.utils.validation import (
+        check_array,
+        check_consistent_length,
+        check_is_fitted,
+        column_or_1d,
+        validate_data,
+    )
 except ImportError as error:
     raise ImportError(
-        "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install polymnlogit[sklearn]"
+        "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn"
     ) from error
 
+from polymnlogit.common.arguments import one_of, whole_number
+from polymnlogit.common.messages import rows_phrase, warn
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.frames.columns import as_frame
+from polymnlogit.inference.new_rows import OUTSIDE, UNSEEN, NewRows
+from polymnlogit.inference.prediction import most_likely
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logit.model import PolyMNLogit
+from polymnlogit.models.results import fitted_of
+from polymnlogit.postestimation.separation.warning import SeparationWarning
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
 
 Self = TypeVar("Self", bound="_Classifier")
 
+# The penalties that take each option.
+_TAKEN_BY = {
+    "alpha": ("ridge", "elastic_net"),
+    "shrink": ("smooth",),
+    "l1_ratio": ("elastic_net",),
+    "grouped": ("elastic_net",),
+}
+
 
 class _Classifier(ClassifierMixin, BaseEstimator):
     """scikit-learn's conventions around a formula model. A subclass gives `_fit_model`."""
 
-    def _fit_model(self, outcome: str, variables: list[str], data: Any, weights: Any) -> Any:
+    _columns: pd.Index  # the names that the columns of X have in `results_`
+
+    def _fit_model(self, outcome: str, data: pd.DataFrame, weights: Any) -> Any:
         """The results of a fit to `data`. `weights` are frequencies, or None."""
         raise NotImplementedError
 
+    def _labelled(self, y: np.ndarray) -> np.ndarray:
+        return np.ones(len(y), dtype=bool)
+
+    def _new_rows(self) -> NewRows:
+        return NewRows.of(fitted_of(self.results_), "extrapolate", "raise")
+
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to numeric columns and labels. A row of weight 2 counts as two rows."""
-        X, y = validate_data(self, X, y, dtype=np.float64)
-        check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        """Fit to columns and labels. A row of weight 2 counts as two rows."""
+        data, y = self._frame(X, reset=True), column_or_1d(y, warn=True)
+        check_consistent_length(data, y)
+        labelled, codes = self._labelled(y), np.full(len(y), -1)
+        labels = y[labelled]
+        if labels.dtype == object and not labelled.all():  # as numbers are beside None
+            labels = pd.Series(labels).infer_objects().to_numpy()
+        if count := pd.isna(labels).sum():
+            raise ValueError(f"y is missing (NaN) in {rows_phrase(count)}; drop them first")
+        check_classification_targets(labels)
+        self.classes_, codes[labelled] = np.unique(labels, return_inverse=True)
         weights = _checked_weights(sample_weight, len(y))
-        if len(np.unique(codes if weights is None else codes[weights > 0])) < 2:
+        if len(np.unique(codes[labelled if weights is None else labelled & (weights > 0)])) < 2:
             raise ValueError("y has only 1 class with any weight; a classifier needs at least two")
-        data = self._frame(X)
-        variables, outcome = list(data.columns), "y"
-        while outcome in variables:
+        outcome = "y"
+        while outcome in self._columns:
             outcome += "_"
         data[outcome] = pd.Categorical.from_codes(codes, self.classes_)
-        self.results_ = self._fit_model(outcome, variables, data, weights)
+        self.results_ = self._fit_model(outcome, data, weights)
         return self
 
-    def _frame(self, X: np.ndarray) -> pd.DataFrame:
-        """With the user's column names, if a formula can hold them all."""
-        names = list(getattr(self, "feature_names_in_", ()))
-        plain = {n for n in names if n.isidentifier() and n.isascii() and not keyword.iskeyword(n)}
-        if len(plain) != X.shape[1]:
-            names = [f"x{at}" for at in range(X.shape[1])]
-        return pd.DataFrame(X, columns=names)
+    def _checked(self, X: Any, reset: bool) -> Any:
+        """X as an array of finite numbers."""
+        return validate_data(self, X, dtype=np.float64, reset=reset)
+
+    def _frame(self, X: Any, *, reset: bool = False) -> pd.DataFrame:
+        """X with the user's column names, or else x0, x1, …"""
+        X = self._checked(X, reset)
+        if reset:
+            self._columns = pd.Index(getattr(self, "feature_names_in_", _numbered(X.shape[1])))
+        if isinstance(X, pd.DataFrame):
+            return X.set_axis(self._columns, axis=1)
+        return pd.DataFrame(X, columns=self._columns, copy=reset)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "results_" in state and "_columns" not in state:
+            # Release 1 numbered all the columns if any name was awkward.
+            names = list(state.get("feature_names_in_", [""]))
+            names = names if all(map(_is_plain, names)) else _numbered(state["n_features_in_"])
+            state = {**state, "_columns": pd.Index(names)}
+        super().__setstate__(state)
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithms of `predict_proba`, finite even where a probability rounds to 0."""
         check_is_fitted(self, "results_")
-        X = validate_data(self, X, dtype=np.float64, reset=False)
-        # A class whose rows all had zero weight is no part of the model.
-        logs = np.full((len(X), len(self.classes_)), -np.inf)
-        fitted = pd.Index(self.classes_).get_indexer(self.results_.classes)
-        logs[:, fitted] = self.results_.predict(self._frame(X), which="log")
-        return logs
+        logs = self._new_rows().output("log", self._frame(X), None)
+        return self._for_all_classes(logs, -np.inf)
+
+    def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:
+        """A class whose rows all had zero weight is no part of `results_`, and gets `absent`."""
+        if values.shape[1] == len(self.classes_):
+            return values
+        complete = np.full((len(values), len(self.classes_)), absent)
+        complete[:, pd.Index(self.classes_).get_indexer(self.results_.classes)] = values
+        return complete
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities, with a column for each of `classes_`."""
@@ -77,9 +136,23 @@ class _Classifier(ClassifierMixin, BaseEstimator):
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row."""
-        best = self.predict_log_proba(X).argmax(axis=1)
-        return self.classes_[best]
+        """The most probable label of each row, and NaN for a row without probabilities."""
+        logs = self.predict_log_proba(X)
+        if np.isnan(logs).any():
+            return most_likely(logs, pd.Index(self.classes_), pd.RangeIndex(len(logs))).to_numpy()
+        return self.classes_[logs.argmax(axis=1)]
+
+
+def _numbered(count: int) -> list[str]:
+    return [f"x{at}" for at in range(count)]
+
+
+def _is_plain(name: str) -> bool:
+    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+
+
+def _in_formula(name: str) -> str:
+    return name if _is_plain(name) else f"Q({name!r})"
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
@@ -95,22 +168,32 @@ def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
 
 
 class PolyMNLogitClassifier(_Classifier):
-    """Multinomial logit on all monomials of the columns, up to a total degree.
+    """Multinomial logit on all monomials of the columns up to a total degree, or on a formula.
 
     The columns need no scaling.
 
     Parameters
     ----------
     degree : int
-    penalty : {None, "ridge", "firth"}
-    alpha : float, optional
-        The strength of the ridge penalty on standardised coefficients; 1 by default.
+        Unused with `formula`.
+    formula : str, optional
+        A right-hand side, such as ``"poly(age, 4) + C(region)"``. X may then hold text.
+    penalty : {None, "smooth", "ridge", "elastic_net", "firth"}
+    alpha, shrink, l1_ratio, grouped : optional
+        The penalty's options, as in `PolyMNLogit.fit`.
+    class_weight : dict or "balanced", optional
+        A factor for the weight of each class's rows. "balanced" gives the classes equal totals.
+    outside, unseen : str
+        For new rows beyond the training range, and new levels, as in the results' `predict`.
     on_separation : {"warn", "raise", "ignore"}
         What to do when the classes are separated, so that no unpenalised estimate exists.
 
     Attributes
     ----------
     classes_ : ndarray
+    coef_, intercept_ : ndarray
+        Of the unscaled terms, in the order of `results_.coef`: a row for each class, the first
+        being zero, or one row for two classes.
     results_ : PolyMNLogitResults
         The fit, with its `summary`, `coef` and `get_margeff`. It holds the training rows until
         its `remove_data` is called.
@@ -124,46 +207,167 @@ class PolyMNLogitClassifier(_Classifier):
     ['setosa']
     """
 
+    # For the pickles of release 1, which lack these.
+    formula = shrink = l1_ratio = grouped = class_weight = None
+    outside, unseen = "extrapolate", "raise"
+
     def __init__(
         self,
         degree: int = 2,
         *,
         penalty: str | None = None,
-        alpha: float | None = None,
+        alpha: float | str | None = None,
         on_separation: str = "warn",
+        formula: str | None = None,
+        shrink: Any = None,
+        l1_ratio: float | None = None,
+        grouped: bool | None = None,
+        class_weight: Any = None,
+        outside: str = "extrapolate",
+        unseen: str = "raise",
     ) -> None:
         self.degree = degree
         self.penalty = penalty
         self.alpha = alpha
         self.on_separation = on_separation
+        self.formula = formula
+        self.shrink = shrink
+        self.l1_ratio = l1_ratio
+        self.grouped = grouped
+        self.class_weight = class_weight
+        self.outside = outside
+        self.unseen = unseen
 
-    def _fit_model(self, outcome: str, variables: list[str], data: Any, weights: Any) -> Any:
-        if not isinstance(self.degree, int | np.integer) or self.degree < 1:
-            raise ValueError(f"degree is {self.degree!r}; give a whole number of at least 1")
-        alpha = self.alpha if self.penalty == "ridge" else None
-        # Not an error, so that one grid can search over both the penalty and alpha.
-        if alpha is None and self.alpha is not None:
-            warnings.warn("alpha is ignored without penalty='ridge'", stacklevel=3)
-        formula = f"{outcome} ~ poly({', '.join(variables)}, degree={self.degree})"
-        model = PolyMNLogit.from_formula(formula, data, freq_weights=weights, eval_env={})
-        return model.fit(
-            disp=False, penalty=self.penalty, alpha=alpha, on_separation=self.on_separation
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _checked(self, X: Any, reset: bool) -> Any:
+        if self.formula is not None and hasattr(X, "columns"):
+            return as_frame(validate_data(self, X, skip_check_array=True, reset=reset), "X")
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
+        return X.toarray() if sparse.issparse(X) else X
+
+    def _new_rows(self) -> NewRows:
+        return NewRows.of(fitted_of(self.results_), self.outside, self.unseen)
+
+    def _fit_model(self, outcome: str, data: pd.DataFrame, weights: Any) -> Any:
+        one_of(self.outside, "outside", OUTSIDE)
+        one_of(self.unseen, "unseen", UNSEEN)
+        one_of(self.on_separation, "on_separation", ["warn", "raise", "ignore"])
+        options = self._penalty_options()
+        model = PolyMNLogit.from_formula(
+            f"{outcome} ~ {self._right_side()}",
+            data,
+            freq_weights=weights,
+            # Not frequencies, whose copies of a row would be dealt to different folds.
+            var_weights=self._class_weights(data[outcome].cat.codes.to_numpy(), weights),
+            eval_env={},
         )
+        if count := model._info.dropped.missing:
+            raise ValueError(
+                f"X is missing, or a term of the formula is undefined, in {rows_phrase(count)}; "
+                "drop or impute them first"
+            )
+        results = model.fit(disp=False, penalty=self.penalty, on_separation="ignore", **options)
+        if self.penalty in (None, "smooth"):
+            self._announce(fitted_of(results).separation_kind)
+        return results
+
+    def _right_side(self) -> str:
+        if self.formula is None:
+            degree = whole_number(self.degree, "degree")
+            # I() keeps the name of a column "x^2" apart from that of the square of x.
+            variables = (
+                f"I({_in_formula(name)})" if {"^", "*"} & set(name) else _in_formula(name)
+                for name in self._columns
+            )
+            return f"poly({', '.join(variables)}, degree={degree})"
+        if not isinstance(self.formula, str) or re.match(r"[\w\s.+]+~", self.formula.strip()):
+            raise ValueError(
+                f"formula is {self.formula!r}; give a right-hand side such as 'poly(x, 3) + C(g)', "
+                "and pass the outcome as y"
+            )
+        return self.formula.strip().removeprefix("~")
+
+    def _penalty_options(self) -> dict[str, Any]:
+        options = {}
+        for option, penalties in _TAKEN_BY.items():
+            value = getattr(self, option)
+            if self.penalty in penalties:
+                options[option] = value
+            elif value is not None and value is not False:
+                # Not an error, so that one grid can search over both the penalty and its options.
+                wanted = " or ".join(map(repr, penalties))
+                warnings.warn(f"{option} is ignored without penalty={wanted}", stacklevel=4)
+        return options
+
+    def _class_weights(self, codes: np.ndarray, weights: Any) -> np.ndarray | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, dict):
+            labels = self.classes_[codes]
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=labels)
+            if not (np.isfinite(by_class) & (by_class >= 0)).all():
+                raise ValueError("class_weight must hold finite numbers of at least 0")
+            return by_class[codes]
+        one_of(self.class_weight, "class_weight", ["balanced", None], hint=", or give a dict")
+        totals = np.bincount(codes, weights)
+        return totals[totals > 0].mean() / np.where(totals > 0, totals, 1)[codes]
+
+    def _announce(self, kind: str | None) -> None:
+        if kind in (None, "none") or self.on_separation == "ignore":
+            return
+        remedy = "penalty='ridge' with alpha='auto', or penalty='smooth' with shrink=True"
+        message = (
+            f"{'possible' if kind == 'undetermined' else kind} separation: the classes can be told "
+            "apart exactly in some rows, so the coefficients grow without bound and the "
+            f"probabilities are too sure. Give PolyMNLogitClassifier {remedy}"
+        )
+        if self.on_separation == "raise":
+            raise PerfectSeparationError(message)
+        warn(message, SeparationWarning)
+
+    def _coefficients(self) -> pd.DataFrame:
+        """Terms by the classes of `results_`, with the reference."""
+        check_is_fitted(self, "results_")
+        return self.results_.coef.reindex(columns=self.results_.classes, fill_value=0.0)
+
+    def _as_rows(self, by_class: np.ndarray, absent: float) -> np.ndarray:
+        rows = self._for_all_classes(by_class, absent).T
+        return rows[1:] if len(rows) == 2 else rows
+
+    @property
+    def coef_(self) -> np.ndarray:
+        """(classes, terms), or (1, terms) for two classes, without the intercept."""
+        return self._as_rows(self._coefficients().drop(INTERCEPT, errors="ignore").to_numpy(), 0)
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """One for each row of `coef_`."""
+        intercepts = self._coefficients().reindex([INTERCEPT], fill_value=0.0)
+        return self._as_rows(intercepts.to_numpy(), -np.inf)[:, 0]
 
 
 class JNDDEClassifier(_Classifier):
     """Gaussian mixtures for each class that share one central density. See `JNDDE`.
 
-    Constant columns are ignored. Every row needs a label: for unlabelled rows use `JNDDE`.
+    Constant columns are ignored.
 
     Parameters
     ----------
-    subclasses : int or dict
-    n_components : int
+    subclasses : int, dict or "bic"
+    n_components : int or "bic"
     covariance : {"full", "diagonal", "spherical"}
     method : {"batch", "sgd"}
     n_starts : int
     random_state : int, numpy.random.RandomState or None
+    unlabelled : label, optional
+        The value of y in rows without a label: -1 by scikit-learn's custom, or NaN for any
+        missing value. By default every row has a label.
+    shrinkage, unlabelled_weight : float or "auto", optional
+        As in `JNDDE.fit`.
 
     Attributes
     ----------
@@ -180,15 +384,21 @@ class JNDDEClassifier(_Classifier):
     0.98
     """
 
+    # For the pickles of release 1, which lack these.
+    unlabelled = shrinkage = unlabelled_weight = None
+
     def __init__(
         self,
         subclasses: Any = 2,
         *,
-        n_components: int = 1,
+        n_components: int | str = 1,
         covariance: str = "full",
         method: str = "batch",
         n_starts: int = 10,
         random_state: Any = 0,
+        unlabelled: Any = None,
+        shrinkage: float | str | None = None,
+        unlabelled_weight: float | str | None = None,
     ) -> None:
         self.subclasses = subclasses
         self.n_components = n_components
@@ -196,12 +406,30 @@ class JNDDEClassifier(_Classifier):
         self.method = method
         self.n_starts = n_starts
         self.random_state = random_state
+        self.unlabelled = unlabelled
+        self.shrinkage = shrinkage
+        self.unlabelled_weight = unlabelled_weight
 
-    def _fit_model(self, outcome: str, variables: list[str], data: Any, weights: Any) -> Any:
+    def _labelled(self, y: np.ndarray) -> np.ndarray:
+        if self.unlabelled is None:
+            return super()._labelled(y)
+        if not pd.api.types.is_scalar(self.unlabelled):
+            raise ValueError(f"unlabelled is {self.unlabelled!r}; give one value of y, such as -1")
+        if pd.isna(self.unlabelled):
+            return ~pd.isna(y)
+        # np.where(known, labels, -1) turns the marker into text among text labels.
+        return ~pd.Series(y).isin([self.unlabelled, str(self.unlabelled)]).to_numpy()
+
+    def _fit_model(self, outcome: str, data: pd.DataFrame, weights: Any) -> Any:
+        if self.unlabelled is None and _has_a_marker(data[outcome]):
+            warn(
+                "y holds -1, scikit-learn's mark of a row without a label, and it is fitted as a "
+                "class. If those rows have no label, give JNDDEClassifier unlabelled=-1"
+            )
         used = data if weights is None else data[weights > 0]
-        varying = [name for name in variables if used[name].min() < used[name].max()]
+        varying = [name for name in self._columns if used[name].min() < used[name].max()]
         model = JNDDE.from_formula(
-            f"{outcome} ~ {' + '.join(varying or variables)}",
+            f"{outcome} ~ {' + '.join(map(_in_formula, varying or self._columns))}",
             data,
             subclasses=self.subclasses,
             n_components=self.n_components,
@@ -211,4 +439,30 @@ class JNDDEClassifier(_Classifier):
         )
         seed = self.random_state
         seed = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
-        return model.fit(method=self.method, n_starts=self.n_starts, rng=seed, disp=False)
+        options = {"shrinkage": self.shrinkage, "unlabelled_weight": self.unlabelled_weight}
+        given = {option: value for option, value in options.items() if value is not None}
+        return model.fit(method=self.method, n_starts=self.n_starts, rng=seed, disp=False, **given)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        y = column_or_1d(y)
+        labelled = self._labelled(y)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        labels = pd.Series(y[labelled]).infer_objects()
+        return float(accuracy_score(labels, self.predict(X)[labelled], sample_weight=weights))
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The log density of each row, over all classes. Low values flag unusual rows."""
+        check_is_fitted(self, "results_")
+        return self.results_.get_density().marginal_logpdf(self._frame(X)).to_numpy()
+
+
+def _has_a_marker(y: pd.Series) -> bool:
+    """Whether -1 stands apart from two or more other labels, as it does not in -2, -1, 0."""
+    counts = y.value_counts()
+    markers = [label for label in counts.index if label in (-1, "-1")]
+    others = {label for label in counts.index if label not in markers}
+    if not markers or len(others) < 2 or any(isinstance(o, Real) and float(o) < 0 for o in others):
+        return False
+    # -1, 0, 1 is also a scale, but unlabelled rows are usually the most.
+    return others != {0, 1} or counts.index[0] in markers
