@@ -22,6 +22,11 @@ from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
+AT_LOWER_BOUND = (
+    "fell to its lower bound, as when a term separates the classes: that bound, not the data, "
+    "decides how steep the fit is"
+)
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -58,6 +63,8 @@ class Penalty(ABC):
     shrinks: ClassVar[bool] = False
     # Whether its estimates have a covariance.
     has_errors: ClassVar[bool] = True
+    # What the warning of separation should advise, if not what it usually does.
+    remedies: ClassVar[str | None] = None
     # Whether it runs by SciPy's methods too.
     takes_any_method: ClassVar[bool] = False
 

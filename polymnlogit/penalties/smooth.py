@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, sparse
+from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
@@ -18,13 +18,13 @@ from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.numerics.linear import triangular_root, unit_rows
-from polymnlogit.numerics.softmax.quadratic import QuadraticTerm
+from polymnlogit.numerics.softmax.quadratic import QuadraticTerm, across_classes
 from polymnlogit.numerics.solvers.marginal import Tuned, tune
 from polymnlogit.numerics.solvers.marginal_step import Prior
 from polymnlogit.parameters.identification import unseen_combinations
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
-from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.components import TermPart, split_by_term, term_columns
 from polymnlogit.penalties.curves import bases_of
 from polymnlogit.penalties.random_intercepts import (
@@ -32,6 +32,7 @@ from polymnlogit.penalties.random_intercepts import (
     random_factors,
     with_every_level,
 )
+from polymnlogit.penalties.smooth_terms import SmoothTerm, null_hypothesis, term_table, term_tests
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
@@ -39,19 +40,6 @@ from polymnlogit.training.data import ModelState, TrainingData
 _START = 1.0
 # A unit combination of features that the penalty sees less than this of is unpenalised.
 _UNSEEN = 1e-7
-
-
-@stored_as("SmoothTerm")
-@dataclass(frozen=True)
-class SmoothTerm:
-    """What a smooth fit found of one term."""
-
-    name: str
-    edf: float
-    n_parameters: int
-    penalty: str  # in words
-    std: float | None  # of its shrunk effects on the log odds between two classes
-    axis: int | None  # of the factor, if it has random intercepts
 
 
 class _Piece(NamedTuple):
@@ -74,6 +62,7 @@ class Smooth(Penalty):
 
     name = "smooth"
     shrinks = True
+    remedies = "For finite estimates pass shrink=True, or merge sparse levels or classes."
 
     @property
     def bayesian(self) -> bool:
@@ -159,19 +148,16 @@ class Smooth(Penalty):
                 "above degree 1. Add one, or pass shrink="
             )
         if weak := [p.term for p in pieces if tuned.at_weakest[keys.index(p.strength)]]:
-            problem.cautions.warn(
-                f"the penalty on {listing(dict.fromkeys(weak))} fell to its lower bound, as when a "
-                "term separates the classes: that bound, not the data, decides how steep the fit is"
-            )
+            problem.cautions.warn(f"the penalty on {listing(dict.fromkeys(weak))} {AT_LOWER_BOUND}")
         terms = tuple(_found(problem, parts, pieces, keys, random, tuned))
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
         return Solved(tuned.result, settled, bias_root=tuned.bias_root)
 
+    def term_tests(self, estimate: Any, df: float) -> pd.DataFrame:
+        return term_tests(self.terms, estimate.point, estimate.cov_root, df)
+
     def term_table(self, estimate: Any, df: float) -> pd.DataFrame:
-        rows = {t.name: (t.penalty, t.n_parameters, t.edf, t.std) for t in self.terms}
-        return pd.DataFrame.from_dict(
-            rows, "index", columns=["penalty", "parameters", "edf", "std dev"]
-        )
+        return term_table(self.terms, self.term_tests(estimate, df), df)
 
     def effective_df(self, parameters: ParameterMap) -> float:
         return sum(term.edf for term in self.terms)
@@ -207,27 +193,20 @@ def _pieces(
 ) -> Iterator[_Piece]:
     for part in parts:
         if part.curved.any():
-            rows = _across_classes(problem.parameters, part.roughness_rows())
+            rows = across_classes(problem.parameters.working, part.roughness_rows())
             yield _Piece(part.name, "smooth", ("smooth", part.name), rows)
         if part.name in random:
             yield _Piece(part.name, "shrunk", part.name, _level_effects(problem, part))
         elif part.name in shrunk and not part.curved.all():
-            rows = _across_classes(problem.parameters, part.rows[~part.curved])
+            rows = across_classes(problem.parameters.working, part.rows[~part.curved])
             # One slope says too little about a strength, so all standardised slopes share one.
             yield _Piece(part.name, "shrunk", part.name if part.has_factor else None, rows)
-
-
-def _across_classes(parameters: ParameterMap, rows: Array) -> QuadraticTerm:
-    """The rows on each of the orthonormal contrasts among the classes, so that none is special."""
-    working = parameters.working
-    by_features = sparse.kron(linalg.helmert(working.shape[0]), sparse.csr_array(rows), "csr")
-    return QuadraticTerm((by_features @ working.matrix).toarray(), by_features @ working.shift)
 
 
 def _level_effects(problem: Problem, part: TermPart) -> QuadraticTerm:
     """A row for each contrast of classes and each level. Alone, a level meets only its own θ."""
     parameters, count = problem.parameters, len(part.rows) + 1
-    centred = _across_classes(parameters, linalg.helmert(count).T @ part.rows)
+    centred = across_classes(parameters.working, linalg.helmert(count).T @ part.rows)
     slots = list(problem.specification.terms[part.name])
     contrasts = linalg.helmert(parameters.working.shape[0])
     by_slot = contrasts[:, [parameters.slots[at].cls for at in slots]] / count
@@ -249,7 +228,9 @@ def _found(
         [slot.column for at, slot in enumerate(parameters.slots) if at not in bound],
         minlength=len(problem.data.info.design.columns),
     )
-    owners = np.repeat([piece.term for piece in pieces], [len(p.rows.shift) for p in pieces])
+    owners = np.repeat(
+        np.array([p.term for p in pieces], dtype=object), [len(p.rows.shift) for p in pieces]
+    )
     for part in parts:
         own = {piece.kind: piece for piece in pieces if piece.term == part.name}
         count, std = int(free[list(part.columns)].sum()), None
@@ -257,4 +238,6 @@ def _found(
             std = math.sqrt(2 / tuned.strengths[keys.index(own["shrunk"].strength)])
         edf = max(count - float(tuned.shrinkage[owners == part.name].sum()), 0) if own else count
         words = "random" if part.name in random else ", ".join(own) or "none"
-        yield SmoothTerm(part.name, edf, count, words, std, random.get(part.name))
+        effects = across_classes(parameters.working, part.rows)
+        test = null_hypothesis(effects, tuned.result, tuned.bias_root[:, owners == part.name])
+        yield SmoothTerm(part.name, edf, count, words, std, random.get(part.name), test)

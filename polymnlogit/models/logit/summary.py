@@ -14,7 +14,7 @@ from polymnlogit.models.summary import Table, printable, term_names
 from polymnlogit.postestimation.separation.report import paragraphs, separation_of
 
 
-def coefficient_table(fitted: FittedLogit, alpha: float, eform: bool = False) -> pd.DataFrame:
+def coefficient_table(fitted: FittedLogit, alpha: float) -> pd.DataFrame:
     """With a diverging coefficient's limit in its place, and a last column of remarks."""
     fit, estimates = fitted.record, fitted.params
     diverging = fit.estimate.diverges(fit.parameters.jacobian)

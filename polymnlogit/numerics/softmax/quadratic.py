@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import stack_roots
+from polymnlogit.numerics.linear import CoefficientMap, stack_roots
 from polymnlogit.numerics.softmax.loss import Softmax
 
 
@@ -29,6 +30,18 @@ class QuadraticTerm(NamedTuple):
         return float(excess @ excess) / 2, excess @ self.matrix
 
 
+def across_classes(coefficient_map: CoefficientMap, rows: Array) -> QuadraticTerm:
+    """½ Σ ‖rows · (a class's coefficients − their mean over the classes)‖², as a function of θ.
+
+    No class is special in it, not even the reference. Its rows go by contrast among the classes.
+    """
+    contrasts = linalg.helmert(coefficient_map.shape[0])
+    by_features = sparse.kron(contrasts, sparse.csr_array(rows), "csr")
+    return QuadraticTerm(
+        (by_features @ coefficient_map.matrix).toarray(), by_features @ coefficient_map.shift
+    )
+
+
 class Quadratic(Softmax):
     """The loss plus `term`, as a function of θ."""
 
@@ -42,6 +55,11 @@ class Quadratic(Softmax):
 
     def on_sample(self, rows: Rows[Block], share: float) -> Softmax:
         return Quadratic(super().on_sample(rows, share), self.term.times(share))
+
+    @cached_property
+    def metric(self) -> Array:
+        """With the penalty's Hessian, as only that may identify some parameters."""
+        return self.with_penalty_root(super().metric)
 
     def penalty(self, point: Array) -> tuple[float, Array]:
         return self.term.value_and_gradient(point)
