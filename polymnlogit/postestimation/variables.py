@@ -19,10 +19,14 @@ from polymnlogit.frames.columns import as_numbers
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.quantiles import quantiles
+from polymnlogit.postestimation.scenarios import checked_values
 
-# A plot's range leaves out a tail of this share of the rows, if the tail is longer than
-# `_LONG_TAIL` times the range of the rest. A million normal draws reach 0.55 times, and stay.
-_TAIL, _LONG_TAIL = 0.01, 0.75
+# A row is an outlier if it lies beyond the bulk by more than some multiple of the bulk's width.
+# As (share in each tail, multiple): the first leaves in a million normal draws, and the second
+# finds a missing-value code such as 999 in several percent of the rows.
+_FENCES = ((0.01, 0.75), (0.05, 3.0))
+# Among fewer individuals than this no value stands out as rare.
+_FEWEST_FOR_OUTLIERS = 30
 
 
 def predictor_named(design: Design, name: Any, argument: str) -> Predictor:
@@ -34,24 +38,12 @@ def predictor_named(design: Design, name: Any, argument: str) -> Predictor:
     return design.predictors[name]
 
 
-def checked_values(design: Design, name: Any, given: Any, argument: str) -> list[Any]:
+def listed_values(design: Design, name: Any, given: Any, argument: str) -> list[Any]:
     """One value or several, without repeats: levels as the fit has them, or finite numbers."""
-    predictor = predictor_named(design, name, argument)
     values = list(given) if pd.api.types.is_list_like(given) else [given]
     if not values or any(pd.api.types.is_list_like(v) or pd.isna(v) for v in values):
         raise ValueError(f"{argument} gives {name!r} {given!r}; give a value, or a list of values")
-    if predictor.levels is None:
-        column = design.frame_at({name: values})[name]
-        values = as_numbers(column, f"{name!r} in {argument}").tolist()
-        if not np.isfinite(values).all():
-            raise ValueError(f"{argument} gives {name!r} {given!r}; give finite numbers")
-    elif levels := predictor.levels:
-        if unknown := [value for value in values if value not in levels]:
-            raise ValueError(
-                f"{argument} gives {name!r} {listing(unknown)}; its levels are {listing(levels)}"
-            )
-        values = [levels[levels.index(value)] for value in values]
-    return list(dict.fromkeys(values))
+    return list(dict.fromkeys(checked_values(design, name, values, argument)))
 
 
 def quantiles_of(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array:
@@ -67,19 +59,39 @@ def quantiles_of(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array
 
 def _counted(name: Any, scale: float, frame: pd.DataFrame, block: Block) -> tuple[Array, Array]:
     mass = np.ones(len(block)) if block.mass is None else block.mass
-    return as_numbers(frame[name], f"column {name!r}"), mass * scale
+    return numbers_of(frame, name), mass * scale
 
 
 def range_to_draw(fitted: AnyFitted, name: Any) -> Array:
-    """The range of the rows, less any long thin tail, which would squeeze the rest out of sight."""
-    predictor = fitted.info.design.predictors[name]
-    # The ends of the bulk are values of rows, so that a single outlier among few has no pull.
-    tail = np.ceil(_TAIL * (fitted.info.n_rows - 1)) / max(fitted.info.n_rows - 1, 1)
+    """The range of the rows without outliers, which would squeeze the rest out of sight."""
+    predictor, rows = fitted.info.design.predictors[name], fitted.model.rows
     ends = np.array([predictor.low, predictor.high])
-    bulk = quantiles_of(fitted, name, [tail, 1 - tail])
-    if not bulk[0] < bulk[1]:
+    count = 0 if rows is None else max(fitted.info.n_rows, fitted.totals.class_totals.sum())
+    if rows is None or count < _FEWEST_FOR_OUTLIERS:
         return ends
-    return np.where(np.abs(ends - bulk) > _LONG_TAIL * (bulk[1] - bulk[0]), bulk, ends)
+    shares, multiples = np.transpose(_FENCES)
+    shares = np.ceil(shares * (count - 1)) / (count - 1)  # at least one whole row
+    lows, highs = quantiles_of(fitted, name, [*shares, *(1 - shares)]).reshape(2, -1)
+    reaches = np.where(lows < highs, multiples * (highs - lows), np.inf)
+    fences = (lows - reaches).max(), (highs + reaches).min()
+    if fences[0] <= ends[0] and ends[1] <= fences[1]:
+        return ends
+    inside = np.array(rows.map_frames(partial(_ends_within, name, fences)).collect())
+    low, high = inside[:, 0].min(), inside[:, 1].max()
+    return np.array([low, high]) if low < high else ends
+
+
+def _ends_within(
+    name: Any, fences: tuple[float, float], frame: pd.DataFrame, _: Block
+) -> tuple[float, float]:
+    values = numbers_of(frame, name)
+    inside = values[(fences[0] <= values) & (values <= fences[1])]
+    return inside.min(initial=np.inf), inside.max(initial=-np.inf)
+
+
+def numbers_of(frame: pd.DataFrame, name: Any) -> Array:
+    """A numeric predictor's column."""
+    return as_numbers(frame[name], f"column {name!r}")
 
 
 def as_given(predictor: Predictor, numbers: Any) -> Any:

@@ -37,6 +37,7 @@ class Estimates:
     level : of the intervals
     null : the value that means no effect
     log : whether the estimates are ratios
+    from_zero : whether they are probabilities, whose axis starts at zero
     discrete : whether numbers across are levels, with nothing between them
     classes : all those of the model, so that each keeps its colour in every plot
     shares : observed shares, with an index like the frame's
@@ -51,6 +52,7 @@ class Estimates:
     level: float = 0.95
     null: float | None = None
     log: bool = False
+    from_zero: bool = False
     discrete: bool = False
     classes: Sequence[Any] = ()
     shares: pd.Series | None = None
@@ -91,6 +93,9 @@ def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
 
     for panel in panels:
         _finish(panel, estimates, levels)
+    if estimates.from_zero:
+        top = min(1.03, panels[0].get_ylim()[1])
+        panels[0].set_ylim(-0.04 * top, top)
     keys = [*legend.items(), *_keys(estimates, whiskers=levels is not None)]
     names, handles = zip(*keys, strict=True)
     title = grouping if by_group else estimates.outcome

@@ -18,10 +18,12 @@ _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 # Keywords for any matplotlib text that holds a user's words, so that `$x$` is not mathematics.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-# Inches. Beside a narrower panel a legend would leave too little of it, and goes inside.
+# Inches. Beside a narrower panel a legend would leave too little of it, and goes below.
 _ROOM_FOR_LEGEND = 4.5
 # Of a title's small type, on average.
 _CHARACTERS_PER_INCH = 15
+# A legend's handle and the gaps beside it, in such characters.
+_HANDLE = 8
 
 
 def colour(index: int) -> str:
@@ -47,7 +49,8 @@ def axes(ax: Any = None, *, size: tuple[float, float] = (6.4, 4.0)) -> Any:
         raise TypeError(f"ax is a {type(ax).__name__}; give one matplotlib Axes, or None")
     if _has_default_layout(ax):
         ax.figure.set_layout_engine("tight")
-    ax.autoscale()  # or an earlier plot's limits would cut this one off
+    if ax.has_data():
+        ax.autoscale()  # or an earlier plot's limits would cut this one off
     return ax
 
 
@@ -96,10 +99,6 @@ def width_of(ax: Any) -> float:
     return float(ax.bbox.width / figure_of(ax).dpi)
 
 
-def _has_room_beside(ax: Any) -> bool:
-    return figure_of(ax).get_layout_engine() is not None and width_of(ax) >= _ROOM_FOR_LEGEND
-
-
 def label_axes(ax: Any, x: object, y: object, title: str = "") -> None:
     """Name the axes, and put any title above them in small type, under an earlier plot's."""
     ax.set_xlabel(str(x), **PLAIN_TEXT)
@@ -131,7 +130,7 @@ def _wrapped(title: str, inches: float) -> str:
 def add_legend(
     ax: Any, handles: Sequence[Any], labels: Sequence[object], title: object = None
 ) -> None:
-    """A legend to the right of the axes, where it hides nothing, or inside if there is no room.
+    """A legend to the right of the axes, or below a narrow panel, where it hides nothing.
 
     It keeps the entries of an earlier plot on the same axes.
     """
@@ -139,10 +138,17 @@ def add_legend(
     if (earlier := ax.get_legend()) is not None:
         old = zip(earlier.legend_handles, (t.get_text() for t in earlier.get_texts()), strict=True)
         entries[:0] = [entry for entry in old if entry[1] not in map(str, labels)]
-    place: dict[str, Any] = {"loc": "best", "fontsize": "x-small", "title_fontsize": "x-small"}
-    if _has_room_beside(ax):
+    small = {"fontsize": "small", "title_fontsize": "small"}
+    place: dict[str, Any]
+    if figure_of(ax).get_layout_engine() is None:  # nothing would make room outside the axes
+        place = {"loc": "best", "frameon": True, **small}
+    elif width_of(ax) >= _ROOM_FOR_LEGEND:
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-        place |= {"frameon": False}
+    else:
+        longest = max((len(label) for _, label in entries), default=0)
+        columns = max(1, int(width_of(ax) * _CHARACTERS_PER_INCH / (longest + _HANDLE)))
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5, **small}
+        place |= {"ncols": columns, "columnspacing": 1}
     _legend(ax, entries, title, place)
 
 
@@ -151,7 +157,7 @@ def add_figure_legend(
 ) -> None:
     """One legend to the right of all the panels."""
     entries = list(zip(handles, map(str, labels), strict=True))
-    _legend(figure, entries, title, {"loc": "outside right center", "frameon": False})
+    _legend(figure, entries, title, {"loc": "outside right center"})
 
 
 def _legend(
@@ -163,8 +169,7 @@ def _legend(
         [" "] * len(entries),
         title=None if title is None else str(title),
         handlelength=2.6,
-        ncols=1 + (len(entries) - 1) // 15,
-        **place,
+        **{"ncols": 1 + (len(entries) - 1) // 15, "frameon": False, **place},
     )
     legend.get_title().set(**PLAIN_TEXT)
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):

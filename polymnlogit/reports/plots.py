@@ -1,10 +1,10 @@
-"""Drawings of probabilities, regions and errors. Everything arrives already computed."""
+"""Drawings of regions and errors. Everything arrives already computed."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,12 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
 
-_GREY = "0.35"
+# White laid over the places where there are no rows: what lies beneath can just be made out.
+_VEIL: dict[str, Any] = {"alpha": 0.8, "zorder": 3.5}
 # Errors that span more than this factor get a logarithmic axis.
 _LOG_SPAN = 100
+# A degree is off the scale if it lies this many times further above the best than the others do.
+_OFF_SCALE = 10
 
 
 @dataclass(frozen=True)
@@ -27,64 +30,13 @@ class Labels:
     note: str = ""
 
 
-class Band(NamedTuple):
-    """Pointwise intervals, as (classes, grid), and their level."""
+def draw_stretches(ax: Any, edges: Array, leaders: Sequence[int], empty: Sequence[Any]) -> None:
+    """Tint each stretch between `edges` in its class's colour, with a line at each inner edge.
 
-    lower: Array
-    upper: Array
-    level: float
-
-
-def draw_probabilities(
-    ax: Any,
-    labels: Labels,
-    shown: Sequence[int],
-    grid: Array,
-    probabilities: Array,
-    *,
-    band: Band | None,
-    shares: tuple[Array, Array] | None,
-    rug: Array | None,
-) -> None:
-    """A curve for each class in `shown`, from `probabilities` (classes, grid).
-
-    `shares` is the bins' centres and the classes' observed shares (classes, bins). `rug` marks
-    where rows lie.
+    The tint fades in the `empty` stretches (start, end), which lie beyond the rows.
     """
-    from matplotlib.lines import Line2D
-    from matplotlib.patches import Patch
-
-    handles: list[Any] = []
-    names = [labels.classes[k] for k in shown]
-    for k in shown:
-        style = figures.line_style(k)
-        ax.plot(grid, probabilities[k], zorder=3, **style)
-        if band is not None:
-            ax.fill_between(
-                grid, band.lower[k], band.upper[k], color=style["color"], alpha=0.15, lw=0
-            )
-        if shares is not None:
-            dots = {"marker": figures.marker(k), "markersize": 4, "markeredgewidth": 0}
-            ax.plot(shares[0], shares[1][k], linestyle="", color=style["color"], zorder=4, **dots)
-            style |= dots
-        handles.append(Line2D([], [], **style))
-    if band is not None:
-        handles.append(Patch(color=_GREY, alpha=0.2, linewidth=0))
-        names.append(f"{100 * band.level:g}% interval")
-    if shares is not None:
-        handles.append(Line2D([], [], color=_GREY, linestyle="", marker="o", markersize=3.5))
-        names.append("observed share")
-    if rug is not None:
-        ax.vlines(rug, 0, 0.02, transform=ax.get_xaxis_transform(), color=_GREY, linewidth=0.4)
-    top = min(1.03, ax.get_ylim()[1])
-    ax.set_ylim(-0.04 * top, top)
-    ax.margins(x=0.01)
-    figures.label_axes(ax, labels.variables[0], "Probability", labels.note)
-    figures.add_legend(ax, handles, names, labels.outcome)
-
-
-def draw_stretches(ax: Any, edges: Array, leaders: Sequence[int]) -> None:
-    """Tint each stretch between `edges` in its class's colour, with a line at each inner edge."""
+    for start, end in empty:
+        ax.axvspan(start, end, color="white", linewidth=0, alpha=0.6, zorder=0.5)
     for start, end, leader in zip(edges[:-1], edges[1:], leaders, strict=True):
         ax.axvspan(start, end, color=_tint(leader, 0.13), linewidth=0, zorder=0)
     for place in edges[1:-1]:
@@ -100,12 +52,14 @@ def draw_regions(
     *,
     contours: tuple[Array, Sequence[float]],
     points: tuple[Sequence[Any], Array] | None,
+    remoteness: Array | None,
 ) -> None:
     """The plane, tinted by predicted class.
 
     `leads` holds, for each class that has a region, a surface (x, y) that is positive there.
     `borders` are lines (2, n). `contours` is the top probability (x, y) and the levels to draw.
-    `points` is some rows (2, n) and their classes.
+    `points` is some rows (2, n) and their classes. Where `remoteness` (x, y) passes 1 no row is
+    near, and the drawing fades.
     """
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -134,7 +88,11 @@ def draw_regions(
         ax.contour(*grid, top.T, [level], colors="0.15", linewidths=0.8, linestyles=dashes)
         handles.append(Line2D([], [], color="0.15", linewidth=0.8, linestyle=dashes))
         names.append(f"p = {level:g}")
-    ax.set(xlim=grid[0][[0, -1]], ylim=grid[1][[0, -1]])
+    if remoteness is not None and (remoteness > 1).any():
+        ax.contourf(*grid, remoteness.T, levels=[1, np.inf], colors="white", **_VEIL)
+        handles.append(Patch(facecolor="white", edgecolor="0.8"))
+        names.append("no rows near")
+    ax.margins(0)
     figures.label_axes(ax, labels.variables[0], labels.variables[1], labels.note)
     figures.add_legend(ax, handles, names, labels.outcome)
 
@@ -160,7 +118,16 @@ def draw_degrees(
     ax: Any, values: pd.Series, separated: Array, name: str, chosen: int | None, reason: str
 ) -> None:
     """`values` against the degree, hollow where `separated`, with the `chosen` degree."""
+    off_scale = _off_scale(values.to_numpy(dtype=float))
+    for degree, value in values[off_scale].items():
+        place, colour = (degree, 0.97), figures.colour(0)
+        ax.plot(*place, "^", color=colour, transform=ax.get_xaxis_transform())
+        words = {"ha": "center", "va": "top", "fontsize": "x-small", "textcoords": "offset points"}
+        ax.annotate(f"{value:.3g}", place, (0, -7), ax.get_xaxis_transform(), **words)
+    values = values.mask(off_scale)
     ax.plot(values.index, values, **figures.line_style(0))
+    if off_scale.any():
+        ax.margins(y=0.2)  # room for their labels
     handles, names = [], []
     for rows, face, text in [(~separated, None, "not separated"), (separated, "w", "separated")]:
         style = {"color": figures.colour(0), "markerfacecolor": face}
@@ -176,9 +143,23 @@ def draw_degrees(
     # The error of a separated fit stands for zero, and would stretch a logarithmic axis.
     if 1 < values.min() < values.max() / _LOG_SPAN:
         ax.set_yscale("log")
-    figures.label_axes(ax, "Degree", name)
+    figures.label_axes(ax, "Degree", name, "Triangles are off the scale" * bool(off_scale.any()))
     if handles:
         figures.add_legend(ax, handles, names)
+
+
+def _off_scale(errors: Array) -> Array:
+    """The degrees that blow up, as where a fold is separated, and would flatten all the others."""
+    best_so_far = np.fmin.accumulate(errors)
+    excess = errors - best_so_far[-1]
+    # Errors on their way down set the scale. So does a difference of 1, or of 1%, if they are flat.
+    falling = np.isfinite(errors) & (errors <= best_so_far)
+    scale = max(excess[falling].max(initial=1), abs(best_so_far[-1]) / 100)
+    for value in np.sort(excess[excess > scale]):
+        if value > _OFF_SCALE * scale:
+            break
+        scale = value
+    return (excess > scale) | np.isposinf(errors)
 
 
 def _plain_ticks(ax: Any) -> None:

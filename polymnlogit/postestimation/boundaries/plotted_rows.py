@@ -1,18 +1,20 @@
-"""The training rows as a plot of boundaries shows them: a few points, or shares in bins."""
+"""The training rows as a plot shows them: a few points, shares in bins, or where there are none."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage, spatial
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.frames.columns import as_numbers
+from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.training.data import TrainingData
+from polymnlogit.postestimation.variables import in_words, listed_values, numbers_of
 
 # More points than this hide the regions beneath them, and make a vector file slow.
 _MOST_POINTS = 3000
@@ -20,30 +22,102 @@ _MOST_POINTS = 3000
 _FEWEST_IN_A_CLASS = 30
 # A bin holds about this many rows for each class, within the limits on the number of bins.
 _ROWS_PER_SHARE, _FEWEST_BINS, _MOST_BINS = 20, 8, 25
+# Shares of fewer rows than this jump between 0 and 1.
+_FEWEST_IN_A_BIN = 15
 # The most that a point is moved, as a share of the least gap between its variable's values.
 _JITTER = 0.3
+# The share of the rows that count as near a value of a continuous variable.
+_NEAR = 0.2
+# Values that agree to this share of their size are the same: one may have been a float32.
+_SAME = 1e-7
+# A place has rows near it if one lies within this share of the variables' ranges, at least.
+_REACH = 0.07
 
 
-def some_rows(data: TrainingData, variables: Sequence[Any], totals: Array) -> tuple[Array, Array]:
-    """The values (variables, n) and main classes of labelled rows: all, or a seeded selection.
+@dataclass(frozen=True)
+class RowFilter:
+    """The rows at some levels, and within some ranges of numbers."""
 
-    `totals` is the weight of each class.
-    """
-    expected = data.info.n_rows * totals / totals.sum()
-    chances = np.maximum(_MOST_POINTS / data.info.n_rows, _FEWEST_IN_A_CLASS / expected)
-    parts = data.map_frames(partial(_select, variables, chances)).collect()
+    levels: dict[Any, Any]
+    ranges: dict[Any, tuple[float, float]]
+    words: str  # such as "educ = 6, age 35 to 44"
+
+    @property
+    def is_exact(self) -> bool:
+        return all(low == high for low, high in self.ranges.values())
+
+    def __call__(self, frame: pd.DataFrame) -> Array:
+        kept = np.ones(len(frame), dtype=bool)
+        for name, level in self.levels.items():
+            kept &= (frame[name] == level).to_numpy(dtype=bool)
+        for name, (low, high) in self.ranges.items():
+            values = numbers_of(frame, name)
+            kept &= (low <= values) & (values <= high)
+        return kept
+
+
+ALL_ROWS = RowFilter({}, {}, "")
+
+
+def rows_at(fitted: AnyFitted, at: Mapping[Any, Any]) -> RowFilter:
+    """The rows that have these values, or for a continuous variable the nearest of them."""
+    design, levels, ranges, words = fitted.info.design, {}, {}, []
+    for name, given in at.items():
+        (value,), predictor = listed_values(design, name, given, "at"), design.predictors[name]
+        low = high = value
+        if predictor.levels is not None:
+            levels[name] = value
+        else:
+            low, high = ranges[name] = _window(fitted, name, value)
+        ends = dict.fromkeys(in_words(predictor, end) for end in (low, high))
+        words.append(f"{name} {'= ' * (len(ends) == 1)}{' to '.join(ends)}")
+    return RowFilter(levels, ranges, ", ".join(words))
+
+
+def _window(fitted: AnyFitted, name: Any, value: float) -> tuple[float, float]:
+    predictor, ((some,), _) = fitted.info.design.predictors[name], some_rows(fitted, [name])
+    distances = np.abs(some - value)
+    same = distances <= _SAME * abs(value)
+    if same.any() and len(np.unique(some)) <= _MOST_BINS:
+        near = some[same]
+    elif predictor.low <= value <= predictor.high:
+        near = some[distances <= np.quantile(distances, _NEAR)]
+    else:
+        return value, value
+    return float(near.min()), float(near.max())
+
+
+def some_rows(
+    fitted: AnyFitted, variables: Sequence[Any], chosen: RowFilter = ALL_ROWS
+) -> tuple[Array, Array]:
+    """The values (variables, n) and main classes of labelled rows: all, or a seeded selection."""
+    totals, count = fitted.totals.class_totals, max(count_of(fitted, chosen), 1)
+    expected = count * totals / totals.sum()
+    chances = np.maximum(_MOST_POINTS / count, _FEWEST_IN_A_CLASS / expected)
+    parts = fitted.data.map_frames(partial(_select, variables, chosen, chances)).collect()
     values, classes = zip(*parts, strict=True)
     return np.hstack(values), np.concatenate(classes)
 
 
+def count_of(fitted: AnyFitted, chosen: RowFilter) -> int:
+    """How many rows are chosen."""
+    if not chosen.words:
+        return fitted.info.n_rows
+    return fitted.data.map_frames(partial(_count, chosen)).map_reduce(int)
+
+
+def _count(chosen: RowFilter, frame: pd.DataFrame, _: Block) -> int:
+    return int(chosen(frame).sum())
+
+
 def _select(
-    variables: Sequence[Any], chances: Array, frame: pd.DataFrame, block: Block
+    variables: Sequence[Any], chosen: RowFilter, chances: Array, frame: pd.DataFrame, block: Block
 ) -> tuple[Array, Array]:
     targets = block.targets(len(chances))
     classes = targets.argmax(axis=0)
     draws = np.random.default_rng(frame.index[:1].tolist() + [len(frame)]).random(len(frame))
-    kept = (draws < chances[classes]) & targets.any(axis=0)
-    return np.array([_numbers(frame, name)[kept] for name in variables]), classes[kept]
+    kept = (draws < chances[classes]) & targets.any(axis=0) & chosen(frame)
+    return np.array([numbers_of(frame, name)[kept] for name in variables]), classes[kept]
 
 
 def jittered(places: Array) -> Array | None:
@@ -56,32 +130,79 @@ def jittered(places: Array) -> Array | None:
     return places + np.where((places + moves < low) | (places + moves > high), -moves, moves)
 
 
-def binned_shares(data: TrainingData, variable: Any, some: Array) -> tuple[Array, Array]:
-    """The mean of the variable in each bin, and the weighted shares (classes, bins) of all rows.
+def remoteness(places: Array, grid: Array, spans: Array) -> Array:
+    """The distance from each point of a plane to the nearest row, where 1 is no longer near.
 
-    The bins are about equally full, to judge by `some` values. Few distinct values get one each.
+    `places` is (2, n), `grid` is (2, points), and `spans` are the widths of the rows' ranges.
     """
-    n_classes = len(data.info.outcome.classes)
-    count = np.clip(data.info.nobs // (_ROWS_PER_SHARE * n_classes), _FEWEST_BINS, _MOST_BINS)
-    edges = np.unique(some)[1:]
-    if len(edges) >= _MOST_BINS:
-        edges = np.unique(np.quantile(some, np.arange(1, count) / count))
-    work = partial(_bin_sums, variable, edges, n_classes)
-    moments, sums = data.map_frames(work).map_reduce(tuple)
-    mass = sums.sum(axis=0)
-    # Rounding must not put the mean of equal values outside their range.
-    seen = data.info.design.predictors[variable]
-    centres = np.clip(moments[mass > 0] / mass[mass > 0], seen.low, seen.high)
-    return centres, sums[:, mass > 0] / mass[mass > 0]
+    if not places.size:
+        return np.full((grid.shape[1],) * 2, 2.0)
+    # Few rows lie far apart, and so do the values of a scale such as 1 to 7.
+    reach = max(_REACH, 0.7 / np.sqrt(places.shape[1]))
+    steps = [np.median(gaps) if len(gaps := np.diff(np.unique(x))) else 0 for x in places]
+    units = np.maximum(reach * spans, steps)
+    plane = np.stack(np.meshgrid(*grid, indexing="ij"), axis=-1)
+    distances, _ = spatial.KDTree(places.T / units).query(plane / units)
+    # Blurring joins the discs round single rows into one outline.
+    cells = np.minimum(0.4 * units / (grid[:, 1] - grid[:, 0]), grid.shape[1] / 10)
+    return ndimage.gaussian_filter(distances, cells, mode="nearest")
+
+
+def observed_shares(
+    fitted: AnyFitted, variable: Any, chosen: RowFilter, limits: Array
+) -> tuple[Sequence[Any], Array]:
+    """Places along a variable, and the classes' weighted shares (classes, places) there.
+
+    The places are a factor's levels, or the means of about equally full bins within the limits.
+    """
+    predictor, n_classes = fitted.info.design.predictors[variable], len(fitted.totals.class_totals)
+    if predictor.levels:
+        work = partial(_level_sums, variable, predictor.levels, chosen, n_classes)
+        places, (sums,) = predictor.levels, fitted.data.map_frames(work).map_reduce(tuple)
+    else:
+        chosen = RowFilter(chosen.levels, chosen.ranges | {variable: tuple(limits)}, chosen.words)
+        edges = _bin_edges(fitted, variable, chosen)
+        bins = fitted.data.map_frames(partial(_bin_sums, variable, edges, chosen, n_classes))
+        moments, sums = bins.map_reduce(tuple)
+        # Rounding must not put the mean of equal values outside their range.
+        places = np.clip(moments / sums.sum(axis=0), *limits).tolist()
+    filled = np.flatnonzero(sums.any(axis=0))
+    return [places[at] for at in filled], sums[:, filled] / sums[:, filled].sum(axis=0)
+
+
+def _bin_edges(fitted: AnyFitted, variable: Any, chosen: RowFilter) -> Array:
+    """Few distinct values get a bin each, unless a filter leaves too few rows at them."""
+    ((some,), _), totals = some_rows(fitted, [variable], chosen), fitted.totals.class_totals
+    individuals = count_of(fitted, chosen) * max(totals.sum() / fitted.info.n_rows, 1)
+    most = np.clip(individuals // _FEWEST_IN_A_BIN, 1, _MOST_BINS) if chosen.words else _MOST_BINS
+    if len(distinct := np.unique(some)) <= most:
+        return distinct[1:]
+    count = min(max(individuals // (_ROWS_PER_SHARE * len(totals)), _FEWEST_BINS), most)
+    return np.unique(np.quantile(some, np.arange(1, count) / count))
 
 
 def _bin_sums(
-    variable: Any, edges: Array, n_classes: int, frame: pd.DataFrame, block: Block
+    variable: Any,
+    edges: Array,
+    chosen: RowFilter,
+    n_classes: int,
+    frame: pd.DataFrame,
+    block: Block,
 ) -> tuple[Array, Array]:
-    values, targets = _numbers(frame, variable), block.weighted(block.targets(n_classes))
+    values = numbers_of(frame, variable)
+    targets = block.weighted(block.targets(n_classes)) * chosen(frame)
     total = partial(np.bincount, np.searchsorted(edges, values, "right"), minlength=len(edges) + 1)
     return total(values * targets.sum(axis=0)), np.array([total(row) for row in targets])
 
 
-def _numbers(frame: pd.DataFrame, name: Any) -> Array:
-    return as_numbers(frame[name], f"column {name!r}")
+def _level_sums(
+    variable: Any,
+    levels: Sequence[Any],
+    chosen: RowFilter,
+    n_classes: int,
+    frame: pd.DataFrame,
+    block: Block,
+) -> tuple[Array]:
+    targets = block.weighted(block.targets(n_classes)) * chosen(frame)
+    masks = (RowFilter({variable: level}, {}, "")(frame) for level in levels)
+    return (np.array([targets @ mask for mask in masks]).T,)

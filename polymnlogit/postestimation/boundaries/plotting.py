@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,21 +13,24 @@ from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.prediction_results import predict_with_errors
 from polymnlogit.postestimation.boundaries import geometry as geometry
-from polymnlogit.postestimation.boundaries.plotted_rows import binned_shares, jittered, some_rows
+from polymnlogit.postestimation.boundaries.curves import Curves, read_by
+from polymnlogit.postestimation.boundaries.plotted_rows import (
+    jittered,
+    remoteness,
+    rows_at,
+    some_rows,
+)
 from polymnlogit.postestimation.boundaries.section import Section, choose_section
+from polymnlogit.postestimation.variables import range_to_draw
 from polymnlogit.reports import figures, plots
+from polymnlogit.reports.estimate_plots import draw_estimates
 
-# Points along a curve: a few for each pixel column would add nothing.
-_CURVE_POINTS = 400
-_MOST_IN_RUG = 400
 # Contours of the predicted class's probability.
 _LEVELS = (0.6, 0.9)
 # A contour is left out if it encloses less than this share of the plane, or leaves less outside:
 # it would lie on top of the borders.
 _VISIBLE = 0.01
-_MOST_HELD_NAMED = 6
 
 
 def plot_probabilities(
@@ -40,6 +43,8 @@ def plot_probabilities(
     show_data: bool = True,
     limits: Mapping[Any, tuple[float, float]] | None = None,
     offset: Mapping[Any, float] | None = None,
+    by: Any = None,
+    average: bool = False,
     ax: Any = None,
 ) -> Any:
     """Draw each class's probability against one variable, and return the Figure.
@@ -48,6 +53,7 @@ def plot_probabilities(
     ----------
     variable : name, optional
         By default the first numeric predictor that is not in `at`, preferring one in a polynomial.
+        A categorical one gets a point at each level.
     at : dict, optional
         Values of other predictors; by default their means, or their most common levels.
     classes : list, optional
@@ -55,12 +61,19 @@ def plot_probabilities(
     alpha : float or None
         The bands are pointwise 1 - alpha intervals, for models that have `get_prediction`.
     show_data : bool
-        Add a rug, and the classes' shares in bins of the variable. The shares are of all rows,
-        whatever their other predictors.
+        Add a rug, and the classes' shares in bins of the variable. The shares are of the rows
+        at or near the values in `at` and `by`, whatever their other predictors.
     limits : dict, optional
-        ``{variable: (low, high)}``; by default the range of the data.
+        ``{variable: (low, high)}``; by default the range of the data, without outliers.
     offset : dict, optional
         A number for each class that had an offset in the fit.
+    by : name or dict, optional
+        A predictor to draw a line for each value of, or ``{predictor: values}``. A number with
+        many values is set to its 10th, 50th and 90th percentiles. Each class gets a panel, unless
+        `ax` is given.
+    average : bool
+        Average over the training rows, as `margins` does, in place of holding the other
+        predictors at typical values.
     ax : Axes, optional
 
     Examples
@@ -72,17 +85,24 @@ def plot_probabilities(
     >>> res.plot_probabilities(classes=[0, 6], ax=Figure().subplots()).axes[0].get_xlabel()
     'age'
     """
-    section = choose_section(fitted.info, variable, at, offset, limits, most=1)
-    if classes is None:
-        classes = fitted.info.outcome.classes
-    classes = list(classes) if pd.api.types.is_list_like(classes) else [classes]
-    shown = [section.info.outcome.position(label, "classes") for label in classes]
+    if average and offset is not None:
+        raise ValueError("with average=True each row keeps its own offset; leave offset out")
     if alpha is not None:
-        significance(alpha)  # for its error, before there is a figure
-    ax = figures.axes(ax)
+        significance(alpha)
+    outcome = fitted.info.outcome
+    classes = outcome.classes if classes is None else classes
+    classes = list(classes) if pd.api.types.is_list_like(classes) else [classes]
+    shown = list(dict.fromkeys(outcome.position(label, "classes") for label in classes))
+    if not shown:
+        raise ValueError("classes is empty; name at least one, or leave it out for all")
     with threads(), np.errstate(all="ignore"):
-        _draw_curves(fitted, section, shown, alpha, show_data, ax)
-    return figures.figure_of(ax)
+        groups = read_by(fitted, by)
+        section = choose_section(
+            fitted.info, variable, at, offset, limits, most=1, factors=True, by=groups
+        )
+        curves = Curves(fitted, _without_outliers(fitted, section), groups, bool(average))
+        estimates = curves.to_draw(shown, alpha, show_data)
+    return draw_estimates(estimates, ax)
 
 
 def plot_boundaries(
@@ -97,8 +117,8 @@ def plot_boundaries(
 ) -> Any:
     """Draw the regions of the predicted classes, and return the Figure.
 
-    In two variables, broken contours show where the predicted class has probability 0.6 and 0.9.
-    In one, the regions lie behind the probability curves.
+    In two variables, broken contours show where the predicted class has probability 0.6 and 0.9,
+    and the drawing fades where no row is near. In one, the regions lie behind the curves.
 
     Parameters
     ----------
@@ -122,12 +142,12 @@ def plot_boundaries(
     section = choose_section(fitted.info, variables, at, offset, limits)
     ax = figures.axes(ax, size=(6.4, 4.0 if len(section.variables) == 1 else 4.8))
     with threads(), np.errstate(all="ignore"):
+        section = _without_outliers(fitted, section)
         if len(section.variables) == 2:
             _draw_plane(fitted, section, show_data, ax)
         else:
-            _draw_curves(
-                fitted, section, range(len(fitted.info.outcome.classes)), None, show_data, ax
-            )
+            curves, shown = Curves(fitted, section, {}, False), len(fitted.info.outcome.classes)
+            draw_estimates(curves.to_draw(range(shown), None, show_data), ax)
             _draw_stretches(fitted, section, ax)
     return figures.figure_of(ax)
 
@@ -154,83 +174,69 @@ def plot_convergence(fitted: AnyFitted, *, ax: Any = None) -> Any:
     return figures.figure_of(ax)
 
 
-def _draw_curves(
-    fitted: AnyFitted, section: Section, shown: Sequence[int], alpha: Any, show_data: bool, ax: Any
-) -> None:
-    as_given = partial(section.as_given, section.variables[0])
-    (grid,), shares, rug, remark = section.grid(_CURVE_POINTS), None, None, ""
-    if show_data and fitted.model.rows is not None:
-        marks, centres, observed = _rug_and_shares(fitted, section)
-        grid = np.union1d(grid, marks)  # so that the curves are smooth where the rows crowd
-        shares, rug = (as_given(centres), observed), as_given(marks)
-        remark = "shares are of all rows" if section.held else ""
-    probabilities = np.exp(section.evaluate(fitted.log_probabilities, grid))
-    labels, band = _labels(section, remark), _band(fitted, section, grid, alpha)
-    plots.draw_probabilities(
-        ax, labels, shown, as_given(grid), probabilities, band=band, shares=shares, rug=rug
-    )
-
-
-def _rug_and_shares(fitted: AnyFitted, section: Section) -> tuple[Array, Array, Array]:
-    """Within the limits: some of the variable's values, the bins' centres, and their shares."""
-    data, ((low, high),) = fitted.data, section.ranges
-    (some,), _ = some_rows(data, section.variables, fitted.totals.class_totals)
-    centres, shares = binned_shares(data, section.variables[0], some)
-    inside = (low <= centres) & (centres <= high)
-    some = np.sort(some[(low <= some) & (some <= high)])
-    return np.unique(some[:: 1 + len(some) // _MOST_IN_RUG]), centres[inside], shares[:, inside]
-
-
-def _band(
-    fitted: AnyFitted, section: Section, grid: Array, alpha: float | None
-) -> plots.Band | None:
-    """The intervals' ends (classes, grid) and their level, if the fit has any."""
-    if alpha is None or not fitted.has_prediction_errors:
-        return None
-    table = predict_with_errors(fitted, section.frame(grid), section.offset).summary_frame(alpha)
-    lower, upper = table[["ci_lower", "ci_upper"]].to_numpy().reshape(len(grid), -1, 2).T
-    return plots.Band(lower, upper, 1 - alpha) if (lower < upper).any() else None
+def _without_outliers(fitted: AnyFitted, section: Section) -> Section:
+    """The section with default limits that leave outliers out, and a remark if there are any."""
+    limits, remarks = dict(section.limits), []
+    for name in section.variables:
+        seen = section.info.design.predictors[name]
+        if name not in limits and seen.levels is None:
+            limits[name] = range_to_draw(fitted, name)
+            if far := [end for end in (seen.low, seen.high) if end not in limits[name]]:
+                ends = " and ".join(section.in_words(name, end) for end in far)
+                remarks.append(f"outliers of {name}, out to {ends}, not shown")
+    return replace(section, limits=limits, remarks=tuple(remarks))
 
 
 def _draw_stretches(fitted: AnyFitted, section: Section, ax: Any) -> None:
-    log, ((low, high),) = fitted.log_probabilities, section.ranges
+    log, (name,), ((low, high),) = fitted.log_probabilities, section.variables, section.ranges
     edges = np.array([low, *geometry.changes(section, log, beyond=False).places, high])
     leaders = section.evaluate(log, (edges[:-1] + edges[1:]) / 2).argmax(axis=0)
-    plots.draw_stretches(ax, section.as_given(section.variables[0], edges), leaders)
+    seen = section.info.design.predictors[name]
+    beyond = [[low, min(seen.low, high)], [max(seen.high, low), high]]
+    empty = [section.as_given(name, ends) for ends in beyond if ends[0] < ends[1]]
+    plots.draw_stretches(ax, section.as_given(name, edges), leaders, empty)
 
 
 def _draw_plane(fitted: AnyFitted, section: Section, show_data: bool, ax: Any) -> None:
     def as_given(points: Any) -> list[Any]:
         return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
 
-    points, remarks = None, list[str]()
-    if show_data and fitted.model.rows is not None:
-        places, classes, remarks = _points(fitted, section)
-        points = as_given(places), classes
     log, axes = fitted.log_probabilities, section.grid()
+    points, remote, remarks = None, None, list[str]()
+    if fitted.model.rows is not None:
+        rows = rows_at(fitted, section.chosen)
+        places, classes = some_rows(fitted, section.variables, rows)
+        spans = np.ptp([range_to_draw(fitted, name) for name in section.variables], axis=1)
+        remote = remoteness(places, axes, spans)
+        if show_data:
+            places, classes, remarks = _points(section, places, classes, rows.words)
+            points = as_given(places), classes
     logs = section.evaluate(log, np.reshape(np.meshgrid(*axes, indexing="ij"), (2, -1)))
     logs = logs.reshape(-1, *map(len, axes))
     top = np.exp(logs.max(axis=0))
     levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
+    outcome = section.info.outcome
     plots.draw_regions(
         ax,
-        _labels(section, *remarks),
+        plots.Labels(outcome.classes, outcome.heading, section.variables, section.note(*remarks)),
         as_given(axes),
         _leads(logs),
         [as_given(curve.points) for curve in geometry.curves(section, log)],
         contours=(top, levels),
         points=points,
+        remoteness=remote,
     )
 
 
-def _points(fitted: AnyFitted, section: Section) -> tuple[Array, Array, list[str]]:
+def _points(
+    section: Section, places: Array, classes: Array, whose: str
+) -> tuple[Array, Array, list[str]]:
     """The rows to draw in the plane, their classes, and what the reader should know of them."""
-    totals, n_rows = fitted.totals.class_totals, section.info.n_rows
-    places, classes = some_rows(fitted.data, section.variables, totals)
-    low, high = section.ranges.T[..., None]
+    (low, high), n_rows = section.ranges.T[..., None], section.info.n_rows
     inside = ((low <= places) & (places <= high)).all(axis=0)
     places, classes = places[:, inside], classes[inside]
-    remarks = [f"{len(classes):,} of {n_rows:,} rows shown"] if len(classes) < n_rows else []
+    shown = f"{len(classes):,} of {n_rows:,} rows shown" + (whose and f", with {whose}")
+    remarks = [shown] if len(classes) < n_rows else []
     if (apart := jittered(places)) is not None:
         return apart, classes, [*remarks, "points jittered"]
     return places, classes, remarks
@@ -240,14 +246,3 @@ def _leads(logs: Array) -> dict[int, Array]:
     """For each class that is predicted somewhere, its log odds against the best other class."""
     leaders = np.unique(logs.argmax(axis=0)).tolist()
     return {k: logs[k] - np.delete(logs, k, axis=0).max(axis=0) for k in leaders}
-
-
-def _labels(section: Section, *remarks: str) -> plots.Labels:
-    held = [f"{name} = {section.in_words(name, value)}" for name, value in section.held.items()]
-    held += [f"offset of {label} = {value}" for label, value in dict(section.offset or {}).items()]
-    if len(held) > _MOST_HELD_NAMED:
-        held[_MOST_HELD_NAMED:] = [f"and {len(held) - _MOST_HELD_NAMED} more"]
-    note = "; ".join(filter(None, ["At " + ", ".join(held) if held else "", *remarks]))
-    outcome = section.info.outcome
-    title = outcome.heading
-    return plots.Labels(outcome.classes, title, section.variables, note)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,11 +18,14 @@ from polymnlogit.frames.columns import as_numbers
 from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.inference.prediction import on_new_rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.postestimation.variables import as_given, in_words
 from polymnlogit.training.data import DataInfo
 
 # Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
 # round values such as 0, where borders tend to lie.
 _GRID = 200
+# A note names all the values that the user set, and others until it has this many.
+_MOST_HELD_NAMED = 6
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Section:
     held: dict[Any, Any]
     offset: Mapping[Any, Any] | None
     limits: dict[Any, Array]  # of the variables for which the user gave any
+    chosen: dict[Any, Any]  # those of `held` that the user set
+    remarks: tuple[str, ...] = ()  # for a plot's note
 
     @property
     def ranges(self) -> Array:
@@ -64,19 +69,27 @@ class Section:
 
     def as_given(self, name: Any, numbers: Any) -> Any:
         """Dates for a variable that held dates, which are computed with as days since 1970."""
-        is_date = self.info.design.predictors[name].is_date
-        return pd.to_datetime(numbers, unit="D").round("us") if is_date else numbers
+        return as_given(self.info.design.predictors[name], numbers)
 
-    def in_words(self, name: Any, value: Any, digits: int = 4) -> str:
-        """A value of a predictor for a note, with enough digits to place it in its range."""
-        predictor = self.info.design.predictors[name]
-        if predictor.levels is not None or not isinstance(value, float):
-            return str(value)
-        if predictor.is_date:
-            return str(self.as_given(name, value).round("s")).removesuffix(" 00:00:00")
-        spread = predictor.high - predictor.low
-        extra = int(np.log10(max(1, abs(predictor.low) / spread))) if spread else 0
-        return f"{value:.{digits + extra}g}"
+    def in_words(self, name: Any, value: Any) -> str:
+        return in_words(self.info.design.predictors[name], value)
+
+    def note(self, *remarks: str, varied: Collection[Any] = (), averaged: bool = False) -> str:
+        """What a plot holds fixed, with what the user set first, and then the remarks."""
+
+        def words(names: Any) -> list[str]:
+            return [f"{name} = {self.in_words(name, self.held[name])}" for name in names]
+
+        named = words(self.chosen)
+        named += [f"offset of {cls} = {value}" for cls, value in dict(self.offset or {}).items()]
+        others = [name for name in self.held if name not in self.chosen and name not in varied]
+        room = 0 if averaged else max(_MOST_HELD_NAMED - len(named), 0)
+        named += words(others[:room])
+        if (left := len(others) - room) > 0 and not averaged:
+            named.append(f"and {left} more at the mean or most common level")
+        parts = ["at " + ", ".join(named) if named else "", *self.remarks, *remarks]
+        text = "; ".join(filter(None, ["averaged over the rows" * averaged, *parts]))
+        return text[:1].upper() + text[1:]
 
 
 def choose_section(
@@ -87,14 +100,20 @@ def choose_section(
     limits: Any = None,
     *,
     most: int = 2,
+    factors: bool = False,
+    by: Collection[Any] = (),
 ) -> Section:
-    """Check the user's choices. With `most` = 1, the first of several candidates is the default."""
+    """Check the user's choices. With `most` = 1, the first of several candidates is the default.
+
+    With `factors`, the variable may be categorical, and then has no range and no grid. `by`
+    names predictors that the caller will vary too.
+    """
     predictors = info.design.predictors
     if at is not None and not isinstance(at, Mapping | pd.Series):
         raise TypeError("at must map predictors to values, as in {'income': 12}")
     at = {} if at is None else dict(at.items())
     if variables is None:
-        variables = _candidates(info.design, at)[: 1 if most == 1 else None]
+        variables = _candidates(info.design, [*at, *by], factors)[: 1 if most == 1 else None]
         if len(variables) > most:
             raise ValueError(f"variables must say which one or two of {listing(variables)} to vary")
     chosen = tuple(variables) if pd.api.types.is_list_like(variables) else (variables,)
@@ -106,10 +125,14 @@ def choose_section(
             raise ValueError(
                 f"{argument} names {listing(unknown)}, but the predictors are {listing(predictors)}"
             )
+    if twice := [name for name in by if name in at or name in chosen]:
+        raise ValueError(f"by names {listing(twice)}, which is also in at or on the axis")
     for name in chosen:
         if name in at:
             raise ValueError(f"{name!r} cannot both vary and be held; take it out of at")
-        if not predictors[name].low < predictors[name].high:
+        if not (
+            predictors[name].low < predictors[name].high or factors and predictors[name].levels
+        ):
             kind = "constant" if predictors[name].levels is None else "categorical"
             raise ValueError(f"{name!r} is {kind} in this fit; vary a numeric predictor")
     for name, value in at.items():
@@ -123,9 +146,13 @@ def choose_section(
     offsets = {k: column if column in predictors else None for k, column in info.offsets.items()}
     held = {name: at.get(name, p.typical) for name, p in predictors.items() if name not in chosen}
     section = Section(
-        replace(info, offsets=offsets), chosen, held, offset, _read_limits(limits, chosen)
+        replace(info, offsets=offsets), chosen, held, offset, _read_limits(limits, chosen), at
     )
-    if not len(info.design.evaluate(section.frame(section.grid(9)))):
+    levels = predictors[chosen[0]].levels
+    if levels and limits:
+        raise ValueError(f"{chosen[0]!r} is categorical, and takes no limits")
+    tried = info.design.frame_at(held) if levels else section.frame(section.grid(9))
+    if not len(info.design.evaluate(tried)):
         raise ValueError(f"the formula is undefined at {held}; choose other values with at=")
     return section
 
@@ -141,9 +168,11 @@ def _read_limits(limits: Any, variables: Sequence[Any]) -> dict[Any, Array]:
     return read
 
 
-def _candidates(design: Design, at: Mapping[Any, Any]) -> list[Any]:
+def _candidates(design: Design, at: Collection[Any], factors: bool) -> list[Any]:
     """The numeric predictors not in `at`: those in a polynomial or spline, if there are any."""
     free = [name for name, p in design.predictors.items() if p.low < p.high and name not in at]
+    if factors and not free:
+        free = [name for name, p in design.predictors.items() if p.levels and name not in at]
     if not free:
         raise ValueError("no numeric predictor is left to vary; use predict for single points")
     curved = {

@@ -21,7 +21,7 @@ from polymnlogit.postestimation.odds_ratios.ratios import (
     settings_of,
 )
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
-from polymnlogit.postestimation.variables import checked_values, predictor_named, quantiles_of
+from polymnlogit.postestimation.variables import listed_values, predictor_named, quantiles_of
 
 # Where a curve is read off, unless the user says.
 _PERCENTILES = (0.1, 0.25, 0.75, 0.9)
@@ -88,7 +88,7 @@ def _read_at(design: Design, at: Any) -> dict[Any, list[Any]]:
         return {}
     if not isinstance(at, Mapping | pd.Series):
         raise TypeError("at must map predictors to values, as in {'income': 12}")
-    held = {name: checked_values(design, name, given, "at") for name, given in at.items()}
+    held = {name: listed_values(design, name, given, "at") for name, given in at.items()}
     if (count := math.prod(map(len, held.values()))) > _MOST_SETTINGS:
         raise ValueError(f"at has {count:,} combinations; give at most {_MOST_SETTINGS:,}")
     return held
@@ -129,9 +129,9 @@ def _comparison(
     elif pd.api.types.is_list_like(versus):
         raise ValueError(f"versus is {versus!r}; give a single value")
     else:
-        (versus,) = checked_values(design, name, versus, "versus")
+        (versus,) = listed_values(design, name, versus, "versus")
     if values is not None:
-        return Comparison(name, tuple(checked_values(design, name, values, "values")), versus)
+        return Comparison(name, tuple(listed_values(design, name, values, "values")), versus)
     if predictor.levels == ():
         raise ValueError(f"{name!r} has too many labels to list; choose some with values=")
     usual = quantiles_of(fitted, name, _PERCENTILES).tolist() if is_number else predictor.levels
