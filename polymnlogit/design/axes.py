@@ -128,10 +128,12 @@ class Categorical:
         codes = self.codes(evaluated)
         return [1.0] + [np.equal(codes, at, out=slot(at)) for at in range(1, len(self.levels))]
 
-    def expand(self, by_level: Sequence[Fraction]) -> dict[int, Fraction]:
-        """The coefficients of the function that takes these values on the levels."""
-        first = by_level[0]
-        series = {at: value - first for at, value in enumerate(by_level) if value != first}
+    def expand(self, pairs: Sequence[tuple[int, Fraction]]) -> dict[int, Fraction]:
+        """The coefficients of the function with these values on these levels, and 0 on others."""
+        values = dict(pairs)
+        first = values.get(0, Fraction(0))
+        others = range(len(self.levels)) if first else values
+        series = {at: step for at in others if (step := values.get(at, Fraction(0)) - first)}
         return {0: first, **series} if first else series
 
 

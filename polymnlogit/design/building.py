@@ -121,7 +121,7 @@ def _expand(
     position = {axis: at for at, axis in enumerate(axes)}
 
     @cache
-    def series(axis: AxisId, values: tuple[Fraction, ...]) -> list[tuple[Feature, Fraction]]:
+    def series(axis: AxisId, values: tuple[Any, ...]) -> list[tuple[Feature, Fraction]]:
         expanded = sorted(axes[axis].expand(values).items())
         return [(((position[axis], order),) if order else (), value) for order, value in expanded]
 

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 import patsy
 
-from polymnlogit.common.limits import check_columns
-from polymnlogit.common.messages import listing
 from polymnlogit.design.column_stats import Levels
+from polymnlogit.design.contrasts import contrast_matrix
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Monomials, Plain
 from polymnlogit.formula.terms import Term
@@ -34,10 +33,10 @@ _ZERO, _ONE = Fraction(0), Fraction(1)
 
 @dataclass(frozen=True)
 class Product:
-    """A column: on each axis, a variable's polynomial in rising powers, or a value by level."""
+    """A column: on each axis, a polynomial in rising powers, or its (level, value) pairs but 0."""
 
     name: str
-    parts: dict[AxisId, tuple[Fraction, ...]]
+    parts: dict[AxisId, tuple[Any, ...]]
 
 
 def term_name(term: Term) -> str:
@@ -54,13 +53,9 @@ def coded_terms(
     categorical = {
         name for term in terms for name in term if keys[factors[name].expressions[0]].is_categorical
     }
-    total = 0
     for term, subterms in _subterms(terms, categorical):
         columns = []
         for subterm in subterms:
-            widths = (_width(factors[name], full, keys, found) for name, full in subterm)
-            total += math.prod(widths)
-            check_columns(total, f"the formula, with the term {term_name(term)},")
             coded = [_columns(name, factors[name], full, keys, found) for name, full in subterm]
             # The leftmost factor varies fastest.
             columns += [_multiply(chosen[::-1]) for chosen in product(*coded[::-1])]
@@ -83,13 +78,6 @@ def _subterms(terms: Sequence[Term], categorical: set[str]) -> Iterator[tuple[Te
             reduced = [f for f, c in subterm.contrast_matrices.items() if c.matrix.shape[1] == 1]
             parts.append([(factor.name(), factor not in reduced) for factor in subterm.factors])
         yield tuple(factor.name() for factor in term.factors), parts
-
-
-def _width(factor: Factor, full: bool, keys: Mapping[Expression, ValueKey], found: Any) -> int:
-    if isinstance(factor, Monomials):
-        return len(factor.exponents)
-    seen = found[keys[factor.expressions[0]]]
-    return len(seen.weights) - (not full) if isinstance(seen, Levels) else len(seen.low)
 
 
 def _columns(
@@ -139,42 +127,24 @@ def _orthogonal_polynomials(recurrence: Sequence[Any]) -> list[tuple[Fraction, .
 def _contrast_columns(
     name: str, factor: Plain, full: bool, key: ValueKey, levels: list[Any]
 ) -> list[Product]:
-    order = levels
-    if factor.levels is not None:
-        if unlisted := [level for level in levels if level not in factor.levels]:
-            raise ValueError(f"{name}: the data hold {listing(unlisted)}; add them to levels=")
-        order = [level for level in dict.fromkeys(factor.levels) if level in levels]
-    contrast = factor.contrast if factor.contrast is not None else patsy.Treatment
-    contrast = contrast() if isinstance(contrast, type) else contrast
-    try:
-        if hasattr(contrast, "code_with_intercept"):
-            code = contrast.code_with_intercept if full else contrast.code_without_intercept
-            contrast = code(order)
-        elif not isinstance(contrast, patsy.ContrastMatrix):
-            width = np.shape(contrast)[1]
-            contrast = patsy.ContrastMatrix(contrast, [f"[custom{j}]" for j in range(width)])
-        if len(contrast.matrix) != len(order):
-            raise ValueError(f"it has {len(contrast.matrix)} rows")
-    except (patsy.PatsyError, ValueError, TypeError, IndexError) as error:
-        raise ValueError(
-            f"{name}: the contrast does not suit the levels {listing(order)} ({error})"
-        ) from None
-    position = {level: at for at, level in enumerate(order)}
-    matrix = contrast.matrix[[position[level] for level in levels]]
-    exact = {value: Fraction(value) for value in np.unique(matrix).tolist()}
-    return [
-        Product(name + suffix, {AxisId(key): tuple(exact[value] for value in column.tolist())})
-        for suffix, column in zip(contrast.column_suffixes, matrix.T, strict=True)
-    ]
+    matrix, suffixes = contrast_matrix(name, factor, full, levels)
+    exact = cache(Fraction)
+    columns = []
+    for suffix, column in zip(suffixes, matrix.T, strict=True):
+        used = np.flatnonzero(column)
+        pairs = zip(used.tolist(), map(exact, column[used].tolist()), strict=True)
+        columns.append(Product(name + suffix, {AxisId(key): tuple(pairs)}))
+    return columns
 
 
 def _multiply(columns: Sequence[Product]) -> Product:
-    parts: dict[AxisId, tuple[Fraction, ...]] = {}
+    parts: dict[AxisId, tuple[Any, ...]] = {}
     for axis, new in (part for column in columns for part in column.parts.items()):
         if axis not in parts:
             parts[axis] = new
         elif axis.key.is_categorical:
-            parts[axis] = tuple(a * b for a, b in zip(parts[axis], new, strict=True))
+            other = dict(new)
+            parts[axis] = tuple((at, value * other[at]) for at, value in parts[axis] if at in other)
         else:
             parts[axis] = tuple(np.convolve(np.array(parts[axis]), np.array(new)))
     return Product(":".join(column.name for column in columns) or INTERCEPT, parts)

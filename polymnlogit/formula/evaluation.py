@@ -1,4 +1,4 @@
-"""What the names in a formula mean, and the evaluation of its code on a frame.
+"""The evaluation of a formula's code on a frame.
 
 Code is kept in a canonical form in which every column is written `Q('name')`. Any other name is
 ours, or was captured from the caller when the model was made.
@@ -7,31 +7,28 @@ ours, or was captured from the caller when the model was made.
 from __future__ import annotations
 
 import ast
-import builtins
 import copy
 import importlib
-import re
 import sys
-import unicodedata
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from types import CodeType, ModuleType, SimpleNamespace
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from polymnlogit.common.limits import MAX_COLUMNS
 from polymnlogit.formula import splines
-from polymnlogit.formula.parsing import QUOTED
 from polymnlogit.formula.poly import poly
-from polymnlogit.frames.columns import absent_column, as_numbers, is_float32, text_remedy
+from polymnlogit.frames.columns import as_numbers, is_float32, text_remedy
 from polymnlogit.storage.schema import stored_as
 
 _CONTRASTS = ("Treatment", "Sum", "Diff", "Helmert", "Poly", "ContrastMatrix")
-_BUILT_IN: dict[str, Any] = {
+BUILT_IN: dict[str, Any] = {
     **{name: getattr(patsy.builtins, name) for name in (*_CONTRASTS, "cr", "cc", "te", "I")},
     **{name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "sqrt")},
     "np": np,
@@ -39,6 +36,7 @@ _BUILT_IN: dict[str, Any] = {
     "_spline_basis": splines.basis,
     "_natural_basis": splines.natural_basis,
     "_numbers": lambda values: as_numbers(values, "its argument"),
+    "_matrix": lambda *columns: as_numbers(pd.concat(columns, axis=1), "the matrix"),
     "contr": SimpleNamespace(
         treatment=lambda base=None: patsy.Treatment(base),
         sum=patsy.Sum,
@@ -54,9 +52,6 @@ _SMOOTH = (
     *("sin", "cos", "tanh", "arcsinh", "_numbers", "_spline_basis", "_natural_basis", "_stateful"),
 )
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
-_ALWAYS_OURS = ("poly", "C", "I", "Q")
-# Functions of these packages are saved by name. Others must come back through `env`.
-_IMPORTABLE = ("numpy", "scipy.special", "math", "pandas")
 
 
 def caller_names(eval_env: Any) -> Mapping[str, Any]:
@@ -98,8 +93,13 @@ def column_name(node: Any) -> Any:
 
 def columns_in(code: str) -> list[Any]:
     """The columns that canonical code reads, in order."""
+    return list(_columns_in(code))
+
+
+@lru_cache(maxsize=4 * MAX_COLUMNS)
+def _columns_in(code: str) -> tuple[Any, ...]:
     nodes = sorted((n for n in ast.walk(syntax(code)) if called(n) == "Q"), key=_position)
-    return list(dict.fromkeys(map(column_name, nodes)))
+    return tuple(dict.fromkeys(map(column_name, nodes)))
 
 
 def _position(node: Any) -> int:
@@ -107,12 +107,20 @@ def _position(node: Any) -> int:
 
 
 def readable(code: str) -> str:
-    """Canonical code with its columns by their plain names."""
+    """Canonical code with its columns by their plain names, and without our own functions'."""
 
     class Plain(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.AST:
-            name = column_name(node)
-            return self.generic_visit(node) if name is None else ast.Name(str(name))
+            if (name := column_name(node)) is not None:
+                return ast.Name(str(name))
+            if called(node) == "_matrix":
+                return ast.Name(column_name(node.args[0]).removesuffix("[0]"))
+            self.generic_visit(node)
+            if called(node) == "_stateful":
+                return ast.Call(node.args[0], node.args[2:], node.keywords)
+            if typed := {"_spline_basis": "bs", "_natural_basis": "ns"}.get(called(node) or ""):
+                return ast.Call(ast.Name(typed), [node.args[0], ast.Constant(...)], [])
+            return node.args[0] if called(node) == "_numbers" else node
 
     return ast.unparse(Plain().visit(syntax(code)))
 
@@ -194,7 +202,7 @@ class Scope:
         return replace(self, objects={name: env[name] for name in self.object_names})
 
     def namespace(self) -> dict[str, Any]:
-        names = {**_BUILT_IN, "_stateful": _apply_stateful, **self.constants, **self.objects}
+        names = {**BUILT_IN, "_stateful": _apply_stateful, **self.constants, **self.objects}
         for name, (module, attribute) in self.imports.items():
             imported = importlib.import_module(module)
             names[name] = getattr(imported, attribute) if attribute else imported
@@ -231,144 +239,3 @@ def _apply_stateful(function: Any, state: dict[str, Any], *args: Any, **options:
     transform = function.__patsy_stateful_transform__()
     vars(transform).update(state)
     return transform.transform(*args, **options)
-
-
-class Resolver(ast.NodeTransformer):
-    """Turns factors as typed into canonical code, and gathers what they take from the caller."""
-
-    def __init__(self, columns: Iterable[Any], env: Mapping[str, Any], n_rows: int | None) -> None:
-        self._columns = list(columns)
-        self._by_text = {str(name): name for name in self._columns}
-        # Python normalises identifiers, so that a µ in the code is no longer the µ of the column.
-        self._by_identifier = {
-            unicodedata.normalize("NFKC", text): name for text, name in self._by_text.items()
-        } | self._by_text
-        self._env, self._n_rows = env, n_rows
-        self._bound: set[str] = set()
-        self._captured: dict[str, Any] = {}
-        self.arrays: dict[str, Any] = {}  # the caller's variables that act as columns
-
-    def canonical(self, factor: str) -> str:
-        if factor in self._by_text:
-            return column_code(self._by_text[factor])
-        code = re.sub(QUOTED, lambda m: column_code(m[0][1:-1]) if m[0][0] == "`" else m[0], factor)
-        try:
-            tree = syntax(code)
-        except (SyntaxError, ValueError) as error:
-            if "(" not in factor:
-                raise absent_column(factor, self._columns) from None
-            raise ValueError(
-                f"{factor} in the formula is not valid Python ({error.args[0]}); put an awkward "
-                "column name between backticks"
-            ) from None
-        nodes = list(ast.walk(tree))
-        self._bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
-        }
-        return ast.unparse(self.visit(tree))
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        name = called(node)
-        if name == "Q":
-            if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
-                raise ValueError("Q takes one quoted column name, as in Q('body mass')")
-            text = str(node.args[0].value)
-            if text not in self._by_text:
-                raise absent_column(text, self._columns)
-            return syntax(column_code(self._by_text[text]))
-        if name is None:
-            return self.generic_visit(node)
-        if name not in _ALWAYS_OURS and name not in self._bound:
-            self._capture_function(name)
-        node.args = [self.visit(arg) for arg in node.args]
-        node.keywords = [self.visit(keyword) for keyword in node.keywords]
-        return node
-
-    def _capture_function(self, name: str) -> None:
-        own = self._env.get(name)
-        engines = str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic"))
-        if callable(own) and not (engines and name in LEARNED):
-            self._captured[name] = own
-        elif name == "offset":
-            raise ValueError("an offset belongs to one class; pass offset={class: 'column'}")
-        elif name not in (*_BUILT_IN, *LEARNED) and not hasattr(builtins, name):
-            raise ValueError(f"the formula calls {name}, which is not defined; import or define it")
-
-    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
-        dotted = ast.unparse(node)
-        if dotted in self._by_identifier:
-            return syntax(column_code(self._by_identifier[dotted]))
-        return self._as_column(node) or self.generic_visit(node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        # ^ binds less tightly than arithmetic, so the 2 of x^2 + z may lie deep on its right.
-        first = node.right
-        while isinstance(first, ast.BinOp):
-            first = first.left
-        if isinstance(node.op, ast.BitXor) and isinstance(first, ast.Constant):
-            raise ValueError(
-                f"the formula has {ast.unparse(node)}, but ^ is Python's exclusive or; write ** "
-                "for a power, or use poly"
-            )
-        return self.generic_visit(node)
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
-        return self._as_column(node) or self.generic_visit(node)
-
-    def _as_column(self, node: ast.Attribute | ast.Subscript) -> ast.AST | None:
-        """`df.x` and `df["x"]` of one of the caller's frames."""
-        key = node.attr if isinstance(node, ast.Attribute) else getattr(node.slice, "value", None)
-        name = getattr(node.value, "id", None)
-        owner = None if name is None or name in self._by_identifier else self._env.get(name)
-        if not (isinstance(owner, pd.DataFrame) and isinstance(key, str) and key in owner):
-            return None
-        self.arrays[ast.unparse(node)] = owner[key]
-        return syntax(column_code(ast.unparse(node)))
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        name = node.id
-        if name in self._bound:
-            return node
-        if name in self._by_identifier:
-            return syntax(column_code(self._by_identifier[name]))
-        try:
-            value = self._env[name]
-        except KeyError:
-            if name in _BUILT_IN or name in ("int", "float", "str", "bool"):
-                return node
-            raise absent_column(name, self._columns) from None
-        per_row = isinstance(value, np.ndarray | pd.Series | pd.Categorical | list)
-        if per_row and np.shape(value) == (self._n_rows,):
-            self.arrays[name] = value
-            return syntax(column_code(name))
-        self._captured[name] = value
-        return node
-
-    def scope(self) -> Scope:
-        constants, imports, objects = {}, {}, {}
-        for name, value in self._captured.items():
-            if isinstance(value, ModuleType):
-                imports[name] = (value.__name__, "")
-            elif source := _importable(value):
-                imports[name] = source
-            elif _is_plain(value):
-                constants[name] = copy.deepcopy(value)
-            else:
-                objects[name] = value
-        return Scope(constants, imports, objects, tuple(objects))
-
-
-def _importable(value: Any) -> tuple[str, str] | None:
-    name = getattr(value, "__name__", None)
-    for module in (*_IMPORTABLE, "patsy") if isinstance(name, str) else ():
-        if getattr(sys.modules.get(module), str(name), None) is value:
-            return module, str(name)
-    return None
-
-
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, dict):
-        return all(map(_is_plain, value.items()))
-    if isinstance(value, list | tuple | set):
-        return all(map(_is_plain, value))
-    return pd.api.types.is_scalar(value) or isinstance(value, np.ndarray | pd.Series | pd.Index)

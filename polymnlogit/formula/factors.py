@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
+import math
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from typing import Any, Literal
 
-from polymnlogit.common.limits import MAX_DEGREE
-from polymnlogit.formula.evaluation import called, column_name, columns_in, readable, syntax
+from polymnlogit.common.limits import MAX_DEGREE, check_columns
+from polymnlogit.formula.evaluation import Scope, called, column_name, columns_in, readable, syntax
 from polymnlogit.formula.poly import checked_degree, learn_recurrence, monomial_name, powers
 from polymnlogit.formula.transforms import Learner, weighted_total
 from polymnlogit.storage.schema import stored_as
@@ -49,6 +52,9 @@ class Plain:
     expressions: tuple[Expression]
     contrast: Any = None
     levels: tuple[Any, ...] | None = None
+    # What a contrast refers to: the levels before any row was dropped, and before `subset`.
+    offered: tuple[Any, ...] = ()
+    outside_subset: tuple[Any, ...] = ()
 
 
 Factor = Monomials | Plain
@@ -73,8 +79,42 @@ def read_factor(name: str, code: str, learner: Learner) -> Factor:
         bases = _product_of_powers(node.args[0])
         if 1 < sum(bases.values()) <= MAX_DEGREE and all(map(columns_in, bases)):
             expressions = tuple(read_expression(readable(b), b, "numbers", learner) for b in bases)
-            return Monomials(expressions, (tuple(bases.values()),), (name,))
+            # A product of conditions is a condition, and so a factor with two levels.
+            if _has_power(node.args[0]) or not all(
+                learner.gives_booleans(q.code) for q in expressions
+            ):
+                return Monomials(expressions, (tuple(bases.values()),), (name,))
     return Plain((read_expression(name, code, "either", learner),))
+
+
+def least_width(code: str, scope: Scope) -> int:
+    """The columns that a factor asks for in so many words, before anything is learned for it."""
+    node: Any = syntax(code)
+    if called(node) == "poly":
+        variables, degree, _ = _poly_arguments(readable(code), node, scope)
+        return math.comb(len(variables) + degree, degree) - 1
+    return _least_width(node, scope)
+
+
+def _least_width(node: Any, scope: Scope) -> int:
+    name = called(node)
+    if name == "Q" or name in scope.objects:
+        return 1
+    inner = [_least_width(child, scope) for child in ast.iter_child_nodes(node)]  # and checked
+    width = math.prod(inner) - bool(node.keywords) if name == "te" else 1
+    if name in ("bs", "ns", "cr", "cc"):
+        given = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "df")]
+        if given and not columns_in(df := ast.unparse(given[0])):
+            with suppress(ValueError):  # the spline itself reports a bad df
+                width = int(value) if isinstance(value := scope.evaluate(df), Integral) else 1
+    check_columns(width, str(name))
+    return max(width, 1)
+
+
+def _has_power(node: ast.expr) -> bool:
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        return _has_power(node.left) or _has_power(node.right)
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
 
 
 def _product_of_powers(node: ast.expr) -> Counter[str]:
@@ -89,28 +129,31 @@ def _product_of_powers(node: ast.expr) -> Counter[str]:
 
 
 def _options(
-    name: str, args: list[ast.expr], node: ast.Call, allowed: tuple[str, ...], learner: Learner
+    name: str, args: list[ast.expr], node: ast.Call, allowed: tuple[str, ...], scope: Scope
 ) -> dict[str, Any]:
     given = [*zip(allowed, args, strict=False), *((k.arg, k.value) for k in node.keywords)]
     codes = {str(key): ast.unparse(value) for key, value in given}
     wrong = len(args) > len(allowed) or len(codes) < len(given) or set(codes) - set(allowed)
     if wrong or any(map(columns_in, codes.values())):
         raise ValueError(f"{name}: the options are {' and '.join(allowed)}, each a fixed value")
-    return {key: learner.scope.evaluate(code) for key, code in codes.items()}
+    return {key: scope.evaluate(code) for key, code in codes.items()}
+
+
+def _poly_arguments(name: str, node: ast.Call, scope: Scope) -> tuple[list[str], int, bool]:
+    """The code of the variables, the degree, and whether the powers are raw."""
+    codes = [ast.unparse(arg) for arg in node.args]
+    count = len(codes) - bool(codes and not columns_in(codes[-1]))
+    options = _options(name, node.args[count:], node, ("degree", "raw"), scope)
+    return codes[:count], checked_degree(options.get("degree"), count), options.get("raw", True)
 
 
 def _poly(name: str, node: ast.Call, learner: Learner) -> Monomials:
-    codes = [ast.unparse(arg) for arg in node.args]
-    count = len(codes) - bool(codes and not columns_in(codes[-1]))
-    options = _options(name, node.args[count:], node, ("degree", "raw"), learner)
-    degree, raw = checked_degree(options.get("degree"), count), options.get("raw", True)
-    if len(set(codes[:count])) < count:
+    codes, degree, raw = _poly_arguments(name, node, learner.scope)
+    if len(set(codes)) < len(codes):
         raise ValueError(f"{name} names a variable twice; list each once")
-    expressions = tuple(
-        read_expression(readable(code), code, "numbers", learner) for code in codes[:count]
-    )
+    expressions = tuple(read_expression(readable(code), code, "numbers", learner) for code in codes)
     labels = [_bracketed(q) for q in expressions] if raw else [q.name for q in expressions]
-    exponents = tuple(powers(count, degree))
+    exponents = tuple(powers(len(codes), degree))
     names = tuple(monomial_name(labels, monomial, raw) for monomial in exponents)
     if raw:
         return Monomials(expressions, exponents, names)
@@ -132,7 +175,7 @@ def _bracketed(variable: Expression) -> str:
 def _categorical(name: str, node: ast.Call, learner: Learner) -> Plain:
     if not node.args:
         raise ValueError(f"{name} needs a variable, as in C(region)")
-    options = _options(name, node.args[1:], node, ("contrast", "levels"), learner)
+    options = _options(name, node.args[1:], node, ("contrast", "levels"), learner.scope)
     levels = options.get("levels")
     return Plain(
         (read_expression(name, ast.unparse(node.args[0]), "labels", learner),),

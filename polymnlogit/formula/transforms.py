@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -20,7 +21,7 @@ from polymnlogit.common.messages import warn
 from polymnlogit.execution.rows import Rows
 from polymnlogit.formula import splines
 from polymnlogit.formula.evaluation import LEARNED, Scope, called, columns_in, readable, syntax
-from polymnlogit.frames.columns import as_numbers
+from polymnlogit.frames.columns import ROUNDING, as_numbers
 from polymnlogit.frames.sources import FREQUENCIES, row_counts
 from polymnlogit.numerics.quantiles import quantiles
 
@@ -29,19 +30,27 @@ _MOST_REPEATS = 20_000_000  # rows that are quick to write out
 _PROBE_ROWS = 37
 
 
-def weighted_values(scope: Scope, code: str, frame: pd.DataFrame) -> tuple[Array, Array]:
+def weighted_values(
+    scope: Scope, code: str, matrix: bool, frame: pd.DataFrame
+) -> tuple[Array, Array]:
     """The finite values of some code, and how many rows each stands for."""
     if not len(frame):
         return np.empty(0), np.empty(0)
     values = as_numbers(scope.evaluate(code, frame), repr(readable(code)))
-    if values.ndim != 1:
+    if values.ndim != 1 and not matrix:
         raise ValueError(f"{readable(code)} has several columns; transform them one at a time")
-    finite = np.isfinite(values)
+    finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
     return values[finite], row_counts(frame)[finite]
 
 
-def weighted_total(values: Rows[tuple[Array, Array]], function: Callable[[Array], Array]) -> float:
-    return values.map_reduce(lambda block: float(function(block[0]) @ block[1]))
+def weighted_total(values: Rows[tuple[Array, Array]], function: Callable[[Array], Array]) -> Any:
+    """A float, or a list with one for each column of a matrix."""
+    total = values.map_reduce(lambda block: block[1] @ function(block[0]) if len(block[1]) else 0.0)
+    return np.asarray(total).tolist()
+
+
+def _literal(numbers: Array) -> str:
+    return repr(numbers.tolist()).replace("inf", "1e999")
 
 
 def _between(low: Any, high: Any, block: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -66,6 +75,10 @@ def _repeated(frame: pd.DataFrame, code: str, typed: str) -> pd.DataFrame:
     return frame[columns_in(code)].iloc[rows].reset_index(drop=True)
 
 
+def _gives_booleans(scope: Scope, code: str, frame: pd.DataFrame) -> bool:
+    return len(frame) > 0 and np.asarray(scope.evaluate(code, frame.iloc[:1])).dtype == bool
+
+
 class Learner(ast.NodeTransformer):
     """Replaces each call that depends on all the rows by one that does not, innermost first."""
 
@@ -75,8 +88,11 @@ class Learner(ast.NodeTransformer):
     def frozen(self, code: str) -> str:
         return ast.unparse(self.visit(syntax(code)))
 
-    def values(self, code: str) -> Rows[tuple[Array, Array]]:
-        return self.frames.map(partial(weighted_values, self.scope, code)).cache()
+    def values(self, code: str, *, matrix: bool = False) -> Rows[tuple[Array, Array]]:
+        return self.frames.map(partial(weighted_values, self.scope, code, matrix)).cache()
+
+    def gives_booleans(self, code: str) -> bool:
+        return self.frames.map_reduce(partial(_gives_booleans, self.scope, code), max)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = called(node)
@@ -88,6 +104,9 @@ class Learner(ast.NodeTransformer):
         if name == "C" or not columns_in(code):
             return node
         function = self.scope.namespace().get(name or "")
+        if name is None and not columns_in(dotted := ast.unparse(node.func)):
+            with suppress(ValueError):  # such as a method of a lambda's argument
+                function = self.scope.evaluate(dotted)
         if name in LEARNED and function is None:
             try:
                 return syntax(getattr(self, f"_{name}")(*self._split_arguments(node)))
@@ -121,16 +140,18 @@ class Learner(ast.NodeTransformer):
     def _scaled(self, x: str, center: bool = True, rescale: bool = True, ddof: float = 0) -> str:
         if not all(isinstance(flag, bool) for flag in (center, rescale)):
             raise ValueError("its options are True or False; for other numbers write I((x - a)/b)")
-        values = self.values(x)
-        count = weighted_total(values, np.ones_like)
+        values = self.values(x, matrix=True)
+        count = np.max(weighted_total(values, np.ones_like))
         if not count > ddof:
             raise ValueError("it has too few finite values")
-        mean = weighted_total(values, np.positive) / count
-        code = f"(_numbers({x}) - {mean if center else 0.0!r})"
-        if not rescale:
-            return code
-        spread = (weighted_total(values, lambda v: (v - mean) ** 2) / (count - ddof)) ** 0.5
-        return f"({code} / {spread or 1.0!r})"
+        mean = np.divide(weighted_total(values, np.positive), count)
+        squares = weighted_total(values, lambda v: (v - mean) ** 2)
+        spread = np.sqrt(np.divide(squares, count - ddof))
+        # Centring a constant would leave its rounding as a variable. Dividing by ∞ leaves zero.
+        constant = spread <= ROUNDING * np.abs(mean)
+        divisor = np.where(constant, np.inf if center else 1, spread if rescale else 1)
+        code = f"(_numbers({x}) - {(mean * center).tolist()!r})"
+        return code if (divisor == 1).all() else f"({code} / {_literal(divisor)})"
 
     def _bs(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
         learned = splines.learn_arguments(partial(quantiles, self.values(x)), *args, **options)

@@ -138,6 +138,17 @@ class Source:
                 f"subset must be True or False for each row, or labels of the index: {error}"
             ) from None
 
+    def add_columns(self, arrays: Mapping[str, Any]) -> None:
+        """Let the caller's own variables act as columns."""
+        if not self.in_memory:
+            raise NotImplementedError(
+                f"with a Dask frame, {next(iter(arrays))} must be a column; assign it first"
+            )
+        added = {name: aligned(values, self.data, name).array for name, values in arrays.items()}
+        others = self.data.drop(columns=list(added), errors="ignore")
+        self.data = pd.concat([others, pd.DataFrame(added, index=others.index)], axis=1)
+        self.data.attrs = others.attrs
+
     def without_subset(self) -> Source:
         """All the rows that are known. A Dask frame's subset is taken once and for all."""
         return Source(self.data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +15,15 @@ from polymnlogit.common.limits import check_columns
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.execution.cluster import is_dask_frame
-from polymnlogit.formula.evaluation import Resolver, Scope, caller_names, column_code, columns_in
+from polymnlogit.formula.evaluation import (
+    Scope,
+    caller_names,
+    column_code,
+    columns_in,
+    readable,
+    syntax,
+)
+from polymnlogit.formula.names import Resolver, matrix_parts
 from polymnlogit.formula.parsing import Term, choose_engine, parse, parse_outcome
 from polymnlogit.frames.columns import as_frame, has_index, without_index
 from polymnlogit.frames.sources import Source, aligned, describe, offset_key
@@ -92,6 +101,8 @@ def from_formula(
     columns = list(source.data.columns)
     resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
     outcome = {name: resolver.canonical(name) for name in parse_outcome(formula)}
+    if len(outcome) == 1 and len(parts := matrix_parts(syntax(*outcome.values()))) > 1:
+        outcome = {readable(code): code for code in map(ast.unparse, parts)}
     taken = {*reserved, *(name for name in extras.values() if isinstance(name, str))}
     taken.update(name for code in outcome.values() for name in columns_in(code))
     free = [name for name in columns if name not in taken]
@@ -104,12 +115,8 @@ def from_formula(
     right_sides = (main.terms, *(other.terms for other in others))
     factors = dict.fromkeys(name for side in right_sides for term in side for name in term)
     codes = {name: resolver.canonical(name) for name in factors}
-    for name, values in resolver.arrays.items():
-        if not source.in_memory:
-            raise NotImplementedError(
-                f"with a Dask frame, {name} must be a column; assign it first"
-            )
-        source.data[name] = aligned(values, source.data, name).array
+    if resolver.arrays:
+        source.add_columns(resolver.arrays)
     dropped = (
         (drop_cols,)
         if isinstance(drop_cols, str)

@@ -8,13 +8,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Predictor
 from polymnlogit.design.building import build_design
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
-from polymnlogit.formula.evaluation import column_code, columns_in
+from polymnlogit.formula.evaluation import Scope, column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression, Plain, read_expression, read_factor
 from polymnlogit.formula.transforms import Learner
@@ -22,15 +23,23 @@ from polymnlogit.frames.sources import (
     GROUPS,
     WEIGHT_KINDS,
     WEIGHTS,
+    Source,
     complete_rows,
     describe,
     offset_key,
 )
-from polymnlogit.training import checks
+from polymnlogit.training import checks, size
 from polymnlogit.training.data import DataInfo, TrainingData
 from polymnlogit.training.inputs import ModelInputs
 from polymnlogit.training.outcome import OUTCOME, Outcome, learn_outcome
-from polymnlogit.training.reading import Cleaned, DataScan, Reader, as_individuals, read_all
+from polymnlogit.training.reading import (
+    Cleaned,
+    DataScan,
+    Reader,
+    as_individuals,
+    levels_in,
+    read_all,
+)
 
 # A column that is no factor itself, and has more labels than this, is free text such as names,
 # which a saved model should not hold.
@@ -44,6 +53,7 @@ def prepare(inputs: ModelInputs) -> TrainingData:
 
 
 def _prepare(inputs: ModelInputs) -> TrainingData:
+    size.check_as_asked(inputs)
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
     outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
     optional = tuple(c for c in outcome_columns if inputs.unlabelled and c not in predictors)
@@ -66,11 +76,15 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     keys = {q: ValueKey(q.code, scan.has_labels(q)) for q in expressions}
     _check(inputs, reader, scan)
     outcome = learn_outcome(targets, seen, scan.lost_labels)
-    for factor in (q for q in expressions if keys[q].is_categorical):
-        checks.check_factor(factor, seen)
+    for labels in (q for q in expressions if keys[q].is_categorical):
+        checks.check_factor(labels, seen)
+    size.check_as_found(inputs, len(outcome.classes), factors, keys, seen)
     profiles = {
         name: _describe_predictor(name, scan, is_factor=name in direct) for name in predictors
     }
+    for name, factor in factors.items():
+        if isinstance(factor, Plain) and factor.contrast is not None:
+            factors[name] = _with_offered_levels(factor, learner.scope, inputs.source, given)
     design = build_design(
         inputs.right_sides, factors, keys, seen, learner.scope, profiles, inputs.drop_cols
     )
@@ -107,6 +121,18 @@ def _check(inputs: ModelInputs, reader: Reader, scan: DataScan) -> None:
             f"{listing(sorted(scan.unrepeatable))} depends on the other rows, and a Dask frame "
             "is evaluated a partition at a time; assign it as a column first"
         )
+
+
+def _with_offered_levels(
+    factor: Plain, scope: Scope, source: Any, given: Rows[pd.DataFrame]
+) -> Plain:
+    """The factor with the levels that its contrast may name, though their rows were dropped."""
+    (expression,) = factor.expressions
+    offered = outside = levels_in(expression, scope, given)
+    if isinstance(source, Source) and source.in_memory:
+        whole = source.without_subset().frames(columns_in(expression.code), {})
+        outside = levels_in(expression, scope, whole)
+    return replace(factor, offered=offered, outside_subset=outside)
 
 
 def _outcome_expressions(codes: Mapping[str, str], learner: Learner) -> tuple[Expression, ...]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from polymnlogit.design.column_stats import ColumnStats, column_stats
 from polymnlogit.execution.rows import Rows, split_block
-from polymnlogit.formula.evaluation import Scope
+from polymnlogit.formula.evaluation import Scope, columns_in
 from polymnlogit.formula.factor_values import (
     FactorValues,
     ValueKey,
@@ -150,6 +150,20 @@ def as_individuals(
     targets = stack_targets(outcome, [evaluate(column, scope, frame) for column in outcome])
     counted = frame.assign(**{FREQUENCIES: row_counts(frame) * row_sizes(targets)})
     return counted[targets.any(axis=1)]
+
+
+def levels_in(expression: Expression, scope: Scope, frames: Rows[pd.DataFrame]) -> tuple[Any, ...]:
+    """A factor's declared levels, or those of every row that has it, whatever else is missing."""
+
+    def stats(frame: pd.DataFrame) -> ColumnStats:
+        complete, _ = complete_rows(frame[columns_in(expression.code)])
+        return column_stats(evaluate_all([expression], scope, complete)[0])
+
+    try:
+        seen = frames.map_reduce(stats).found[ValueKey(expression.code, True)]
+    except ValueError:  # rows that are not fitted need not make sense
+        return ()
+    return seen.declared or tuple(seen.in_order())
 
 
 def _with_stats(examined: tuple[FactorValues, DataScan]) -> DataScan:
