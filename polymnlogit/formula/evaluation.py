@@ -51,6 +51,7 @@ _SMOOTH = (
     *("I", "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "power", "square", "abs"),
     *("sin", "cos", "tanh", "arcsinh", "_numbers", "_spline_basis", "_natural_basis", "_stateful"),
 )
+_FUNCTIONS_OF_CODES = ("hashed", "Categorical")
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 
 
@@ -131,6 +132,11 @@ class _IntegerRules(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if node.attr in _METHODS_OF_CODES:
             self._keep_whole(node.value)
+        return self.generic_visit(node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        if getattr(node.func, "attr", called(node)) in _FUNCTIONS_OF_CODES:
+            self._keep_whole(*node.args)
         return self.generic_visit(node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:

@@ -37,7 +37,7 @@ def checked_degree(degree: Any, n_variables: int) -> int:
 def powers(n_variables: int, degree: int) -> list[tuple[int, ...]]:
     """The monomials of total degree 1 to `degree`, in graded order."""
     return [
-        tuple(chosen.count(variable) for variable in range(n_variables))
+        tuple(np.bincount(chosen, minlength=n_variables).tolist())
         for total in range(1, degree + 1)
         for chosen in combinations_with_replacement(range(n_variables), total)
     ]

@@ -53,7 +53,7 @@ def prepare(inputs: ModelInputs) -> TrainingData:
 
 
 def _prepare(inputs: ModelInputs) -> TrainingData:
-    size.check_as_asked(inputs)
+    widths = size.asked_widths(inputs)
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
     outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
     optional = tuple(c for c in outcome_columns if inputs.unlabelled and c not in predictors)
@@ -63,6 +63,7 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     complete = cleaned.map(lambda rows: rows.complete)
     learner = Learner(complete, inputs.scope)
     targets = _outcome_expressions(inputs.outcome, learner)
+    size.check_before_learning(inputs, widths, targets, complete)
     if len(targets) > 1:
         learner.frames = complete.map(partial(as_individuals, targets, learner.scope)).cache()
     factors = {name: read_factor(name, code, learner) for name, code in inputs.codes.items()}
@@ -100,6 +101,11 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
         inputs.formula,
         inputs.exog_names,
         inputs.named_exog,
+        weight_columns=tuple(
+            _column_holding(inputs.extras[kind], inputs.source)
+            for kind in WEIGHT_KINDS
+            if kind in inputs.extras
+        ),
     )
 
     def with_groups(groups: Any) -> Rows[FactorValues]:
@@ -124,12 +130,12 @@ def _check(inputs: ModelInputs, reader: Reader, scan: DataScan) -> None:
 
 
 def _with_offered_levels(
-    factor: Plain, scope: Scope, source: Any, given: Rows[pd.DataFrame]
+    factor: Plain, scope: Scope, source: Source, given: Rows[pd.DataFrame]
 ) -> Plain:
     """The factor with the levels that its contrast may name, though their rows were dropped."""
     (expression,) = factor.expressions
     offered = outside = levels_in(expression, scope, given)
-    if isinstance(source, Source) and source.in_memory:
+    if source.in_memory:
         whole = source.without_subset().frames(columns_in(expression.code), {})
         outside = levels_in(expression, scope, whole)
     return replace(factor, offered=offered, outside_subset=outside)
@@ -150,6 +156,14 @@ def _outcome_expressions(codes: Mapping[str, str], learner: Learner) -> tuple[Ex
             "order of the classes with a pandas Categorical"
         )
     return factor.expressions
+
+
+def _column_holding(values: Any, source: Source) -> Any:
+    """The column of the data that an argument names, or that it is. None for other values."""
+    if isinstance(values, str):
+        return values
+    is_named = isinstance(values, pd.Series) and values.name in source.data.columns
+    return values.name if is_named and values.equals(source.data[values.name]) else None
 
 
 def _offset_columns(inputs: ModelInputs, outcome: Outcome) -> dict[int, Any]:

@@ -5,19 +5,41 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from polymnlogit.common.limits import check_columns, check_parameters
+import pandas as pd
+
+from polymnlogit.common.limits import check_classes, check_columns, check_parameters
 from polymnlogit.design.coding import term_name
 from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.execution.rows import Rows
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Monomials, least_width
 from polymnlogit.formula.terms import Term
 from polymnlogit.training.inputs import ModelInputs
 
+# With fewer columns than this, learning them is quick, and the classes can be counted afterwards.
+_MANY_COLUMNS = 200
 
-def check_as_asked(inputs: ModelInputs) -> None:
-    """Refuse what the formula alone shows to be too large, before any row is read."""
+
+def asked_widths(inputs: ModelInputs) -> dict[str, int]:
+    """The least columns of each factor. A formula that is too large by itself is refused."""
     widths = {name: least_width(code, inputs.scope) for name, code in inputs.codes.items()}
     _check(inputs, 2, widths, {})
+    return widths
+
+
+def check_before_learning(
+    inputs: ModelInputs,
+    widths: Mapping[str, int],
+    outcome: Sequence[Expression],
+    complete: Rows[pd.DataFrame],
+) -> None:
+    """Refuse a wide formula that has too many classes."""
+    if complete.in_memory and sum(widths.values()) > _MANY_COLUMNS:
+        (frame,), column = complete.collect(), outcome[0].column
+        labelled = len(outcome) == 1 and column is not None
+        n_classes = frame[column].nunique() if labelled else len(outcome)
+        check_classes(n_classes, outcome[0].name)
+        _check(inputs, n_classes, widths, {})
 
 
 def check_as_found(

@@ -1,0 +1,56 @@
+"""Wide formulas work, and those past a limit are refused before their columns are made."""
+
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+from polymnlogit import PolyMNLogit
+
+ROWS = np.arange(4000)
+DATA = pd.DataFrame({f"b{at}": ROWS >> at // 2 & 1 > 0 for at in range(20)})
+DATA = DATA.assign(y=ROWS % 4, id=ROWS, a=np.sqrt(ROWS))
+
+
+def joined(operator, count):
+    return operator.join(DATA.columns[:count])
+
+
+@pytest.mark.parametrize(
+    "side",
+    [
+        "C(id)",
+        "C(id, Helmert)",
+        "C(id):b1",
+        joined("*", 20),
+        joined("*", 12),
+        joined(":", 20),
+        f"({joined('+', 20)})**10",
+        "cr(a, df=6000)",
+        "cr(a, df=4000)",
+        "center(bs(a, 6000))",
+        "te(cr(a, df=100), cc(id, df=100))",
+        "ns(a, 100):bs(id, df=100)",
+        f"I({'+'.join('a' * 400)})",
+        f"I({'+'.join('a' * 4000)})",
+    ],
+    ids=lambda side: f"{side[:20]} {len(side)}",
+)
+def test_a_model_past_a_limit_is_refused_in_little_memory(side):
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="the limit"):
+            PolyMNLogit.from_formula(f"y ~ {side}", DATA)
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("engine", "typed"), [("patsy", True), ("formulaic", False)])
+def test_a_sum_longer_than_pythons_recursion_limit_works(engine, typed):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 1100))).add_prefix("x")
+    side = " + ".join(wide.columns) if typed else "."
+    model = PolyMNLogit.from_formula(f"y ~ {side}", wide.assign(y=[0, 1] * 3), engine=engine)
+    assert_allclose(model.exog[:, 1:], wide, atol=1e-14)
