@@ -40,6 +40,7 @@ class Product:
 
 
 def term_name(term: Term) -> str:
+    """A term as tables show it."""
     return ":".join(name.strip("`") if name[0] == "`" else name for name in term) or INTERCEPT
 
 

@@ -79,6 +79,7 @@ def column_code(name: Any) -> str:
 
 
 def syntax(code: str) -> ast.expr:
+    """The tree of canonical code."""
     return ast.parse(code, mode="eval").body
 
 
