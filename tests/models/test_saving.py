@@ -106,6 +106,7 @@ def test_without_data_the_file_holds_no_training_row(formula, options):
     assert len(res.fittedvalues) == len(DATA)
 
 
+@pytest.mark.filterwarnings("ignore:there are only 3 clusters")
 def test_a_whole_file_can_do_all_that_the_fit_could():
     data = DATA.assign(x=DATA.x.where(DATA.u > 0.05), w=1 + (DATA.u > 0.5))
     options = {"freq_weights": "w", "offset": {"B": "u"}, "tie": ["z"], "subset": data.z > 3.5}
@@ -175,3 +176,32 @@ def test_a_truncated_file_is_named(tmp_path):
     (tmp_path / "half.zip").write_bytes(saved(smf.polymnlogit("y ~ x", DATA).fit())[:900])
     with pytest.raises(ValueError, match="half.zip.*truncated"):
         polymnlogit.load(tmp_path / "half.zip")
+
+
+def huge_header(_):
+    file = io.BytesIO()
+    header = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+    np.lib.format.write_array_header_1_0(file, header)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("member", "spoil"),
+    [
+        ("state.json", lambda text: text.replace(b'"PolyMNLogit"', b'"Other"')),
+        ("state.json", lambda text: text.replace(b'"facts"', b'"other"')),
+        ("state.json", lambda text: b'{"dict": []}'),
+        ("state.json", lambda text: b"null"),
+        ("state.json", lambda text: b"{}"),
+        ("state.json", lambda text: b"[" * 100_000),
+        ("arrays/0.npy", huge_header),
+    ],
+)
+def test_a_sound_zip_with_other_contents_gets_a_clear_error(member, spoil):
+    spoiled = io.BytesIO()
+    good = zipfile.ZipFile(io.BytesIO(saved(smf.polymnlogit("y ~ x", DATA).fit())))
+    with zipfile.ZipFile(spoiled, "w") as copied:
+        for name in good.namelist():
+            copied.writestr(name, spoil(good.read(name)) if name == member else good.read(name))
+    with pytest.raises(ValueError, match="cannot load"):
+        polymnlogit.load(io.BytesIO(spoiled.getvalue()))

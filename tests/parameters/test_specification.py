@@ -159,6 +159,7 @@ def test_labelled_matrices_and_tables_are_matched_by_label():
     assert results.model.loglike(results.coef.iloc[::-1, ::-1]) == pytest.approx(results.llf)
 
 
+@pytest.mark.filterwarnings("ignore:there are only 3 clusters")
 def test_too_few_clusters_for_a_joint_test_give_no_statistic():
     results = fit(FORMULA, DATA, fit_options={"cov_type": "cluster", "cov_kwds": {"groups": "g"}})
     with pytest.warns(InvalidTestWarning, match="singular"):
@@ -191,7 +192,7 @@ def test_the_likelihood_ratio_test_takes_any_nested_fit(formula, options, count)
         ("y ~ poly(x, 3) + z", {}, "not nested"),
         ("y ~ x", {"subset": DATA.index > 0}, "same rows"),
         ("y ~ x", {"var_weights": "f"}, "same rows"),
-        ("y ~ x", {"weights": "f"}, "sampling weights"),
+        ("y ~ x", {"weights": "f"}, "outcomes and weights"),
         ("y ~ x", {"fit_options": {"penalty": "firth"}}, "unpenalised"),
     ],
 )

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from oracles import by_class, fit, one_hot, row_scores, survey_like, textbook_fit
 from statsmodels.tools.sm_exceptions import ValueWarning
 
-from polymnlogit.covariance import sandwich
+from polymnlogit.covariance import scores
 
 DATA = survey_like().assign(school=lambda d: d.index % 40)
 CLUSTER = {"cov_type": "cluster", "cov_kwds": {"groups": "school"}}
@@ -77,6 +77,7 @@ def test_robust_errors_equal_those_of_statsmodels():
     assert_same_fit(fit("y ~ x", data, var_weights="z"), glm, ["params", "llf", "nobs", "df_resid"])
 
 
+@pytest.mark.filterwarnings("ignore:there are only 3 clusters")
 def test_a_robust_error_that_is_only_rounding_is_not_reported():
     options = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
     with pytest.warns(ValueWarning, match="cannot be estimated"):
@@ -87,7 +88,7 @@ def test_a_robust_error_that_is_only_rounding_is_not_reported():
 
 def test_clusters_summed_in_several_passes_give_the_same(monkeypatch):
     expected = fit("y ~ x", DATA, fit_options=CLUSTER)
-    monkeypatch.setattr(sandwich, "_MOST_SUMS", (30, 30))
+    monkeypatch.setattr(scores, "_MOST_SUMS", (30, 30))
     assert_same_fit(fit("y ~ x", DATA, fit_options=CLUSTER), expected)
 
 
