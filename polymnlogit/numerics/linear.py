@@ -37,6 +37,10 @@ class CoefficientMap:
         return sparse.csr_array(self.matrix.T)
 
     @cached_property
+    def absolute_transposed(self) -> sparse.csr_array:
+        return abs(self._transposed)
+
+    @cached_property
     def varying(self) -> Array:
         """Which classes have exponents that depend on θ."""
         return np.diff(self.matrix.indptr).reshape(self.shape).any(axis=1)
@@ -106,9 +110,12 @@ def condition(root: Array) -> float:
 
 def solve_root(root: Array, right: Array, *, transposed: bool = False) -> Array:
     """R⁻¹ right, or R⁻ᵀ right."""
-    if not len(root):
+    if not right.size:
         return right
-    return linalg.solve_triangular(root, right, trans=int(transposed), check_finite=False)
+    solution, singular = linalg.lapack.dtrtrs(root, right, trans=int(transposed))
+    if singular:
+        raise np.linalg.LinAlgError("singular matrix")
+    return solution
 
 
 def inverse_root(root: Array) -> Array:

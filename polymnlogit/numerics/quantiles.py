@@ -10,6 +10,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 
 _DIGIT_BITS = 16
+_MANY_RANKS = 32  # beyond this, a histogram for each would outweigh a sort
 _SIGN = np.uint64(1 << 63)
 
 
@@ -25,6 +26,11 @@ def quantiles(rows: Rows[tuple[Array, Array]], levels: Array) -> Array:
 
 def _order_statistics(rows: Rows[tuple[Array, Array]], ranks: Array) -> Array:
     """Radix selection: each pass fixes 16 more bits of every wanted value."""
+    if rows.in_memory and len(ranks) > _MANY_RANKS:
+        values, counts = map(np.concatenate, zip(*rows.collect(), strict=True))
+        order = np.argsort(values)
+        at = np.searchsorted(counts[order].cumsum(), ranks, side="right")
+        return values[order][np.minimum(at, len(values) - 1)]
     prefixes = np.zeros(len(ranks), dtype=np.uint64)
     for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
         distinct, which = np.unique(prefixes, return_inverse=True)

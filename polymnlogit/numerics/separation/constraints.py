@@ -35,13 +35,18 @@ def gaps_and_sizes(direction: Array, block: Block) -> tuple[Array, Array]:
 def dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Array:
     """Where a class falls behind along `direction`, as (classes, rows)."""
     gaps, sizes = gaps_and_sizes(direction, block)
-    return (gaps > least_gap * sizes) & ~block.observed(len(direction))
+    return (gaps > least_gap * sizes) & ~block.observed(len(direction)) | excluded_cells(block)
 
 
-def without_dead_cells(direction: Array, block: Block) -> Block:
+def without_dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Block:
     """The block of the limiting model."""
-    offset = 0.0 if block.offset is None else block.offset
-    return replace(block, offset=np.where(dead_cells(direction, block), _EXCLUDED, offset))
+    dead, offset = dead_cells(direction, block, least_gap), block.offset
+    return replace(block, offset=np.where(dead, _EXCLUDED, 0.0 if offset is None else offset))
+
+
+def excluded_cells(block: Block) -> Array:
+    """The cells that a limiting model leaves out. They constrain no further direction."""
+    return np.zeros((1, len(block)), bool) if block.offset is None else block.offset == _EXCLUDED
 
 
 def constraint_rows(coefficient_map: CoefficientMap, block: Block, cells: Array) -> Array:

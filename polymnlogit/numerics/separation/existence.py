@@ -13,12 +13,9 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.optimize.newton import TOLERANCE, Solution, minimize
 from polymnlogit.numerics.separation.certificate import certified
-from polymnlogit.numerics.separation.constraints import (
-    BEYOND_ROUNDING,
-    dead_cells,
-    without_dead_cells,
-)
-from polymnlogit.numerics.separation.recession import Cone, find_cone
+from polymnlogit.numerics.separation.constraints import BEYOND_ROUNDING, dead_cells
+from polymnlogit.numerics.separation.limit import Limit
+from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.storage.schema import stored_as
 
@@ -26,7 +23,7 @@ Kind = Literal["none", "quasi-complete", "complete", "undetermined"]
 
 # The probability above which a cell is first guessed to be live, in each attempt. The last
 # attempt guesses nothing. Between attempts Newton's method goes on, to sharpen the guess.
-_GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, 2.0)
+_GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, NO_GUESS)
 _FURTHER_STEPS = 20
 # Where rounding ends the descent, a relative decrement below this still counts as converged.
 CLOSE_ENOUGH = 1e-12
@@ -122,22 +119,26 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Existe
         return None
     if len(cone.pivots) == objective.size and _all_dead(objective, cone.direction):
         return _complete(cone)
-    kept = np.setdiff1d(np.arange(objective.size), cone.pivots)
-    rows = objective.rows.map(
-        partial(without_dead_cells, objective.coefficient_map.change(cone.direction))
-    )
-    coefficient_map = objective.coefficient_map.only(kept)
-    limiting = Softmax(rows.cache(), coefficient_map, objective.moments, totals=objective.totals)
+    limit = Limit(objective, cone)
     # Far out along the cone, too few digits of the rest are left to start from.
-    starts = [(point - cone.basis @ point[cone.pivots])[kept], np.zeros(len(kept))]
-    solution, proved = settle(limiting, minimize(limiting, min(starts, key=limiting.value)))
+    start = min(limit.reduced(point), np.zeros(limit.loss.size), key=limit.loss.value)
+    solution, proved = settle(limit.loss, minimize(limit.loss, start))
     # Without a guess, the linear programs have themselves found every dead cell.
-    if not (proved or guess > 1 and solution.decrement < TOLERANCE * objective.mass):
+    if not (proved or guess == NO_GUESS and solution.decrement < TOLERANCE * objective.mass):
         return None
-    limit, cov_root = np.zeros(objective.size), np.zeros((objective.size, len(kept)))
-    limit[kept] = solution.point + solution.step * (solution.stop == "converged")
-    cov_root[kept] = inverse_root(solution.derivatives.root)
-    return Existence("quasi-complete", limit, cov_root, solution.derivatives.value, cone)
+    last_point = solution.point + solution.step * (solution.stop == "converged")
+    return through_the_limit(limit, replace(_at_minimum("none", solution), point=last_point))
+
+
+def through_the_limit(limit: Limit, rest: Existence) -> Existence:
+    """The verdict on a separated model, from that on its limiting model."""
+    point, cov_root = limit.embedded(rest.point), limit.embedded(rest.cov_root)
+    if rest.kind == "undetermined":
+        return Existence("undetermined", limit.approached(rest.point), cov_root, rest.loss)
+    cone = limit.joined(rest.cone)
+    if rest.kind == "complete":
+        return _complete(cone)
+    return Existence("quasi-complete", point, cov_root, rest.loss, cone)
 
 
 def finished(objective: Softmax, existence: Existence) -> tuple[Existence, bool]:

@@ -1,9 +1,8 @@
-"""The cone of directions of recession: its span, a direction inside it, and the signs on it."""
+"""The cone of directions of recession: its span, and a direction inside it."""
 
 from __future__ import annotations
 
-import warnings
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -18,15 +17,23 @@ from polymnlogit.numerics.separation.constraints import (
     CANCELLED,
     WorstConstraints,
     cancelled_product,
+    dead_cells,
+    excluded_cells,
     gaps_and_sizes,
     null_space,
 )
 from polymnlogit.numerics.softmax.loss import fit_block
 from polymnlogit.storage.schema import stored_as
 
+NO_GUESS = 2.0  # as `least_live`: no probability is above it
 _MOST_ROUNDS = 200
-# A unit functional this near the cone of the constraints lies in it.
-_INSIDE = 1e-9
+# No direction is stretched by more than the inverse of this, or rounding would become a constraint.
+_THINNEST = 1e-5
+# HiGHS can break down on free variables, and then gets these bounds on them in turn.
+_BOUNDS = (np.inf, 1e6, 1e4)
+# The span's own rounding shows in the live cells. A gap must be this many times larger to count,
+# though no more than the second share of its terms is ever asked.
+_ABOVE_NOISE, _LARGEST_TIE = 100, 1e-7
 
 
 @stored_as("Cone")
@@ -37,6 +44,23 @@ class Cone:
     basis: Array  # (parameters, dimension): the span of the cone
     pivots: Array  # the rows in which the basis is the identity
     direction: Array  # kills every cell that any direction of recession does
+    tie: float = CANCELLED  # a gap below this share of its terms is zero
+
+
+class Span:
+    """A subspace of directions, which tells how far it can move each cell's gap."""
+
+    def __init__(self, coefficient_map: CoefficientMap, basis: Array) -> None:
+        self.coefficient_map = coefficient_map
+        # Directions in general position: a gap that is zero along them is zero on the whole span.
+        mixtures = np.random.default_rng(0).uniform(-1, 1, (2, basis.shape[1]))
+        self._probes = [coefficient_map.change(basis @ mixture) for mixture in mixtures]
+
+    def movement(self, block: Block) -> Array:
+        """About how much the span can change each cell's gap, and 0 if it cannot."""
+        first, second = (gaps_and_sizes(probe, block) for probe in self._probes)
+        moves = np.abs(first[0]) + np.abs(second[0])
+        return moves * ((moves > CANCELLED * (first[1] + second[1])) & ~excluded_cells(block))
 
 
 def find_cone(
@@ -47,29 +71,20 @@ def find_cone(
     The guess only saves time. The direction is checked against every cell, and the caller proves
     that no other cell can die. None if the linear programs fail.
     """
-    most = max(100, 2 * coefficient_map.size)
-    live = np.zeros((coefficient_map.size,) * 2)
+    likely = partial(_likely_cells, coefficient_map.coefficients(point), least_live)
+    live = _live_root(rows, coefficient_map, likely)
     basis, pivots = null_space(live)
-    while len(pivots):
-        work = partial(
-            _live_cells, coefficient_map, point, least_live, _probes(coefficient_map, basis), most
-        )
-        live = stack_roots(live, rows.map_reduce(work).rows)
-        dimension, (basis, pivots) = len(pivots), null_space(live)
-        if len(pivots) == dimension:
-            break
-
     known, direction = np.empty((0, coefficient_map.size)), point
     for _ in range(_MOST_ROUNDS):
         direction = cancelled_product(basis, direction[pivots])
         if not len(pivots):
             return Cone(basis, pivots, direction)
-        check = partial(
-            _surviving_cells, coefficient_map, direction, _probes(coefficient_map, basis), most
-        )
-        survivors, observed = rows.map_reduce(check)
+        check = partial(_surviving_cells, Span(coefficient_map, basis), direction)
+        survivors, observed, noise = rows.map_reduce(partial(check, CANCELLED))
+        if (tie := min(max(_ABOVE_NOISE * max(noise), CANCELLED), _LARGEST_TIE)) > CANCELLED:
+            survivors, observed, _ = rows.map_reduce(partial(check, tie))
         if not len(survivors.rows) + len(observed.rows):
-            return Cone(basis, pivots, direction)
+            return Cone(basis, pivots, direction, tie)
         count, known = len(known), np.unique(np.vstack([known, survivors.rows]), axis=0)
         solved = _kill_most(unit_rows(cancelled_product(known, basis)))
         if solved is None:
@@ -82,16 +97,45 @@ def find_cone(
     return None
 
 
-def _probes(coefficient_map: CoefficientMap, basis: Array) -> list[Array]:
-    """Directions in general position: a gap that is zero along them is zero on the whole span."""
-    mixtures = np.random.default_rng(0).uniform(-1, 1, (2, basis.shape[1]))
-    return [coefficient_map.change(basis @ mixture) for mixture in mixtures]
+def cone_around(
+    rows: Rows[Block], coefficient_map: CoefficientMap, direction: Array
+) -> Cone | None:
+    """The largest cone that kills only the cells that `direction` does. None unless it recedes."""
+    change = coefficient_map.change(direction)
+    if rows.map_reduce(partial(_count_violations, change)):
+        return None
+    basis, pivots = null_space(_live_root(rows, coefficient_map, partial(_spared_cells, change)))
+    return Cone(basis, pivots, direction) if len(pivots) else None
 
 
-def _movement(probes: list[Array], block: Block) -> Array:
-    """About how much the span can change each cell's gap, and 0 if it cannot."""
-    moves = (gaps_and_sizes(probe, block) for probe in probes)
-    return np.add(*(np.abs(gaps) * (np.abs(gaps) > CANCELLED * sizes) for gaps, sizes in moves))
+def _count_violations(direction: Array, block: Block) -> int:
+    gaps, sizes = gaps_and_sizes(direction, block)
+    gaps = np.where(block.observed(len(gaps)), -np.abs(gaps), gaps)
+    return int(np.count_nonzero((gaps < -CANCELLED * sizes) & ~excluded_cells(block)))
+
+
+def _likely_cells(coefficients: Array, least: float, block: Block) -> Array:
+    probabilities = fit_block(coefficients, block).probabilities
+    return (probabilities > least) | block.observed(len(probabilities))
+
+
+def _spared_cells(direction: Array, block: Block) -> Array:
+    return ~dead_cells(direction, block)
+
+
+def _live_root(
+    rows: Rows[Block], coefficient_map: CoefficientMap, is_live: Callable[[Block], Array]
+) -> Array:
+    """A root whose null space leaves the live cells' gaps at zero."""
+    live = np.zeros((coefficient_map.size,) * 2)
+    basis, dimension = np.eye(len(live)), len(live) + 1
+    while 0 < basis.shape[1] < dimension:
+        moved = rows.map_reduce(partial(_moved_live_cells, Span(coefficient_map, basis), is_live))
+        if not len(moved.rows):
+            break
+        live = stack_roots(live, moved.rows)
+        dimension, basis = basis.shape[1], null_space(live)[0]
+    return live
 
 
 def _scattered(values: Array) -> Array:
@@ -99,98 +143,56 @@ def _scattered(values: Array) -> Array:
     return np.modf(np.frexp(values)[0] * 1e6)[0]
 
 
-def _live_cells(
-    coefficient_map: CoefficientMap,
-    point: Array,
-    least: float,
-    probes: list[Array],
-    most: int,
-    block: Block,
+def _worst(span: Span, block: Block, chosen: Array, scores: Array) -> WorstConstraints:
+    most = max(100, 2 * span.coefficient_map.size)
+    return WorstConstraints.of(span.coefficient_map, block, chosen, scores, most)
+
+
+def _moved_live_cells(
+    span: Span, is_live: Callable[[Block], Array], block: Block
 ) -> WorstConstraints:
-    """Cells that are taken to be live, but whose gaps the span still changes."""
-    probabilities = fit_block(coefficient_map.coefficients(point), block).probabilities
-    movement = _movement(probes, block)
-    chosen = ((probabilities > least) | block.observed(len(probabilities))) & (movement > 0)
-    return WorstConstraints.of(coefficient_map, block, chosen, _scattered(movement), most)
+    """The live cells whose gaps the span still changes."""
+    movement = span.movement(block)
+    return _worst(span, block, is_live(block) & (movement > 0), _scattered(movement))
 
 
 def _surviving_cells(
-    coefficient_map: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
-) -> tuple[WorstConstraints, WorstConstraints]:
-    """Of the cells whose gaps the span changes: those not yet dead, and the observed ones."""
-    gaps, sizes = gaps_and_sizes(coefficient_map.change(direction), block)
-    movement, observed = _movement(probes, block), block.observed(len(gaps))
-    alive = (movement > 0) & ~observed & (gaps <= CANCELLED * sizes)
-    scores = gaps / movement + CANCELLED * _scattered(movement)  # distinct, also where gaps are 0
+    span: Span, direction: Array, tie: float, block: Block
+) -> tuple[WorstConstraints, WorstConstraints, list[float]]:
+    """Of the cells whose gaps the span changes: those not yet dead, and the observed ones.
+
+    The other cells' gaps are rounding. The largest, beside its terms, comes third.
+    """
+    gaps, sizes = gaps_and_sizes(span.coefficient_map.change(direction), block)
+    movement, observed = span.movement(block), block.observed(len(gaps))
+    alive, scattered = (movement > 0) & ~observed & (gaps <= tie * sizes), _scattered(movement)
+    scores = gaps / movement + CANCELLED * scattered  # distinct, also where gaps are 0
     return (
-        WorstConstraints.of(coefficient_map, block, alive, scores, most),
-        WorstConstraints.of(
-            coefficient_map, block, (movement > 0) & observed, _scattered(movement), most
-        ),
+        _worst(span, block, alive, scores),
+        _worst(span, block, (movement > 0) & observed, scattered),
+        [
+            (np.abs(gaps) / (sizes + 1e-300))[(movement == 0) & ~excluded_cells(block)].max(
+                initial=0
+            )
+        ],
     )
 
 
 def _kill_most(constraints: Array) -> tuple[Array, Array] | None:
     """A z that makes as many of `constraints @ z` positive as can be, and those that stay 0."""
+    # Far rows give nearly parallel constraints, which the program's tolerances would confuse.
+    # Stretching the thin directions sets them apart.
+    _, singular, axes = np.linalg.svd(constraints, full_matrices=False)
+    stretch = axes.T / np.maximum(singular, _THINNEST * singular.max(initial=1))
+    constraints = unit_rows(constraints @ stretch)
     count, size = constraints.shape
-    result = optimize.linprog(
-        np.concatenate([np.zeros(size), -np.ones(count)]),
-        A_ub=sparse.hstack([sparse.csr_array(-constraints), sparse.eye_array(count)]),
-        b_ub=np.zeros(count),
-        bounds=[(None, None)] * size + [(0, 1)] * count,
-    )
-    return (result.x[:size], result.x[size:] < 0.5) if result.success else None
-
-
-def signs_on_cone(
-    rows: Rows[Block], coefficient_map: CoefficientMap, cone: Cone, functionals: Array
-) -> Array:
-    """For each row of `functionals`: 0 if it is zero on the cone, ±1 if of one sign, else NaN.
-
-    By Farkas' lemma it is never negative exactly when it is a positive sum of the constraints.
-    What non-negative least squares leaves over is otherwise a direction that makes it negative.
-    """
-    reduced = unit_rows(cancelled_product(functionals, cone.basis))
-    signs = np.sign(cancelled_product(reduced, cone.direction[cone.pivots]))
-    signs[(signs == 0) & reduced.any(axis=1)] = np.nan
-    probes, most = _probes(coefficient_map, cone.basis), 10 + len(cone.pivots)
-
-    def nearest(direction: Array, count: int) -> Array:
-        found = rows.map_reduce(partial(_nearest_cells, coefficient_map, direction, probes, count))
-        return unit_rows(cancelled_product(found.rows, cone.basis))
-
-    known = nearest(cone.direction, 10 * most)
-    for at in range(len(signs)):
-        while abs(signs[at]) == 1:
-            rest = _left_over(known, signs[at] * reduced[at])
-            if (size := np.linalg.norm(rest)) <= _INSIDE:
-                break
-            found = nearest(cone.basis @ rest, most)
-            violated, count = found[found @ rest < -1e-12 * size], len(known)
-            known = np.unique(np.vstack([known, violated]), axis=0)
-            if len(known) == count:  # `rest` is in the cone, and may settle others too
-                signs[signs * (reduced @ rest) < -1e-4 * size] = np.nan
-                signs[at] = np.nan
-    return signs
-
-
-def _left_over(constraints: Array, functional: Array) -> Array:
-    """The nearest positive sum of the constraints, less the functional."""
-    with suppress(RuntimeError, ValueError, np.linalg.LinAlgError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        rest = optimize.nnls(constraints.T, functional)[0] @ constraints - functional
-        if (constraints @ rest).min() > -1e-13 and abs(rest @ (rest + functional)) < 1e-13:
-            return rest
-    # nnls is quick, but can return a wrong answer on degenerate problems.
-    bounded = optimize.lsq_linear(constraints.T, functional, (0, np.inf), "bvls", tol=1e-15)
-    return bounded.fun
-
-
-def _nearest_cells(
-    coefficient_map: CoefficientMap, direction: Array, probes: list[Array], most: int, block: Block
-) -> WorstConstraints:
-    gaps, movement = (
-        gaps_and_sizes(coefficient_map.change(direction), block)[0],
-        _movement(probes, block),
-    )
-    return WorstConstraints.of(coefficient_map, block, movement > 0, gaps / movement, most)
+    for bound in _BOUNDS:
+        result = optimize.linprog(
+            np.concatenate([np.zeros(size), -np.ones(count)]),
+            A_ub=sparse.hstack([sparse.csr_array(-constraints), sparse.eye_array(count)]),
+            b_ub=np.zeros(count),
+            bounds=[(-bound, bound)] * size + [(0, 1)] * count,
+        )
+        if result.success:
+            return stretch @ result.x[:size], result.x[size:] < 0.5
+    return None

@@ -276,7 +276,7 @@ class Softmax:
         diagonal = np.diag(information).reshape(self.coefficient_map.shape)
         if self.moments is not None:  # moments are rounded relative to the constant's sum
             diagonal = np.maximum(diagonal, diagonal[:, :1])
-        return abs(self.coefficient_map.matrix).T @ diagonal.ravel()
+        return self.coefficient_map.absolute_transposed @ diagonal.ravel()
 
     def refined(self, point: Array, rough: Derivatives) -> Derivatives:
         """The derivatives with a root that is good enough for standard errors and proofs."""

@@ -29,6 +29,7 @@ _FRACTION = 1 / 8
 _LEAST_ROWS, _ROWS_PER_PARAMETER = 2_000, 20
 _MOST_NUMBERS = 2**22  # in a subsample that is brought from a cluster
 _MOST_PASSES = 40
+_REGULAR = 1e7  # a root of a worse condition is no guide away from its own point
 
 
 def warm_start(
@@ -53,6 +54,13 @@ def warm_start(
     return _quasi_newton(objective, start, root, tol, passes, observe)
 
 
+def refined_start(objective: Softmax, start: Array, root: Array, *, maxiter: int) -> Array | None:
+    """A point near the minimum, from a start and the root of a Hessian near it."""
+    if not condition(root) < _REGULAR:
+        return None
+    return _quasi_newton(objective, start, root, TOLERANCE / 30, min(maxiter, _MOST_PASSES), None)
+
+
 def _hessian_cost(objective: Softmax) -> float:
     """Roughly, in passes for the gradient."""
     n_classes, n_features = objective.coefficient_map.shape
@@ -68,7 +76,7 @@ def _rough_fit(objective: Softmax) -> Solution | None:
     solution = minimize(objective, zero if start is None else start, tol=tol, maxiter=9)
     # Under separation the decrement is as large as the loss itself.
     sound = solution.decrement < 0.1 * solution.derivatives.value
-    regular = condition(solution.derivatives.root) < 1e7
+    regular = condition(solution.derivatives.root) < _REGULAR
     return solution if solution.stop == "converged" and sound and regular else None
 
 
@@ -86,7 +94,7 @@ def _quasi_newton(
     for _ in range(passes):
         if len(secants) >= cost / 2 and _passes_left(decrements, goal) > cost + 4:
             root, secants, decrements = objective.derivatives(point).root, [], []
-            if not condition(root) < 1e7:
+            if not condition(root) < _REGULAR:
                 break
         step = secant_step(partial(_solve, root), gradient, secants)
         decrements.append(float(-gradient @ step))

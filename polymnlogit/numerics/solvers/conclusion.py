@@ -17,7 +17,9 @@ from polymnlogit.numerics.separation.existence import (
     finished,
     judge,
     settle,
+    through_the_limit,
 )
+from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.softmax.loss import Softmax, fit_block
 from polymnlogit.numerics.solvers.controls import Log
 from polymnlogit.storage.schema import stored_as
@@ -54,6 +56,24 @@ def conclude(objective: Softmax, solution: Solution, log: Log, *, as_asked: bool
     if existence.point is not solution.point:
         return _after_a_late_proof(objective, result, solution, existence, as_asked)
     return result
+
+
+def from_the_limit(objective: Softmax, limit: Limit, rest: SolverResult) -> SolverResult:
+    """The result of a separated fit, from that of its limiting model."""
+    assert rest.existence is not None
+    point = limit.approached(rest.point)
+    existence = through_the_limit(limit, rest.existence)
+    loss = max(objective.loss(point), rest.loss)  # only rounding can put it below
+    return replace(
+        rest,
+        point=point,
+        loss=loss,
+        value=loss,
+        cov_root=existence.cov_root,
+        converged=False,
+        existence=existence,
+        at_supremum=existence.cone is not None and _is_near(objective, loss, existence),
+    )
 
 
 def without_verdict(
@@ -109,8 +129,12 @@ def _under_separation(
 ) -> SolverResult:
     point = result.point if as_asked else _near_the_limit(objective, existence, result.point)
     loss = objective.loss(point)
-    near = bool(loss - existence.loss <= 100 * _NEAR_THE_LIMIT * objective.mass)
+    near = _is_near(objective, loss, existence)
     return replace(result, point=point, loss=loss, value=loss, at_supremum=near)
+
+
+def _is_near(objective: Softmax, loss: float, existence: Existence) -> bool:
+    return bool(loss - existence.loss <= 100 * _NEAR_THE_LIMIT * objective.mass)
 
 
 def _after_a_late_proof(
@@ -141,18 +165,18 @@ def _near_the_limit(objective: Softmax, existence: Existence, reached: Array) ->
     """The limiting model's estimate, moved along the cone as far as the solver went.
 
     If that is too short, or so far that rounding shows in the loss, the cone's own direction
-    serves instead.
+    serves instead. If nothing comes nearer than the solver did, its point stays.
     """
     cone = existence.cone
     assert cone is not None
-    unit = cone.direction / np.abs(cone.direction).max()
+    unit = cone.direction / np.abs(cone.direction).max(initial=0)
     moves = [cone.basis @ reached[cone.pivots], *(unit * 2.0**power for power in range(3, 64))]
-    errors = []
-    for move in moves:
-        errors.append(abs(objective.loss(existence.point + move) - existence.loss))
+    points, errors = [*(existence.point + move for move in moves), reached], []
+    for point in points:
+        errors.append(abs(objective.loss(point) - existence.loss))
         if errors[-1] <= _NEAR_THE_LIMIT * objective.mass:
             break
-    return existence.point + moves[int(np.nanargmin(errors))]
+    return points[int(np.nanargmin(errors))]
 
 
 def rounding_error(objective: Softmax, point: Array) -> float:

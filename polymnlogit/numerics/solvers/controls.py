@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.newton import MAXITER, Iteration
 
 
@@ -19,6 +21,18 @@ class Log:
     def resume(self) -> None:
         """The next run starts from the point last recorded."""
         self._resuming = True
+
+    @contextmanager
+    def at_most(self, iterations: int) -> Iterator[None]:
+        """Leave no more than this many further iterations, for the time being."""
+        limit, self.limit = self.limit, min(self.limit, len(self.rows) + iterations)
+        yield
+        self.limit = limit
+
+    def translate(self, embedded: Callable[[Array], Array], shift: Array) -> None:
+        """From now on the points are a limiting model's. Report them as the whole model's."""
+        if (report := self._report) is not None:
+            self._report = lambda step: report(replace(step, point=embedded(step.point) + shift))
 
     def __call__(self, iteration: Iteration) -> None:
         if self._resuming:
@@ -44,3 +58,5 @@ class Controls:
     tol: float | None = None
     maxiter: int | None = None
     report: Callable[[Iteration], None] | None = None
+    # The upper-triangular root of a Hessian near the start, as a refit has. It only saves time.
+    nearby_root: Array | None = None

@@ -8,10 +8,18 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
+from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
+from polymnlogit.numerics.separation.limit import Limit
+from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
 from polymnlogit.numerics.softmax.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.softmax.warm_start import warm_start
-from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude, without_verdict
+from polymnlogit.numerics.softmax.warm_start import refined_start, warm_start
+from polymnlogit.numerics.solvers.conclusion import (
+    SolverResult,
+    conclude,
+    from_the_limit,
+    without_verdict,
+)
 from polymnlogit.numerics.solvers.controls import Controls, Log
 from polymnlogit.numerics.solvers.narrowing import descend
 from polymnlogit.numerics.solvers.scipy_methods import maximize_with_scipy
@@ -19,24 +27,67 @@ from polymnlogit.numerics.solvers.scipy_methods import maximize_with_scipy
 # Secants finish nearly all of Firth's fits well within this many steps. The rest, which have rows
 # of high leverage, go on with the exact Hessian.
 _SECANT_STEPS = 100
+# Newton's method crawls where far rows wall in a separation. After this many steps, linear
+# programs look for one.
+_PATIENCE = 100
 
 
 def maximize(
     objective: Softmax, start: Array | None = None, controls: Controls | None = None
 ) -> SolverResult:
-    """Fit, and unless there is a penalty prove whether the estimate exists."""
+    """Fit, and unless there is a penalty prove whether the estimate exists.
+
+    Cells that are known to die are taken out as early as can be, as they slow Newton's method.
+    """
     controls = controls or Controls()
+    return _maximize(objective, start, controls, Log(controls))
+
+
+def _maximize(
+    objective: Softmax, start: Array | None, controls: Controls, log: Log
+) -> SolverResult:
+    may_separate = not objective.penalised and log.iterations_left > 0
+    if may_separate and (cone := empty_cell_cone(objective)):
+        return _in_the_limit(objective, cone, start, controls, log)
     if controls.method != "newton" and objective.size:
-        return maximize_with_scipy(objective, start, controls)
-    log = Log(controls)
-    solution = _newton(objective, start, controls.tol, log)
+        return maximize_with_scipy(objective, start, controls, log)
+
+    with log.at_most(_PATIENCE):
+        solution = _newton(objective, start, controls, log)
+    if solution.stop == "maxiter" and log.iterations_left:
+        log.resume()
+        if may_separate and (cone := _cone_by_programs(objective, solution.point)):
+            return _in_the_limit(objective, cone, solution.point, controls, log)
+        solution = descend(objective, solution.point, controls.tol, log)
     cut_short = controls.maxiter is not None and solution.stop == "maxiter"
     return conclude(objective, solution, log, as_asked=controls.tol is not None or cut_short)
 
 
-def _newton(objective: Softmax, start: Array | None, tol: float | None, log: Log) -> Solution:
-    """Without a start, large data take one from a sample of the rows."""
-    warm = warm_start(objective, maxiter=log.limit // 2, observe=log) if start is None else None
+def _cone_by_programs(objective: Softmax, point: Array) -> Cone | None:
+    cone = find_cone(objective.rows, objective.coefficient_map, point, NO_GUESS)
+    return cone if cone and len(cone.pivots) else None
+
+
+def _in_the_limit(
+    objective: Softmax, cone: Cone, start: Array | None, controls: Controls, log: Log
+) -> SolverResult:
+    """Fit without the cells that `cone` kills."""
+    limit = Limit(objective, cone)
+    if start is not None:
+        start = limit.reduced(start)
+    if controls.report is not None:
+        log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
+    rest = _maximize(limit.loss, start, replace(controls, nearby_root=None), log)
+    return from_the_limit(objective, limit, rest)
+
+
+def _newton(objective: Softmax, start: Array | None, controls: Controls, log: Log) -> Solution:
+    """Large data take a start from a sample of the rows, and a refit from a nearby Hessian."""
+    tol, passes, warm = controls.tol, log.iterations_left // 2, None
+    if start is None:
+        warm = warm_start(objective, maxiter=passes, observe=log)
+    elif controls.nearby_root is not None:
+        warm = refined_start(objective, start, controls.nearby_root, maxiter=passes)
     if warm is None:
         return descend(objective, _better_start(objective, start, log), tol, log)
     solution = descend(objective, warm, tol, log)

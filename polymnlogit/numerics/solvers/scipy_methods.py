@@ -29,9 +29,9 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 
 
 def maximize_with_scipy(
-    objective: Softmax, start: Array | None, controls: Controls
+    objective: Softmax, start: Array | None, controls: Controls, log: Log
 ) -> SolverResult:
-    method, tol, maxiter, log = controls.method, controls.tol, controls.maxiter, Log(controls)
+    method, tol, maxiter = controls.method, controls.tol, controls.maxiter
     metric = objective.with_penalty_root(objective.metric)
     # In these coordinates the Hessian at equal probabilities is the identity.
     scaling = inverse_root(metric) * np.sqrt(objective.mass)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,12 +12,16 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Categorical
 from polymnlogit.formula.factor_values import FactorValues
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.separation.constraints import cancelled_product, dead_cells
 from polymnlogit.numerics.separation.existence import Existence
-from polymnlogit.numerics.separation.recession import Cone, signs_on_cone
+from polymnlogit.numerics.separation.recession import Cone
+from polymnlogit.numerics.separation.signs import signs_on_cone
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo, TrainingData, encode
+
+DeadCells = Callable[[Block], Array]  # which (classes, rows) of a block
 
 
 @stored_as("Extent")
@@ -38,14 +43,17 @@ def coefficient_limits(data: TrainingData, parameters: ParameterMap, existence: 
     )
 
 
-def affected_rows(data: TrainingData, direction: Array) -> Array:
-    return np.concatenate(data.blocks.map(lambda b: dead_cells(direction, b).any(axis=0)).collect())
+def dead_cells_of(parameters: ParameterMap, cone: Cone) -> DeadCells:
+    return partial(dead_cells, parameters.working.change(cone.direction), least_gap=cone.tie)
 
 
-def measure_extent(data: TrainingData, direction: Array) -> Extent:
-    """`direction` is in the features' coefficients."""
+def affected_rows(data: TrainingData, dead: DeadCells) -> Array:
+    return np.concatenate(data.blocks.map(lambda block: dead(block).any(axis=0)).collect())
+
+
+def measure_extent(data: TrainingData, dead: DeadCells) -> Extent:
     factors = [axis for axis in data.info.design.axes if isinstance(axis, Categorical)]
-    work = partial(_live_counts, data.info, factors, direction)
+    work = partial(_live_counts, data.info, factors, dead)
     n_rows, live_by_class, live_by_level = data.factor_values.map_reduce(work)
     empty_levels = [
         (factor.name, level, tuple(np.flatnonzero(live == 0).tolist()))
@@ -57,10 +65,10 @@ def measure_extent(data: TrainingData, direction: Array) -> Extent:
 
 
 def _live_counts(
-    info: DataInfo, factors: list[Categorical], direction: Array, evaluated: FactorValues
+    info: DataInfo, factors: list[Categorical], dead: DeadCells, evaluated: FactorValues
 ) -> Any:
     block = encode(info, evaluated)
-    live = ~dead_cells(direction, block)
+    live = ~dead(block)
     by_level = tuple(np.zeros((len(factor.levels), len(live))) for factor in factors)
     for factor, counts in zip(factors, by_level, strict=True) if len(evaluated) else ():
         codes = factor.codes(evaluated)

@@ -15,9 +15,11 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.postestimation.separation.extent import (
+    DeadCells,
     Extent,
     affected_rows,
     coefficient_limits,
+    dead_cells_of,
     measure_extent,
     reported_direction,
 )
@@ -87,9 +89,9 @@ class Separation:
         return pd.Series(direction, self._index)
 
     @property
-    def _working_direction(self) -> Array:
-        cone, working = self._existence.cone, self._parameters.working
-        return np.zeros(working.shape) if cone is None else working.change(cone.direction)
+    def _dead_cells(self) -> DeadCells:
+        assert self._existence.cone is not None
+        return dead_cells_of(self._parameters, self._existence.cone)
 
     @property
     def observations(self) -> pd.Series:
@@ -103,7 +105,7 @@ class Separation:
             positions = data.frame.index
             if self.kind != "quasi-complete":
                 return pd.Series(flags, positions)
-            return pd.Series(affected_rows(data, self._working_direction), positions)
+            return pd.Series(affected_rows(data, self._dead_cells), positions)
 
         cheap = self._existence.cone is None
         flags = by_position() if cheap else self._cache.remember("observations", by_position).copy()
@@ -119,7 +121,7 @@ class Separation:
             return Extent(self._model.info.n_rows * complete, others & complete, ())
         return self._cache.remember(
             "extent",
-            lambda: measure_extent(self._model.data, self._working_direction),
+            lambda: measure_extent(self._model.data, self._dead_cells),
         )
 
     @property
