@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +20,7 @@ from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.map import DependenceTest, ParameterMap, Slot, build_map
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.components import term_columns
-from polymnlogit.training.data import ModelState
+from polymnlogit.training.data import ModelState, TrainingData
 
 _ONE = Fraction(1)
 
@@ -55,10 +57,16 @@ def with_every_level(
         {name: tuple(new for at in places for new in moved[at]) for name, places in side.items()}
         for side in design.right_sides
     )
-    info = replace(model.info, design=replace(design, columns=tuple(columns), right_sides=sides))
-    rows = copy.copy(model.data)  # the features are the same, so their blocks are shared
-    rows.info = info
-    return ModelState(info, _with_moved_slots(model.specification, moved, term), rows)
+    rows = _with_columns(model.data, tuple(columns), sides)
+    return ModelState(rows.info, _with_moved_slots(model.specification, moved, term), rows)
+
+
+def _with_columns(data: TrainingData, columns: tuple[Column, ...], sides: Any) -> TrainingData:
+    rows = copy.copy(data)  # the features are the same, so their blocks are shared
+    design = replace(data.info.design, columns=columns, right_sides=sides)
+    rows.info = replace(data.info, design=design)
+    rows.other_imputations = tuple(_with_columns(d, columns, sides) for d in data.other_imputations)
+    return rows
 
 
 def _indicators(design: Design, term: str, at: int) -> list[Column]:
@@ -80,28 +88,28 @@ def _with_moved_slots(
     for cls, column in old.slots:
         places.append(range(len(slots), len(slots) + len(moved[column])))
         slots += [Slot(cls, new) for new in moved[column]]
-    equalities, recoded = [], set(old.terms[term])
-    for vector, value in old.equalities:
-        columns = {old.slots[at].column for at in vector}
-        whole_tie = (
-            len(columns) == 1
-            and not value
-            and not sum(vector.values())
-            and recoded & set(old.tied) >= {*vector}
-            and len(recoded & set(old.tied)) * len({old.slots[at].cls for at in recoded})
-            == len(recoded) * len({old.slots[at].cls for at in recoded & set(old.tied)})
+    # What is asked of every column of the term alike holds for every level.
+    own = set(old.terms[term])
+    asked = Counter(
+        tuple((old.slots[at].cls, factor) for at, factor in vector.items())
+        for vector, value in old.equalities
+        if vector.keys() <= own and len({old.slots[at].column for at in vector}) == 1 and not value
+    )
+    width = len({old.slots[at].column for at in own})
+    alike = sum(count for count in asked.values() if count == width)
+    if alike < sum(bool(own & vector.keys()) for vector, _ in old.equalities):
+        raise ValueError(
+            f"a constraint or tie names single levels of {term}, to which shrink gives random "
+            "intercepts; tie the whole term, or leave it out of shrink"
         )
-        if recoded & vector.keys() and not whole_tie:
-            raise ValueError(
-                f"a constraint or tie names single levels of {term}, which shrink gives random "
-                "intercepts; tie the whole term, or leave it out of shrink"
-            )
+    equalities = []
+    for vector, value in old.equalities:
         for chosen in zip(*(places[at] for at in vector), strict=True):
             equalities.append((dict(zip(chosen, vector.values(), strict=True)), value))
     return replace(
         old,
         slots=tuple(slots),
-        terms={name: tuple(n for at in own for n in places[at]) for name, own in old.terms.items()},
+        terms={name: tuple(n for at in ats for n in places[at]) for name, ats in old.terms.items()},
         equalities=tuple(equalities),
         tied=tuple(new for at in old.tied for new in places[at]),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -14,8 +15,9 @@ from numpy.polynomial import Chebyshev, Polynomial
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Variable
-from polymnlogit.design.basis import Design, Feature
+from polymnlogit.design.basis import Feature
 from polymnlogit.numerics.optimize.newton import minimize
+from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.softmax.quadratic import Quadratic, QuadraticTerm, across_classes
 from polymnlogit.numerics.solvers.folds import part_of
 from polymnlogit.numerics.solvers.logit import maximize
@@ -46,7 +48,7 @@ class Ridge(Penalty):
     alpha: Any = 1.0
     standardize: bool = True
     chosen_by: str | None = None  # "auto" or "cv", once `alpha` is the number that it gave
-    edf: dict[str, float] | None = None  # by term, if the data chose `alpha`
+    edf: dict[str, float] | None = None  # by term
 
     name = "ridge"
     shrinks = True
@@ -70,7 +72,7 @@ class Ridge(Penalty):
 
     @property
     def counts_df(self) -> bool:
-        return self.edf is not None
+        return self.chosen_by is not None
 
     @property
     def notes(self) -> list[str]:
@@ -96,7 +98,8 @@ class Ridge(Penalty):
         term = ridge_term(problem.data, problem.parameters, self.standardize)
         if not isinstance(self.alpha, str):
             objective = Quadratic(problem.loss, term.times(self.alpha))
-            return Solved(maximize(objective, problem.start, problem.controls), self)
+            result = maximize(objective, problem.start, problem.controls)
+            return Solved(result, replace(self, edf=_edf(problem, objective.term, result.cov_root)))
         if problem.controls.method != "newton":
             raise ValueError(f"alpha={self.alpha!r} has its own solver; leave method at 'newton'")
         prior = Prior(term, np.zeros(len(term.shift), dtype=int))
@@ -112,18 +115,17 @@ class Ridge(Penalty):
         elif tuned.at_weakest[0]:
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
         alpha = float(tuned.strengths[0])
-        taken = np.einsum("pr,rp->p", tuned.bias_root, term.times(alpha).matrix)
-        edf = _by_term(problem.data.info.design, problem.parameters, 1 - taken)
+        edf = _edf(problem, term.times(alpha), tuned.result.cov_root)
         settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf)
         # As after any ridge fit, `separation` is about the model without the penalty.
         result = replace(tuned.result, existence=None)
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
 
     def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
-        return None if self.edf is None else pd.DataFrame({"edf": self.edf})
+        return pd.DataFrame({"edf": self.edf}) if self.counts_df else None
 
     def effective_df(self, parameters: ParameterMap) -> float:
-        return parameters.size if self.edf is None else sum(self.edf.values())
+        return sum(self.edf.values()) if self.edf and self.counts_df else parameters.size
 
     def df_by_term(
         self, specification: LogitSpecification, parameters: ParameterMap
@@ -133,13 +135,10 @@ class Ridge(Penalty):
 
 def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> float:
     """The strength with the least held-out loss."""
-    loss, losses = problem.loss, np.zeros(len(alphas))
-    for share in checked_folds(problem.data, _FOLDS, np.random.default_rng(0)):
-        parts = part_of(loss.rows, 1.0 - share), part_of(loss.rows, share)
-        if not all(part.collect() for part in parts):
-            continue
-        training, held_out = (loss.on_sample(part, 1.0) for part in parts)
-        point = np.zeros(loss.size)
+    shares = checked_folds(problem.data, _FOLDS, np.random.default_rng(0))
+    losses = np.zeros(len(alphas))
+    for training, held_out in fold_losses(problem.loss, shares):
+        point = np.zeros(training.size)
         for at, alpha in enumerate(alphas):
             point = minimize(
                 Quadratic(training, term.times(alpha)), point, tol=_FOLD_TOLERANCE
@@ -148,8 +147,18 @@ def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> fl
     return float(alphas[np.argmin(losses)])
 
 
-def _by_term(design: Design, parameters: ParameterMap, values: Array) -> dict[str, float]:
-    """Sums over θ. Each stands for a feature, which belongs to the simplest term that uses it."""
+def fold_losses(loss: Softmax, shares: Array) -> Iterator[tuple[Softmax, Softmax]]:
+    """For each fold that splits the rows, the loss on the others and on its own."""
+    for share in shares:
+        rest, own = part_of(loss.rows, 1.0 - share), part_of(loss.rows, share)
+        if rest.collect() and own.collect():
+            yield loss.on_sample(rest, 1.0), loss.on_sample(own, 1.0)
+
+
+def _edf(problem: Problem, term: QuadraticTerm, cov_root: Array) -> dict[str, float]:
+    """diag(V H) by term. Each θ stands for a feature, which counts for its simplest term."""
+    design, parameters = problem.data.info.design, problem.parameters
+    values = 1 - np.einsum("pr,rp->p", cov_root @ (term.matrix @ cov_root).T, term.matrix)
     terms = term_columns(design)
     owners = {
         feature: term

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from numbers import Integral
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arguments import generator, one_of, whole_number
-from polymnlogit.common.messages import warn
+from polymnlogit.common.messages import Cautions, warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import caller_names
@@ -19,7 +20,11 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
+from polymnlogit.numerics.softmax.loss import Softmax
+from polymnlogit.numerics.solvers.controls import Controls
 from polymnlogit.numerics.solvers.folds import fold_shares, held_out_loss
+from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.ridge import fold_losses
 from polymnlogit.postestimation.separation.warning import announce
 from polymnlogit.reports import figures, plots
 from polymnlogit.selection.comparison import compare
@@ -46,6 +51,7 @@ _TIED = 1e-9
 # With more rows the fitter's own start, from a sample of them, is the warmer one: at a million
 # rows it takes half the time.
 _MANY_ROWS = 20_000
+_MOST_DEGREES = 1_000
 
 
 @stored_as("DegreeSelection")
@@ -103,6 +109,12 @@ def select_degree(
     *,
     folds: int = 5,
     rng: Any = 0,
+    penalty: str | None = None,
+    alpha: float | str | None = None,
+    standardize: bool = True,
+    shrink: Any = None,
+    l1_ratio: float | None = None,
+    grouped: bool | None = None,
     disp: bool | None = None,
     n_jobs: int | None = None,
     **options: Any,
@@ -124,11 +136,12 @@ def select_degree(
         For "cv". Every degree gets the same folds, which are stratified by class.
     rng : int or numpy.random.Generator
         Seeds the folds.
-    disp, n_jobs
-        As for `PolyMNLogit.fit`.
+    penalty, alpha, standardize, shrink, l1_ratio, grouped, disp, n_jobs
+        As for `PolyMNLogit.fit`. AIC and BIC are each fit's own. A strength that the data choose
+        is chosen at each degree on all the rows, and the folds of "cv" keep it.
     **options
-        For `PolyMNLogit.from_formula`, such as `weights` or `subset`. `class_formulas` may hold
-        ``{degree}`` too.
+        For `PolyMNLogit.from_formula`, such as `weights`, `survey` or `subset`. `class_formulas`
+        may hold ``{degree}`` too.
 
     Returns
     -------
@@ -145,6 +158,10 @@ def select_degree(
     ordered = _checked_degrees(degrees)
     one_of(criterion, "criterion", _COLUMNS)
     whole_number(folds, "folds", least=2)
+    if penalty is not None and criterion == "separating":
+        raise ValueError("criterion='separating' is about fits without a penalty; leave it out")
+    penalised = {"penalty": penalty, "alpha": alpha, "standardize": standardize, "shrink": shrink}
+    penalised |= {"l1_ratio": l1_ratio, "grouped": grouped}
     options["eval_env"] = caller_names(options.get("eval_env"))
     fits: dict[int, PolyMNLogitResults] = {}
     held_out, shares, previous = [], None, None
@@ -152,22 +169,30 @@ def select_degree(
         threads(n_jobs),
         progress("Degrees", disp, total=len(ordered), unit="degree") as advance,
     ):
+        # The largest model is made first, so that one past the limits is refused at once.
+        largest = _model(formula, data, ordered[-1], options)
         for degree in ordered:
-            model = _model(formula, data, degree, options)
-            fits[degree] = previous = _fit(model, previous)
+            model = largest if degree == ordered[-1] else _model(formula, data, degree, options)
+            fits[degree] = previous = _fit(model, previous, penalised)
             if criterion == "cv":
                 shares = _folds(fitted_of(previous).data, folds, rng) if shares is None else shares
                 held_out.append(_held_out_error(previous, shares))
             advance(f"degree {degree}: error {previous.error:.6g}")
         table = compare(fits).rename_axis("degree")
+    if penalty is not None:
+        table[["aic", "bic"]] = [(fit.aic, fit.bic) for fit in fits.values()]
     if criterion == "cv":
         table.insert(table.columns.tolist().index("bic") + 1, "cv_error", held_out)
-    chosen = _choose(table, criterion)
+    chosen = _choose(table, criterion, fitted_of(fits[ordered[0]]).record.penalty.remedies)
     return DegreeSelection(table, chosen, None if chosen is None else fits[chosen], criterion)
 
 
 def _checked_degrees(degrees: Any) -> list[int]:
-    listed = list(degrees) if isinstance(degrees, Iterable) else []
+    listed = list(islice(degrees, _MOST_DEGREES + 1)) if isinstance(degrees, Iterable) else []
+    if len(listed) > _MOST_DEGREES:
+        raise ValueError(
+            f"degrees holds more than {_MOST_DEGREES:,} values; give fewer, such as range(1, 9)"
+        )
     if not listed or not all(isinstance(degree, Integral) for degree in listed) or min(listed) < 1:
         raise ValueError(f"degrees is {degrees!r}; give whole numbers from 1, such as range(1, 9)")
     return sorted({int(degree) for degree in listed})
@@ -188,10 +213,14 @@ def _model(formula: Any, data: Any, degree: int, options: dict[str, Any]) -> Pol
     return PolyMNLogit.from_formula(filled(formula), data, **options)
 
 
-def _fit(model: PolyMNLogit, previous: PolyMNLogitResults | None) -> PolyMNLogitResults:
-    """From the last degree's estimate, if it has one and the rows are few."""
+def _fit(
+    model: PolyMNLogit, previous: PolyMNLogitResults | None, penalised: dict[str, Any]
+) -> PolyMNLogitResults:
+    """Without a penalty, from the last degree's estimate if it has one and the rows are few."""
+    if previous is None or penalised["penalty"] is not None:
+        return model.fit(disp=False, on_separation="ignore", **penalised)
     start = None
-    if previous is not None and previous.converged and fitted_of(previous).info.n_rows < _MANY_ROWS:
+    if previous.converged and fitted_of(previous).info.n_rows < _MANY_ROWS:
         known = set(model.data.param_names)
         start = previous.params[[f"{cls}:{term}" in known for cls, term in previous.params.index]]
     results = model.fit(start, disp=False, on_separation="ignore")
@@ -203,11 +232,11 @@ def _fit(model: PolyMNLogit, previous: PolyMNLogitResults | None) -> PolyMNLogit
 
 def _folds(data: TrainingData, count: int, rng: Any) -> Any:
     data.require_memory("criterion='cv'")
-    if count > data.info.observations:
+    if count > data.sample_size:
         raise ValueError(
-            f"folds is {count}, but there are only {data.info.observations} rows; use fewer"
+            f"folds is {count}, but there are only {data.sample_size:g} rows; use fewer"
         )
-    return fold_shares(data.blocks, count, generator(rng))
+    return fold_shares(data.blocks, count, generator(rng), data.fold_groups)
 
 
 def _held_out_error(results: PolyMNLogitResults, shares: Any) -> float:
@@ -215,11 +244,28 @@ def _held_out_error(results: PolyMNLogitResults, shares: Any) -> float:
     fitted = fitted_of(results)
     assert isinstance(fitted, FittedLogit)
     with np.errstate(all="ignore"):
-        loss = held_out_loss(fitted.loss(), shares)
+        if fitted.validity.penalised:
+            loss = _penalised_held_out_loss(fitted, shares)
+        else:
+            loss = held_out_loss(fitted.loss(), shares)
     return (loss + fitted.totals.saturated) / fitted.info.weight_scale
 
 
-def _choose(table: pd.DataFrame, criterion: str) -> int | None:
+def _penalised_held_out_loss(fitted: FittedLogit, shares: Any) -> float:
+    penalty, specification = fitted.record.penalty, fitted.model.specification
+    parameters = penalty.parameter_map(fitted.data, specification)
+    total = 0.0
+    for training, held_out in fold_losses(fitted.loss(parameters), shares):
+        problem = Problem(
+            fitted.data, specification, parameters, training, None, Controls(), Cautions()
+        )
+        solved = penalty.solve(problem)
+        working = (solved.parameters or parameters).working
+        total += Softmax(held_out.rows, working, totals=held_out.totals).loss(solved.result.point)
+    return total
+
+
+def _choose(table: pd.DataFrame, criterion: str, remedies: str | None) -> int | None:
     if criterion == "separating":
         separating = table.index[table["separation"] == "complete"]
         if not len(separating):
@@ -230,6 +276,7 @@ def _choose(table: pd.DataFrame, criterion: str) -> int | None:
         return int(separating[0]) if len(separating) else None
     values = table[_COLUMNS[criterion]]
     degree = int((values <= values.min() + _TIED * abs(values.min())).idxmax())
-    remedies = f"That is at the chosen degree, {degree}; try best.model.fit(penalty='firth')."
-    announce(table["separation"][degree], "warn", remedies)
+    advice = f". {remedies}" if remedies else "; try best.model.fit(penalty='firth')."
+    if (kind := table["separation"][degree]) != "not checked":
+        announce(kind, "warn", f"That is at the chosen degree, {degree}{advice}")
     return degree
