@@ -14,16 +14,16 @@ import pandas as pd
 from scipy import special
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, sentences, warn
+from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import block_size
-from polymnlogit.postestimation.engine import scenario_averages
-from polymnlogit.postestimation.estimates import Averages, check_size, derive, reasons_in_words
-from polymnlogit.postestimation.samples import Points, Sample, sample_of
+from polymnlogit.postestimation.engine import Averaging
+from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
+from polymnlogit.postestimation.samples import Points, Sample, crossed, sample_of
 from polymnlogit.postestimation.scenarios import at_values, checked_values
 
 
@@ -31,17 +31,24 @@ from polymnlogit.postestimation.scenarios import at_values, checked_values
 class AverageProbabilities:
     """Each class's average probability in each cell: a group at a point of the grid."""
 
-    cells: pd.DataFrame  # the columns of `over`, then those of `at`
+    categories: pd.DataFrame  # the cells in categorical columns, which keep the labels' order
     values: Array  # (cells, classes)
     derived: Derived | None  # class by class, or None if the family has no errors
     notes: list[str]
+
+    @property
+    def cells(self) -> pd.DataFrame:
+        """The columns of `over`, then those of `at`, the last varying fastest."""
+        return self.categories.astype(
+            {n: c.cat.categories.dtype for n, c in self.categories.items()}
+        )
 
     def bounds(self, alpha: float = 0.05) -> tuple[Array, Array]:
         """The intervals' ends, each (cells, classes)."""
         if self.derived is None:
             return self.values * np.nan, self.values * np.nan
         lower, upper = probability_bounds(self.derived, alpha)
-        return lower.reshape(-1, len(self.cells)).T, upper.reshape(-1, len(self.cells)).T
+        return lower.reshape(-1, len(self.values)).T, upper.reshape(-1, len(self.values)).T
 
 
 def probability_bounds(derived: Derived, alpha: float) -> tuple[Array, Array]:
@@ -72,24 +79,20 @@ def average_probabilities(
     if grid:
         require_separate_rows(design)
 
-    def sample(member: AnyFitted) -> Sample:
-        return first if member.model is fitted.model else sample_of(member, data, over, weights)
-
+    sample = partial(sample_of, data=data, over=over, weights=weights)
     with threads(), np.errstate(all="ignore"):
-        first = sample_of(fitted, data, over, weights)
+        first = sample(fitted)
         check_size(fitted, n_points * len(first.groups), "Give fewer values in at, or fewer groups")
         cells = _cells(design, first.groups, given, checked)
-        notes, cautions = [*first.notes, *_extrapolated(design, checked)], list(first.cautions)
-        if isinstance(fitted, FittedLogit):
-            derived, reasons = derive(fitted, sample, partial(_on_grid, grid))
-            averages = derived.values.reshape(-1, len(cells)).T
-            warned, noted = reasons_in_words(cell_names(cells), reasons, "margin")
-            cautions, notes = cautions + warned, notes + noted
-        else:
-            derived, averages = None, _of_any_family(fitted, first, grid, n_points)
-    for caution in cautions:
-        warn(caution)
-    return AverageProbabilities(cells, averages, derived, notes + sentences(cautions))
+        for caution in first.cautions:
+            warn(caution)
+        notes = [*first.notes, *first.cautions, *_extrapolated(design, checked)]
+        if not isinstance(fitted, FittedLogit):
+            averages = _of_any_family(fitted, first, grid, n_points)
+            return AverageProbabilities(cells, averages, None, notes)
+        derived, reasons = derive(fitted, first, sample, partial(_on_grid, grid))
+    notes += announce(cell_names(cells), reasons, "margin")
+    return AverageProbabilities(cells, derived.values.reshape(-1, len(cells)).T, derived, notes)
 
 
 def require_separate_rows(design: Design) -> None:
@@ -133,10 +136,7 @@ def _cells(
         predictor = design.predictors[name]
         if predictor.is_date:
             values = design.frame_at({name: values})[name]
-        labels = pd.Series(values if predictor.levels is None else checked[name]).array
-        rows, places = np.divmod(np.arange(len(cells) * len(labels)), len(labels))
-        cells = cells.iloc[rows].reset_index(drop=True)
-        cells[name] = labels.take(places)
+        cells = crossed(cells, name, values if predictor.levels is None else checked[name])
     return cells
 
 
@@ -152,8 +152,7 @@ def _extrapolated(design: Design, values: Mapping[Any, Sequence[Any]]) -> list[s
 
 
 def _on_grid(grid: Mapping[Any, list[Any]], fitted: FittedLogit, sample: Sample) -> Averages:
-    scenarios = at_values(fitted.info.design, sample.example, grid)
-    return Averages.join([scenario_averages(fitted, sample, some) for some in scenarios])
+    return Averaging(fitted, sample).of(at_values(fitted.info.design, sample.example, grid))
 
 
 def _of_any_family(fitted: AnyFitted, sample: Sample, grid: Mapping[Any, Any], count: int) -> Array:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.design.basis import Design
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block, block_size
-from polymnlogit.postestimation import support
+from polymnlogit.numerics.softmax.loss import log_probabilities
+from polymnlogit.postestimation import limits
 from polymnlogit.postestimation.estimates import Averages
+from polymnlogit.postestimation.exclusions import Exclusions
+from polymnlogit.postestimation.limits import Gaps, Reason, Recession
 from polymnlogit.postestimation.samples import Points, Sample
-from polymnlogit.postestimation.scales import Scale
+from polymnlogit.postestimation.scales import Scale, softmax
 from polymnlogit.postestimation.scenarios import Scenarios
-from polymnlogit.postestimation.support import Gaps, Reason, Recession
 
 
 @dataclass(frozen=True)
@@ -34,27 +37,6 @@ class ScenarioModel:
     receding: Array  # (2, classes, scenarios, free parts): its direction and its probe
     proved: bool  # whether the rows are training rows, whose limits the fit has settled
 
-    @staticmethod
-    def of(
-        fitted: FittedLogit, scenarios: Scenarios, log: bool, is_training: bool
-    ) -> ScenarioModel:
-        coefficients = scenarios.coefficients(fitted.coefficients)
-        if (unseen := support.unseen_direction(fitted)) is not None:
-            unseen = (
-                scenarios.coefficients(unseen[0]),
-                scenarios.coefficients(unseen[1], sizes=True),
-            )
-        receding = np.zeros((2, len(coefficients), len(scenarios), 0))
-        if (recession := Recession.of(fitted)) is not None:
-            both = np.stack([recession.direction, recession.probe])
-            receding = scenarios.coefficients(both)
-            receding *= np.abs(receding) > support.CANCELLED * scenarios.coefficients(
-                both, sizes=True
-            )
-        proved = is_training and not scenarios.held and scenarios.change is None
-        scale = Scale(len(coefficients), log)
-        return ScenarioModel(scenarios, scale, coefficients, unseen, recession, receding, proved)
-
     @property
     def block_size(self) -> int:
         return block_size(len(self.scenarios.free.features), self.scale.n_links)
@@ -69,7 +51,7 @@ class ScenarioModel:
         reasons, (direction, probe) = np.zeros(len(exponents), dtype=int), self.receding[:, :, at]
         if self.recession is None or not probe.any():
             return exponents, reasons, Gaps()
-        limit = support.limit_of_rows(direction, probe, block)
+        limit = limits.limit_of_rows(direction, probe, block)
         if limit is None:
             return exponents, reasons | Reason.SEPARATED, Gaps()
         dead, cells, leader = limit
@@ -78,7 +60,7 @@ class ScenarioModel:
         if self.proved or not dead.any():
             return exponents, reasons, Gaps()
         span = self.scenarios.coefficients(self.recession.span, only=at)[:, :, 0]
-        return exponents, reasons, Gaps({at: support.gap_functionals(span, block, cells, leader)})
+        return exponents, reasons, Gaps({at: limits.gap_functionals(span, block, cells, leader)})
 
     def needs_omitted(self, block: Block) -> Array:
         """For each scenario, whether a row differs along a direction that no training row shows."""
@@ -89,6 +71,12 @@ class ScenarioModel:
                 change = np.abs(block.change(direction[at : at + 1]))
                 needs[at] = (change > block.term_sizes(rounding[at : at + 1])).any()
         return needs
+
+    def by_row(self, points: Points) -> Array:
+        """(rows, scenarios, classes)."""
+        block, function = self.block(points), log_probabilities if self.scale.log else softmax
+        values = [function(self.exponents(at, block)[0]) for at in range(len(self.scenarios))]
+        return np.where(np.isnan(block.weights), np.nan, values).transpose(2, 0, 1)
 
     def sums(self, block: Block) -> tuple[Any, ...]:
         """The weight, and by scenario the values, links, reasons and gaps."""
@@ -123,16 +111,6 @@ class Flags:
         return Flags(self.bits | other.bits)
 
 
-def unproved(fitted: FittedLogit, gaps: list[Gaps], count: int) -> Array:
-    """(groups, scenarios, 1): the reason, where a class falls behind in only some limits."""
-    reasons = np.zeros((len(gaps), count, 1), dtype=int)
-    places = [(group, at) for group, some in enumerate(gaps) for at in some.found]
-    if places:
-        proofs = support.stay_positive(fitted, [gaps[group].found[at] for group, at in places])
-        reasons[tuple(np.array(places)[~np.array(proofs)].T)] = Reason.SEPARATED
-    return reasons
-
-
 def feature_sums(block: Block) -> tuple[Any, ...]:
     """What `mean_row` needs of a block."""
     assert block.weights is not None
@@ -146,37 +124,80 @@ def mean_row(weight: float, features: Array, offset: Any) -> Block:
     return Block(features[:, None] / weight, np.full(1, -1), np.ones(1), offsets)
 
 
-def scenario_averages(
-    fitted: FittedLogit,
-    sample: Sample,
-    scenarios: Scenarios,
-    *,
-    log: bool = False,
-    at_means: bool = False,
-) -> Averages:
-    """The mean of S or of log S in each scenario, or with `at_means` that at the mean row."""
-    model = ScenarioModel.of(fitted, scenarios, log, sample.is_training and not at_means)
-    sums = sample.sums(partial(_sums, model, at_means), model.block_size)
-    if at_means:
-        sums = [model.sums(mean_row(*group)) for group in sums]
-    weights, totals, links, flags, gaps = zip(*sums, strict=True)
-    weight = np.array(weights)[:, None, None]
-    reasons = np.array([some.bits for some in flags]) | unproved(fitted, [*gaps], len(scenarios))
-    reasons[support.impossible(fitted, sample, scenarios)] |= Reason.IMPOSSIBLE
+@dataclass(frozen=True)
+class Averaging:
+    """Means of S, or with `log` of log S. With `at_means`, their values at the mean row instead."""
 
-    spread = scenarios.spread.tocoo()
-    scenario, part = np.divmod(spread.col.astype(np.intp), len(scenarios.free.features))
-    # (links, groups, entries of the spread)
-    by_feature = np.array(links).transpose(2, 0, 1, 3)[:, :, scenario, part] * spread.data
-    by_feature /= weight[:, 0]
-    quantity = np.arange(len(weights))[:, None] * len(scenarios) + scenario
-    gradients = model.scale.gradients(
-        by_feature.reshape(len(by_feature), -1),
-        quantity.ravel(),
-        np.tile(spread.row.astype(np.intp), len(weights)),
-        (len(weights) * len(scenarios), spread.shape[0]),
-    )
-    return Averages(np.array(totals) / weight, gradients, reasons)
+    fitted: FittedLogit
+    sample: Sample
+    log: bool = False
+    at_means: bool = False
+
+    @property
+    def design(self) -> Design:
+        return self.fitted.info.design
+
+    @cached_property
+    def unseen(self) -> tuple[Array, Array] | None:
+        return limits.unseen_direction(self.fitted)
+
+    @cached_property
+    def recession(self) -> Recession | None:
+        return Recession.of(self.fitted)
+
+    @cached_property
+    def _exclusions(self) -> Exclusions:
+        return Exclusions(self.fitted, self.sample)
+
+    def model(self, scenarios: Scenarios) -> ScenarioModel:
+        spread = scenarios.coefficients
+        coefficients = spread(self.fitted.coefficients)
+        unseen = self.unseen and (spread(self.unseen[0]), spread(self.unseen[1], sizes=True))
+        receding = np.zeros((2, len(coefficients), len(scenarios), 0))
+        if self.recession is not None:
+            both = np.stack([self.recession.direction, self.recession.probe])
+            receding = spread(both)
+            receding *= np.abs(receding) > limits.CANCELLED * spread(both, sizes=True)
+        changed = bool(self.at_means or scenarios.held or scenarios.change)
+        scale, proved = Scale(len(coefficients), self.log), self.sample.is_training and not changed
+        return ScenarioModel(
+            scenarios, scale, coefficients, unseen, self.recession, receding, proved
+        )
+
+    def of(self, scenarios: list[Scenarios]) -> Averages:
+        """A quantity for each scenario."""
+        return Averages.join([self._averages(some) for some in scenarios])
+
+    def _averages(self, scenarios: Scenarios) -> Averages:
+        model, count = self.model(scenarios), len(scenarios)
+        sums = self.sample.sums(partial(_sums, model, self.at_means), model.block_size)
+        if self.at_means:
+            sums = [model.sums(mean_row(*group)) for group in sums]
+        weights, totals, links, flags, gaps = zip(*sums, strict=True)
+        weight = np.array(weights)[:, None]
+        reasons = np.array([some.bits for some in flags]) | self.unproved([*gaps], count)
+        reasons[self._exclusions.broken_by(scenarios)] |= Reason.IMPOSSIBLE
+
+        spread = scenarios.spread.tocoo()
+        scenario, part = np.divmod(spread.col.astype(np.intp), len(scenarios.free.features))
+        # (links, groups, entries of the spread)
+        by_feature = np.array(links).transpose(2, 0, 1, 3)[:, :, scenario, part]
+        gradients = model.scale.gradients(
+            (by_feature * spread.data / weight).reshape(len(by_feature), -1),
+            (np.arange(len(weight))[:, None] * count + scenario).ravel(),
+            np.tile(spread.row.astype(np.intp), len(weight)),
+            (len(weight) * count, spread.shape[0]),
+        )
+        return Averages(np.array(totals) / weight[:, None], gradients, reasons)
+
+    def unproved(self, gaps: list[Gaps], count: int) -> Array:
+        """(groups, scenarios, 1): the reason, where a class falls behind in only some limits."""
+        reasons = np.zeros((len(gaps), count, 1), dtype=int)
+        places = [(group, at) for group, some in enumerate(gaps) for at in some.found]
+        if places:
+            proofs = limits.stay_positive(self.fitted, [gaps[g].found[at] for g, at in places])
+            reasons[tuple(np.array(places)[~np.array(proofs)].T)] = Reason.SEPARATED
+        return reasons
 
 
 def _sums(model: ScenarioModel, at_means: bool, points: Points) -> tuple[Any, ...]:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing
+from polymnlogit.common.messages import listing, warn
 from polymnlogit.inference.derived import Derived, Linearised, delta_method
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.limits import Reason
 from polymnlogit.postestimation.samples import Sample
-from polymnlogit.postestimation.support import Reason
 
 # The root of the joint covariance has a number for each estimate and parameter: 1 GB of them.
 MOST_NUMBERS = 2**27
@@ -34,6 +35,8 @@ class Averages:
     @staticmethod
     def join(parts: Sequence[Averages], axis: int = 1) -> Averages:
         """More quantities for the same groups, or with `axis` 0 more groups."""
+        if len(parts) == 1:
+            return parts[0]
         starts = np.cumsum([0, *(part.values.size for part in parts)])
         places = [
             start + np.arange(part.values.size).reshape(part.values.shape)
@@ -71,15 +74,16 @@ def check_size(fitted: AnyFitted, count: int, remedy: str) -> None:
 
 def derive(
     fitted: FittedLogit,
-    sample: Callable[[FittedLogit], Sample],
+    sample: Sample,
+    sample_of: Callable[[FittedLogit], Sample],
     compute: Callable[[FittedLogit, Sample], Averages],
 ) -> tuple[Derived, Array]:
     """The estimates class by class, and for each (group, quantity) the reasons to withhold some."""
-    reasons, groups = [], sample(fitted).groups
+    reasons = []
 
     def linearise(member: FittedLogit) -> Linearised:
-        rows = sample(member)
-        if not rows.groups.equals(groups):
+        rows = sample if member is fitted else sample_of(member)
+        if not rows.groups.equals(sample.groups):
             raise ValueError("over must make the same groups in every imputation; merge rare ones")
         averages = compute(member, rows)
         values = averages.values.reshape(-1, averages.values.shape[2])
@@ -113,16 +117,16 @@ _CAUSES = {
 }
 
 
-def reasons_in_words(
-    names: Sequence[str], reasons: Array, noun: str
-) -> tuple[list[str], list[str]]:
-    """What to warn of, and what only to note: the fit has itself warned of separation."""
-    cautions = []
+def announce(names: Sequence[str], reasons: Array, noun: str) -> list[str]:
+    """Warn of what is withheld, and give the notes on it. The fit has warned of separation."""
+    notes = []
     for reason, cause in _CAUSES.items():
         if withheld := dict.fromkeys(names[at] for at in np.flatnonzero(reasons & reason)):
-            cautions.append(f"no {noun} is given for {listing(withheld)}: {cause}")
-    separated = (
-        f"Under separation, some {noun}s have no one limit, as they depend on how the coefficients "
-        "diverge. Fit with penalty='firth' to estimate them."
-    )
-    return cautions, [separated] if (reasons & Reason.SEPARATED).any() else []
+            notes.append(f"No {noun} is given for {listing(withheld)}: {cause}.")
+            warn(notes[-1], CollinearityWarning if reason is Reason.OMITTED else ValueWarning)
+    if (reasons & Reason.SEPARATED).any():
+        notes.append(
+            f"Some {noun}s have no one limit, as they depend on how the coefficients diverge under "
+            "separation. Fit with penalty='firth' to estimate them."
+        )
+    return notes

@@ -82,7 +82,7 @@ class Points:
 
 @dataclass(frozen=True)
 class Sample:
-    """All the rows. `groups` has a row of labels for each group, and no column without `over`."""
+    """All the rows. `groups` labels each group, in a categorical column for each of `over`."""
 
     rows: Rows[Points]
     groups: pd.DataFrame
@@ -99,6 +99,18 @@ class Sample:
         """For each group, `function` added up over blocks of at most `size` of its rows."""
         found = self.rows.split(size).map_reduce(partial(_by_group, function), _add_by_group)
         return [found[group] for group in sorted(found)]
+
+    def each(self, function: Callable[[Points], T], size: int) -> list[T]:
+        """`function` of each block of at most `size` rows, in their order."""
+        return self.rows.split(size).map(function).collect()
+
+    def only(self, group: int) -> Sample:
+        rows = self.rows.map(partial(_in_group, group)).cache()
+        return replace(self, rows=rows, groups=self.groups.iloc[[group]])
+
+
+def _in_group(group: int, points: Points) -> Points:
+    return replace(points.take(np.flatnonzero(points.groups == group)), groups=None)
 
 
 def _first_row(points: Points) -> Points:
@@ -124,7 +136,9 @@ def sample_of(
     keys = [] if over is None else [over]
     if isinstance(over, list | tuple) and _are_names(over, fitted, data):
         keys = list(over)
-    names = [key if isinstance(key, str) else getattr(key, "name", None) or "over" for key in keys]
+    names = [
+        key if isinstance(key, str) else str(getattr(key, "name", "") or "over") for key in keys
+    ]
     if len(set(names)) < len(names):
         raise ValueError(f"over has the names {listing(names)}; give each column once")
     wanted = [("over", key) for key in keys]
@@ -140,10 +154,25 @@ def sample_of(
     found, n_rows, unlabelled = labelled.map_reduce(_census)
     if not n_rows:
         raise ValueError("no row is left to average over; check weights and over")
-    cautions = [f"over is missing in {rows_phrase(unlabelled)}, which are in no group"]
+    cautions = [f"No group has the {rows_phrase(unlabelled)} where over is missing."]
     groups = _distinct(pd.concat(found))[1] if names else pd.DataFrame(index=range(1))
     rows = labelled.map(partial(_renumber, groups)).cache()
+    for name in names:
+        codes, labels = pd.factorize(groups[name], sort=True)
+        groups = groups.assign(**{name: _categories(codes, labels)})
     return Sample(rows, groups, data is None, tuple(notes), tuple(cautions if unlabelled else ()))
+
+
+def _categories(codes: Array, labels: Any) -> pd.Categorical:
+    return pd.Categorical.from_codes(codes, pd.Index(list(labels), tupleize_cols=False))
+
+
+def crossed(cells: pd.DataFrame, name: Any, labels: Any) -> pd.DataFrame:
+    """Each of the cells with each of the labels, which make a new categorical column."""
+    rows, codes = np.indices((len(cells), len(labels))).reshape(2, -1)
+    cells = cells.iloc[rows].reset_index(drop=True)
+    cells[name] = _categories(codes, labels)
+    return cells
 
 
 def _are_names(over: Any, fitted: AnyFitted, data: Any) -> bool:
@@ -233,7 +262,7 @@ def _table_parts(
 
 def _table_weights(info: DataInfo, frame: pd.DataFrame) -> tuple[Array, str]:
     """The weights and the counts of the fit, as far as the table has them, and words for that."""
-    names = [name for name in getattr(info, "weight_columns", ()) if name in frame.columns]
+    names = [name for name in info.weight_columns if name in frame.columns]
     factors = [_checked(frame[name], f"column {name!r}") for name in names]
     words = [repr(name) for name in names]
     if info.outcome.target_columns is not None and set(info.outcome.classes) <= set(frame.columns):

@@ -1,24 +1,30 @@
-"""`get_margeff` and its results."""
+"""`margins` and `get_margeff`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arguments import one_of
-from polymnlogit.common.messages import listing, warn
+from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.predicting import new_frame
+from polymnlogit.postestimation.averages import (
+    average_probabilities,
+    cell_names,
+    require_separate_rows,
+)
+from polymnlogit.postestimation.estimates import announce, check_size, derive
+from polymnlogit.postestimation.limits import Reason
 from polymnlogit.postestimation.margins import notes as margin_notes
-from polymnlogit.postestimation.margins import points
-from polymnlogit.postestimation.margins.problem import MarginProblem
-from polymnlogit.postestimation.margins.results import HEADINGS, Margins
-from polymnlogit.postestimation.margins.terms import list_terms
+from polymnlogit.postestimation.margins.effects import EffectPlan, given_values
+from polymnlogit.postestimation.margins.results import HEADINGS, Margins, labelled, unused_name
+from polymnlogit.postestimation.margins.terms import chosen_terms, list_terms
+from polymnlogit.postestimation.samples import crossed, sample_of
 
 _PLACES = ("overall", "mean", "median", "zero", "all")
 
@@ -30,6 +36,10 @@ def get_margeff(
     atexog: Any = None,
     dummy: bool = False,
     count: bool = False,
+    *,
+    variables: Any = None,
+    over: Any = None,
+    weights: Any = None,
 ) -> Margins:
     """The effect of each variable on each class's probability, through all its terms.
 
@@ -44,11 +54,16 @@ def get_margeff(
     method : {"dydx", "eyex", "dyex", "eydx"}
         "ey" takes the logarithm of the probability, and "ex" that of a numeric variable.
     atexog : dict or table, optional
-        ``{variable: value}`` sets variables in every row. A table replaces the training rows.
+        ``{variable: value}`` sets variables in every row. A table replaces the training rows,
+        and is weighted as `data` is in `margins`.
     dummy : bool
         Give a numeric variable that holds only 0 and 1 the change from 0 to 1.
     count : bool
         Give any other variable of whole numbers from 0 up half the change from x − 1 to x + 1.
+    variables : str or list, optional
+        The variables whose effects are wanted. By default, all.
+    over, weights
+        As in `margins`: the groups to average within, and other weights for the rows.
 
     Returns
     -------
@@ -65,48 +80,49 @@ def get_margeff(
     at, method = _choice("at", at, _PLACES), _choice("method", method, HEADINGS)
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"method {method!r} needs derivatives; leave dummy and count at False")
-    info, design = fitted.info, fitted.info.design
-    if design.unrepeatable:
-        raise ValueError(
-            f"{listing(design.unrepeatable)} depends on the other rows, so one row's variables "
-            "cannot be changed alone; compute it as a column of the data first"
-        )
-    if isinstance(atexog, pd.Series):
-        atexog = atexog.to_dict()
+    design = fitted.info.design
+    require_separate_rows(design)
+    atexog = atexog.to_dict() if isinstance(atexog, pd.Series) else atexog
+    table = None if isinstance(atexog, Mapping) else atexog
+    if at == "all":
+        if over is not None or weights is not None:
+            raise ValueError("at='all' takes no average; leave out over and weights")
+        if table is None:
+            fitted.data.require_memory("at='all'")
+        weights = 1  # which keeps a table's rows of weight 0
+    rows = partial(sample_of, data=table, over=over, weights=weights, argument="atexog")
     with threads(), np.errstate(all="ignore"):
-        if atexog is None or isinstance(atexog, Mapping):
-            rows = points.training_points(fitted.data)
-            given = points.given_values(design, atexog or {})
-            if at == "all":
-                fitted.data.require_memory("at='all'")
-        else:
-            rows, given = points.new_points(info, new_frame(info, atexog)), {}
+        sample = rows(fitted)
         # Whether a variable is a dummy or a count is a fact of the training rows.
-        seen = points.training_points(fitted.data) if dummy or count else rows
-        terms = list_terms(design, seen, elastic=method.endswith("ex"), dummy=dummy, count=count)
+        terms = list_terms(design, cache(partial(sample_of, fitted)), dummy=dummy, count=count)
         if not terms:
             raise ValueError("the model has no variable, so there are no marginal effects")
-        values = points.typical_values(design, rows, at) | given
-        rows = rows.map(partial(points.set_values, design, values))
-        unchanged = at in ("overall", "all") and (atexog is None or len(atexog) == 0)
-        problem = MarginProblem(
-            design,
-            fitted.parameters.working,
-            fitted.estimate,
-            terms,
-            method.startswith("ey"),
-            unchanged,
-        )
-        compute = {"overall": problem.averaged, "all": problem.by_row}
-        effects = compute.get(at, problem.at_mean_features)(rows)
-    cautions = margin_notes.cautions(terms, effects, unchanged)
-    for caution in cautions:
+        given = given_values(design, atexog) if isinstance(atexog, Mapping) else {}
+        plan = EffectPlan(chosen_terms(terms, variables), at, method, given)
+        check_size(fitted, len(plan.labels) * len(sample.groups), "Choose some by variables=")
+        derived, reasons = derive(fitted, sample, rows, plan.averages)
+        by_row = _by_row(fitted, plan, rows, derived.open, reasons) if at == "all" else None
+
+    name = unused_name(sample.groups, "variable", "effect of")
+    cells = crossed(sample.groups, name, plan.labels)
+    names = plan.labels if over is None else cell_names(cells)
+    flat, rough = margin_notes.steps(plan, table is None and not plan.values)
+    for caution in (*sample.cautions, *flat):
         warn(caution)
-    notes = [] if atexog is None or isinstance(atexog, Mapping) else ["At the rows of atexog."]
-    notes += margin_notes.explanations(design, terms, at, method, values)
-    notes += [*cautions, *margin_notes.reservations(fitted, terms, effects)]
+    notes = [] if at == "all" else [*sample.notes, *sample.cautions]
+    notes += [*margin_notes.explanations(design, plan, over is not None), *flat, *rough]
+    notes += [*announce(names, reasons, "effect"), *margin_notes.reservations(fitted)]
     options = {"at": at, "method": method}
-    return Margins(fitted, [term.name for term in terms], effects, options, notes)
+    return Margins(fitted, labelled(fitted, cells), derived, "effect", options, notes, by_row)
+
+
+def _by_row(fitted: FittedLogit, plan: EffectPlan, rows: Any, withheld: Any, reasons: Any) -> Any:
+    """Each row's effects. A point where the formula is undefined spoils only its own."""
+    effects = np.mean([plan.by_row(member, rows(member)) for member in fitted.members], axis=0)
+    effects[:, withheld.reshape(-1, len(reasons)).T & (reasons != Reason.UNDEFINED)[:, None]] = (
+        np.nan
+    )
+    return effects
 
 
 def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
@@ -116,6 +132,38 @@ def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
 
 def margins(
     fitted: FittedLogit, *, at: Any = None, over: Any = None, data: Any = None, weights: Any = None
-) -> Any:
-    """Not built yet."""
-    raise NotImplementedError
+) -> Margins:
+    """Each class's predicted probability, averaged over the rows, as Stata's `margins` gives it.
+
+    Standard errors come from the fit's covariance by the delta method, and take the rows as fixed.
+
+    Parameters
+    ----------
+    at : dict, optional
+        ``{variable: value or values}`` sets variables in every row. Several values make a grid.
+    over : str, Series or list of them, optional
+        Average within the groups of these columns, which need not be in the model.
+    data : table, optional
+        Rows to use in place of the training rows. They are weighted by the columns that held the
+        fit's weights and counts, if the table has them.
+    weights : str, array or number, optional
+        Each row's whole weight in the average, in place of those. 1 makes all rows alike.
+
+    Returns
+    -------
+    Margins
+
+    Examples
+    --------
+    >>> import polymnlogit
+    >>> df = polymnlogit.datasets.load("anes96")
+    >>> res = polymnlogit.PolyMNLogit.from_formula("PID ~ poly(age, 2) + educ + income", df).fit()
+    >>> table = res.margins(at={"age": [30, 60]}, over="vote").summary_frame()
+    >>> table.index.names
+    FrozenList(['class', 'vote', 'age'])
+    """
+    averages = average_probabilities(fitted, at, over, data, weights)
+    assert averages.derived is not None
+    notes = [*averages.notes, *margin_notes.reservations(fitted)]
+    labels = labelled(fitted, averages.categories)
+    return Margins(fitted, labels, averages.derived, "probability", {}, notes)

@@ -1,64 +1,141 @@
-"""Effects on softmax probabilities in each row, and the gradients of their weighted sums.
-
-With `log`, the effects are on log S. A gradient is (classes, classes, features): that of each
-class's effect by the coefficients.
-"""
+"""Marginal effects: slopes and discrete changes, at the place that the user chose."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.softmax.loss import log_probabilities
+from polymnlogit.design.axes import Categorical, Variable
+from polymnlogit.design.basis import Design
+from polymnlogit.design.counterfactuals import axes_by_column, base_level
+from polymnlogit.execution.rows import Rows
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.numerics.quantiles import quantiles
+from polymnlogit.postestimation.engine import Averaging, ScenarioModel
+from polymnlogit.postestimation.estimates import Averages
+from polymnlogit.postestimation.margins.rates import SlopeModel, average_slopes
+from polymnlogit.postestimation.margins.terms import Term
+from polymnlogit.postestimation.samples import Points, Sample
+from polymnlogit.postestimation.scenarios import checked_values
 
 
-@dataclass(frozen=True)
-class EvaluationRows:
-    """Rows at which effects are taken."""
+@dataclass
+class EffectPlan:
+    """What `get_margeff` was asked for, and what came to light while computing it."""
 
-    coefficients: Array  # (classes, features)
-    features: Array  # (features, rows)
-    offset: Array  # (classes, rows)
-    weights: Array  # (rows,)
-    log: bool
+    terms: list[Term]
+    at: str
+    method: str
+    given: dict[Any, Any]
+    values: dict[Any, Any] = field(default_factory=dict)  # all that were set
+    still: set[Any] = field(default_factory=set)  # the variables that move no feature
+    rough: set[Any] = field(default_factory=set)  # those with a kink or a jump at some row
 
-    def slope(self, moving: Array, rates: Array) -> tuple[Array, Array]:
-        """The derivative when the features `moving` change at `rates`, and its gradient.
+    @property
+    def labels(self) -> list[str]:
+        return [label for term in self.terms for label in term.labels]
 
-        With q' the exponents' rates, (log Sₖ)' = uₖ = q'ₖ − Σⱼ Sⱼ q'ⱼ and S'ₖ = Sₖ uₖ.
-        """
-        shares = np.exp(log_probabilities(self.coefficients @ self.features + self.offset))
-        exponent_rates = self.coefficients[:, moving] @ rates
-        relative = exponent_rates - (shares * exponent_rates).sum(axis=0)
-        gradient = np.empty((len(shares), *self.coefficients.shape))
-        for cls in range(len(shares)):
-            weights = self.weights if self.log else self.weights * shares[cls]
-            by_rates = _log_share_by_exponents(shares, cls) * weights
-            by_exponents = -shares * relative * weights
-            if not self.log:
-                by_exponents += by_rates * relative[cls]
-            gradient[cls] = by_exponents @ self.features.T
-            gradient[cls][:, moving] += by_rates @ rates.T
-        return relative if self.log else shares * relative, gradient
+    @property
+    def _sloped(self) -> list[Any]:
+        return [term.name for term in self.terms if term.kind == "slope"]
 
-    def level(self, moving: Array, values: Array) -> tuple[Array, Array]:
-        """The probabilities when the features `moving` have these values, and their gradient."""
-        features = self.features.copy()
-        features[moving] = values
-        logs = log_probabilities(self.coefficients @ features + self.offset)
-        shares = np.exp(logs)
-        gradient = np.empty((len(shares), *self.coefficients.shape))
-        for cls in range(len(shares)):
-            weights = self.weights if self.log else self.weights * shares[cls]
-            gradient[cls] = (_log_share_by_exponents(shares, cls) * weights) @ features.T
-        return logs if self.log else shares, gradient
+    def averages(self, fitted: FittedLogit, sample: Sample) -> Averages:
+        """(groups, labels, classes). A group is taken at its own means or medians."""
+        apart = self.at in ("mean", "median") and len(sample.groups) > 1
+        samples = map(sample.only, range(len(sample.groups))) if apart else [sample]
+        return Averages.join([self._averages(self._placed(fitted, s)) for s in samples], axis=0)
+
+    def by_row(self, fitted: FittedLogit, sample: Sample) -> Array:
+        """(rows, labels, classes)."""
+        averaging, parts = self._placed(fitted, sample), {}
+        if names := self._sloped:
+            model = SlopeModel.of(averaging, names, self.method.endswith("ex"))
+            slopes = np.concatenate(averaging.sample.each(model.by_row, model.block_size))
+            parts = {name: slopes[:, [at]] for at, name in enumerate(names)}
+        for term in (term for term in self.terms if term.kind != "slope"):
+            scenarios = term.scenarios(fitted.info.design, averaging.sample.example)
+            models = [averaging.model(some) for some in scenarios]
+            changes = averaging.sample.each(partial(_changes, term, models), models[0].block_size)
+            parts[term.name] = np.concatenate(changes)
+        return np.concatenate([parts[term.name] for term in self.terms], axis=1)
+
+    def _placed(self, fitted: FittedLogit, sample: Sample) -> Averaging:
+        design = fitted.info.design
+        self.values = typical_values(design, sample, self.at) | self.given
+        if self.values:
+            set_values = partial(Points.with_columns, design=design, values=self.values)
+            rows = sample.rows.map(set_values).cache()
+            sample = replace(sample, rows=rows, is_training=False)
+        at_means = self.at not in ("overall", "all")
+        return Averaging(fitted, sample, log=self.method.startswith("ey"), at_means=at_means)
+
+    def _averages(self, averaging: Averaging) -> Averages:
+        parts, names = [], self._sloped
+        places = {name: [at] for at, name in enumerate(names)}
+        if names:
+            model = SlopeModel.of(averaging, names, self.method.endswith("ex"))
+            slopes = average_slopes(averaging, model)
+            parts.append(slopes.averages)
+            self.still.update(names[at] for at in np.flatnonzero(slopes.still))
+            self.rough.update(names[at] for at in np.flatnonzero(slopes.rough))
+        for term in (term for term in self.terms if term.kind != "slope"):
+            levels = averaging.of(term.scenarios(averaging.design, averaging.sample.example))
+            start, count = sum(map(len, places.values())), len(term.others)
+            parts.append(levels.differences(term.others, [term.base] * count, term.unit))
+            places[term.name] = list(range(start, start + count))
+        return Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
 
 
-def _log_share_by_exponents(shares: Array, cls: int) -> Array:
-    """∂ log Sₖ / ∂qⱼ = δⱼₖ − Sⱼ, with 1 − Sₖ summed from the others so that it keeps its digits."""
-    derivatives = -shares
-    derivatives[cls] = 0
-    derivatives[cls] = -derivatives.sum(axis=0)
-    return derivatives
+def _changes(term: Term, models: list[ScenarioModel], points: Points) -> Array:
+    levels = np.concatenate([model.by_row(points) for model in models], axis=1)
+    return (levels[:, term.others] - levels[:, [term.base]]) / term.unit
+
+
+def given_values(design: Design, atexog: Mapping[Any, Any]) -> dict[Any, Any]:
+    """The checked values of `atexog` by variable. As in statsmodels, a key may number a column."""
+    by_text = {str(name): name for name in design.predictors}
+    numbered = {at: by_text[c.name] for at, c in enumerate(design.columns) if c.name in by_text}
+    values = {}
+    for key, value in atexog.items():
+        name = key if key in design.predictors else numbered.get(key, key)
+        if not pd.api.types.is_scalar(value) and not isinstance(value, tuple | pd.Interval):
+            raise ValueError(f"atexog gives several values for {name!r}; give one, or a DataFrame")
+        (values[name],) = checked_values(design, name, [value], "atexog")
+    return values
+
+
+def typical_values(design: Design, sample: Sample, at: str) -> dict[Any, Any]:
+    """The values that `at` sets. At the mean or median, factors keep their levels' shares."""
+    values: dict[Any, Any] = {}
+    for name, positions in axes_by_column(design).items() if at != "overall" else ():
+        predictor, axes = design.predictors[name], [design.axes[place] for place in positions]
+        if predictor.levels is not None:
+            bare = [a for a in axes if isinstance(a, Categorical) and a.expression.column == name]
+            if at == "zero" and predictor.levels:
+                values[name] = base_level(design, bare[0]) if bare else predictor.levels[0]
+        elif predictor.low == predictor.high:
+            continue  # a column of ones
+        elif at == "zero":
+            values[name] = 0.0
+        elif at in ("mean", "median") and any(isinstance(axis, Variable) for axis in axes):
+            values[name] = _middle(sample.rows.map(partial(_weighted_numbers, name)).cache(), at)
+    return values
+
+
+def _weighted_numbers(name: Any, points: Points) -> tuple[Array, Array]:
+    return points.numbers(name), points.weights
+
+
+def _middle(rows: Rows[tuple[Array, Array]], at: str) -> float:
+    total, weight, count = rows.map_reduce(lambda b: (b[0] @ b[1], b[1].sum(), len(b[0])))
+    if at == "mean":
+        return float(total / weight)
+    # Quantiles take weights as counts, so small ones are brought up to a mean of 1.
+    scale = max(count / weight, 1)
+    return float(quantiles(rows.map(lambda b: (b[0], b[1] * scale)), np.array([0.5]))[0])

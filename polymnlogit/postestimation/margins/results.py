@@ -1,120 +1,307 @@
-"""A table of marginal effects."""
+"""A table of average probabilities, of marginal effects, or of contrasts among those."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from statsmodels.stats.contrast import ContrastResults
 
+from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing, sentences, warn
+from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.wald import Wald
-from polymnlogit.postestimation.margins.problem import Effects
-from polymnlogit.reports.formatting import format_number
+from polymnlogit.postestimation.averages import cell_names, probability_bounds
+from polymnlogit.postestimation.estimates import check_size
+from polymnlogit.postestimation.margins import contrasts, display
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
 # The headings are statsmodels' own, its misprint included, so that code written for it runs.
 HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
+_COLUMNS = ["Std. Err.", "{0}", "Pr(>|{0}|)", "Conf. Int. Low", "Cont. Int. Hi."]
 
 
-_COLUMNS = ["Std. Err.", "z", "Pr(>|z|)", "Conf. Int. Low", "Cont. Int. Hi."]
-
-
-@stored_as("Margins")
+@stored_as("MarginTable")
+@dataclass(init=False, eq=False, repr=False)
 class Margins:
-    """What `get_margeff` returns. Arrays have statsmodels' shapes.
+    """What `margins`, `get_margeff` and `contrast` return. Arrays have statsmodels' shapes.
 
     Attributes
     ----------
-    margeff : ndarray
-        (variables, classes), or with ``at="all"`` (rows, variables, classes). NaN where there is
-        no ordinary estimate; the summary says why.
-    variables, classes : list
-        The labels of those axes.
+    kind : {"probability", "effect", "difference", "ratio"}
     margeff_options : dict
-        `at` and `method`.
+        `at` and `method`, after `get_margeff`.
+    notes : list of str
+        How the estimates were made, and why any is NaN.
     """
+
+    _fitted: FittedLogit
+    # A row for each estimate, class by class, in categorical columns. The first is the class.
+    _labels: pd.DataFrame
+    _derived: Derived  # of ratios, the logarithms
+    kind: str
+    margeff_options: dict[str, str]
+    notes: list[str]
+    _by_row: Array | None  # with at="all"
+    # For ratios of probabilities, the differences. Those sum to zero over the classes, so that a
+    # joint test finds its degrees of freedom; log ratios do so only if the hypothesis holds.
+    _tested: Derived | None
 
     def __init__(
         self,
         fitted: FittedLogit,
-        variables: list[str],
-        effects: Effects,
-        options: dict[str, str],
+        labels: pd.DataFrame,
+        derived: Derived,
+        kind: str,
+        margeff_options: dict[str, str],
         notes: list[str],
+        by_row: Array | None = None,
+        tested: Derived | None = None,
     ) -> None:
-        self.results, self.variables = fitted.results, variables
-        self.classes = list(fitted.info.outcome.classes)
-        self.margeff, self.margeff_options = effects.values, dict(options)
-        self._fitted, self._effects, self._options, self._notes = fitted, effects, options, notes
+        self._fitted, self._labels, self._derived = fitted, labels, derived
+        self.kind, self.margeff_options, self.notes = kind, dict(margeff_options), notes
+        self._by_row, self._tested = by_row, tested
 
     @property
-    def _wald(self) -> Wald:
-        return self._fitted.validity.wald(self.margeff, self.margeff_se)
+    def results(self) -> Any:
+        """The fit."""
+        return self._fitted.results
 
     @property
-    def _root(self) -> Array:
-        if self._effects.root is None:
+    def classes(self) -> list[Any]:
+        """The labels of the last axis of `margeff`."""
+        return self._labels.iloc[:, 0].cat.categories.tolist()
+
+    @cached_property
+    def variables(self) -> list[str]:
+        """The labels of the axis before it: the variables, or else the cells in words."""
+        cells = self._labels.iloc[: len(self._labels) // len(self.classes), 1:]
+        if self.margeff_options and len(cells.columns) == 1:
+            return cells.iloc[:, 0].tolist()
+        return cell_names(cells)
+
+    def _shaped(self, values: Array) -> Array:
+        return values.reshape(len(self.classes), -1).T
+
+    @property
+    def _estimates(self) -> Derived:
+        if self._by_row is not None:
             raise ValueError("with at='all' there is only margeff; choose another `at` for errors")
-        return self._effects.root
+        return self._derived
+
+    @property
+    def _scale(self) -> Array:
+        """The derivative of each estimate by what `_derived` holds of it."""
+        values = self._estimates.values
+        return np.exp(values) if self.kind == "ratio" else np.ones(len(values))
+
+    @cached_property
+    def margeff(self) -> Array:
+        """The estimates, (variables, classes), or with ``at="all"`` (rows, variables, classes)."""
+        if self._by_row is not None:
+            return self._by_row
+        return self._shaped(self._scale if self.kind == "ratio" else self._derived.values)
 
     @property
     def margeff_se(self) -> Array:
         """Standard errors, (variables, classes)."""
-        return np.where(np.isnan(self.margeff), np.nan, np.linalg.norm(self._root, axis=2))
+        return self._shaped(self._estimates.errors * self._scale)
 
     @property
     def margeff_cov(self) -> Array:
-        """The covariance of the effects, in the order of the rows of `summary_frame`."""
-        root = np.concatenate(self._root.swapaxes(0, 1))
-        return root @ root.T
+        """The covariance of the estimates, in the order of the rows of `summary_frame`."""
+        return self._estimates.covariance * self._scale * self._scale[:, None]
 
     @property
     def tvalues(self) -> Array:
-        """z statistics, (variables, classes); NaN after ridge."""
-        return self._wald.statistics
+        """z or t statistics, (variables, classes); NaN after ridge. A ratio is tested against 1."""
+        return self._shaped(self._estimates.wald.statistics)
 
     @property
     def pvalues(self) -> Array:
         """Two-sided p values, (variables, classes)."""
-        return self._wald.p_values
+        return self._shaped(self._estimates.wald.p_values)
+
+    def _bounds(self, alpha: float) -> Array:
+        if self.kind == "probability":
+            return np.array(probability_bounds(self._estimates, alpha))
+        bounds = np.array(self._estimates.wald.bounds(alpha))
+        return np.exp(bounds) if self.kind == "ratio" else bounds
 
     def conf_int(self, alpha: float = 0.05) -> Array:
-        """Wald intervals, (variables, 2, classes)."""
-        return np.stack(self._wald.bounds(alpha), axis=1)
+        """Intervals, (variables, 2, classes): of a probability's logit, or a ratio's log."""
+        return np.stack([self._shaped(bound) for bound in self._bounds(alpha)], axis=1)
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of the estimates, labelled as the rows of `summary_frame` are."""
+        index = display.index_of(self._labels)
+        return pd.DataFrame(self.margeff_cov, index, index)
 
     def _table(self, alpha: float) -> pd.DataFrame:
-        labels = [self._fitted.info.outcome.index, self.variables]
-        codes = np.indices(self.margeff.T.shape).reshape(2, -1)
-        index = pd.MultiIndex(labels, codes, names=["class", "variable"])
-        wald = self._fitted.validity.wald(self.margeff.T.ravel(), self.margeff_se.T.ravel())
-        heading = HEADINGS[self._options["method"]]
-        return wald.table(index, alpha).rename(columns={"coef": heading})
+        table = self._estimates.wald.table(display.index_of(self._labels), alpha)
+        table.iloc[:, :2] = np.column_stack([self.margeff.T.ravel(), self.margeff_se.T.ravel()])
+        table.iloc[:, 4:] = self._bounds(alpha).T
+        heading = HEADINGS[self.margeff_options["method"]] if self.kind == "effect" else self.kind
+        return table.rename(columns={"coef": heading})
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each (class, variable), with statsmodels' columns: `dy/dx` comes first."""
+        """A row for each estimate, with statsmodels' columns. The index has the class first."""
         table = self._table(alpha)
-        return table.set_axis([table.columns[0], *_COLUMNS], axis=1)
+        names = [name.format(table.columns[2]) for name in _COLUMNS]
+        return table.set_axis([table.columns[0], *names], axis=1)
 
     def summary(self, alpha: float = 0.05) -> Summary:
-        """A table for each class, with notes on how each effect was taken."""
-        fitted, table = (
-            self._fitted,
-            self._fitted.validity.printed(self._table(alpha)).droplevel("class"),
+        """A table for each class, with notes on how the estimates were made."""
+        return display.summary(
+            self._fitted, self._table(alpha), self.kind, self.margeff_options, self.notes
         )
-        effects = table.iloc[:, 0].map(format_number)
-        table[table.columns[0]] = effects.mask(self._effects.open.T.ravel(), "undetermined").array
-        outcome, size = fitted.info.outcome, len(self.variables)
-        tables = [
-            (f"{outcome.heading} = {label}", table.iloc[at * size : (at + 1) * size])
-            for at, label in enumerate(self.classes)
-        ]
-        facts = [
-            ("Dep. Variable", outcome.name),
-            ("Method", self._options["method"]),
-            ("At", self._options["at"]),
-            ("No. Observations", fitted.info.observations),
-            ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
-            ("Covariance Type", fitted.record.covariance.kind),
-        ]
-        return Summary("Marginal Effects", facts, tables, self._notes)
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self._by_row is not None else repr(self.summary())
+
+    def contrast(self, name: Any, *, how: str = "reference", scale: str = "difference") -> Margins:
+        """Compare the estimates along one level of the index, at each value of the others.
+
+        Parameters
+        ----------
+        name : str
+            A variable of `at` or `over`, "class", or for effects "variable".
+        how : {"reference", "pairwise", "sequential"}
+            Compare each value with the first, with every earlier one, or with the one before.
+        scale : {"difference", "ratio"}
+            A ratio is tested against 1, and gets its interval, on the log scale.
+
+        Returns
+        -------
+        Margins
+
+        Examples
+        --------
+        >>> import polymnlogit
+        >>> df = polymnlogit.datasets.load("anes96")
+        >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ selfLR + poly(age, 2)", df).fit()
+        >>> res.margins(at={"selfLR": [3, 5]}).contrast("selfLR").summary_frame().index.tolist()
+        [(0, '5 - 3'), (1, '5 - 3')]
+        """
+        one_of(how, "how", contrasts.PAIRINGS)
+        one_of(scale, "scale", contrasts.SIGNS)
+        derived, name = self._estimates, self._level(name, "name")
+        count = len(self._labels[name].cat.categories)
+        if how == "pairwise":
+            size = len(self.variables) * (count - 1) // 2
+            check_size(self._fitted, size, "Use how='reference' or 'sequential'")
+        labels, later, earlier = contrasts.pair_rows(self._labels, name, how, scale)
+        if not len(labels):
+            raise ValueError(f"{name!r} has no two values to compare; give several in at or over")
+        tested, cautions = None, []
+        if self.kind == "ratio" and scale == "difference":
+            derived = contrasts.exponentials(derived)
+        compared = contrasts.differences(derived, later, earlier)
+        if self.kind != "ratio" and scale == "ratio":
+            tested, compared = compared, contrasts.log_ratios(derived, later, earlier)
+            if lost := int((np.isnan(compared.values) & ~np.isnan(tested.values)).sum()):
+                cautions.append(
+                    f"no ratio is given for {lost} of the pairs, whose estimates differ in sign or "
+                    "are zero; use scale='difference'"
+                )
+                warn(cautions[0])
+        what = "Ratios" if scale == "ratio" else "Differences"
+        notes = [*self.notes, f"{what} in {name}.", *sentences(cautions)]
+        options = self.margeff_options
+        return Margins(self._fitted, labels, compared, scale, options, notes, tested=tested)
+
+    def _level(self, name: Any, argument: str) -> Any:
+        levels = list(self._labels)
+        if name == self._fitted.info.outcome.name and name not in levels:
+            return levels[0]
+        if name not in levels:
+            raise ValueError(
+                f"{argument} is {name!r}; choose among {listing(levels)}, or put it in at or over"
+            )
+        return name
+
+    def wald_test(self, *, classes: Any = None) -> ContrastResults:
+        """Test that all effects or differences are 0, or that all ratios are 1.
+
+        Estimates that follow from the others, as the last class's do, add no degree of freedom.
+
+        Parameters
+        ----------
+        classes : label or list, optional
+            Test only the estimates of these classes.
+        """
+        if self.kind == "probability":
+            raise ValueError(
+                "probabilities cannot all be 0; to test that they are equal along a variable, use "
+                "contrast(name).wald_test()"
+            )
+        derived = self._estimates if self._tested is None else self._tested
+        if classes is not None:
+            chosen = classes if isinstance(classes, list) else [classes]
+            if unknown := [label for label in chosen if label not in self.classes]:
+                raise ValueError(f"classes has {listing(unknown)}; choose among {self.classes}")
+            derived = derived.take(self._labels.iloc[:, 0].isin(chosen).to_numpy())
+        test = derived.joint_test()
+        if np.isnan(test.statistic):
+            warn(
+                "the joint test has no value: some estimates are NaN, or there are more of them "
+                "than the covariance can tell apart. Test fewer, or use anova() for a whole term"
+            )
+        return test.for_statsmodels()
+
+    def plot(self, x: Any = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
+        """Draw the estimates with their intervals, and return the matplotlib Figure.
+
+        Parameters
+        ----------
+        x : str, optional
+            The level of the index that runs across. By default the one with the most values;
+            effects of several variables are listed downward instead.
+        alpha : float
+        ax : matplotlib Axes, optional
+        """
+        x = None if x is None else self._level(x, "x")
+        effects = bool(self.margeff_options)
+        return display.plot(self._fitted, self._table(alpha), self.kind, effects, x, alpha, ax)
+
+
+def labelled(fitted: FittedLogit, cells: pd.DataFrame) -> pd.DataFrame:
+    """The `Margins._labels` of some cells with categorical columns."""
+    outcome = fitted.info.outcome
+    classes, rows = np.indices((len(outcome.classes), len(cells))).reshape(2, -1)
+    labels = cells.iloc[rows].reset_index(drop=True)
+    name = unused_name(cells, "class", outcome.name, "outcome class")
+    labels.insert(0, name, pd.Categorical.from_codes(classes, outcome.index))
+    return labels
+
+
+def unused_name(cells: pd.DataFrame, *names: str) -> str:
+    """The first that no column has: the user's data may have one called "class"."""
+    return next(name for name in names if name not in cells)
+
+
+@stored_as("Effects")
+class _OldEffects:
+    """The arrays that a pickle of release 1 holds."""
+
+    def __init__(self, values: Array, root: Array | None, open: Array, **_: Array) -> None:
+        self.values, self.root, self.open = values, root, open
+
+
+@stored_as("Margins")
+def _margins_of_release_1(
+    fitted: FittedLogit, variables: list[str], effects: _OldEffects, options: Any, notes: list[str]
+) -> Margins:
+    values, root, is_open = effects.values, effects.root, effects.open.T.ravel()
+    labels = labelled(fitted, pd.DataFrame({"variable": pd.Categorical(variables, variables)}))
+    if root is None:
+        nothing = Derived(np.empty((1, 0)), (np.empty((0, 0)),), is_open[:0], fitted.validity)
+        return Margins(fitted, labels, nothing, "effect", options, notes, values)
+    roots = (np.concatenate(root.swapaxes(0, 1)),)
+    derived = Derived(values.T.reshape(1, -1), roots, is_open, fitted.validity)
+    return Margins(fitted, labels, derived, "effect", options, notes)

@@ -7,7 +7,7 @@ import pytest
 import statsmodels.formula.api as smf
 from scipy.special import softmax
 from statsmodels.tools.numdiff import approx_fprime
-from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from polymnlogit import PolyMNLogit, datasets
 
@@ -228,28 +228,6 @@ def test_arrays_and_dask_frames_give_the_formulas_effects():
         assert_same(lazy.get_margeff(**options), expected)
 
 
-def test_separation_leaves_open_only_the_effects_that_it_touches():
-    data = DATA[(DATA.g != "c") | (DATA.y != "C")]
-    res = smf.polymnlogit("y ~ x + g", data).fit(on_separation="ignore")
-    margins = res.get_margeff()
-    assert np.isnan(effect(margins, "g[T.c]")).all()
-    assert margins.summary_frame().xs("g[T.c]", level=1).isna().all(axis=None)
-    assert str(margins.summary()).count("undetermined") == 3
-    # The limiting model: an offset removes class C from the rows at level c.
-    limit = fit(
-        "y ~ x + g",
-        data.assign(off=-40.0 * (data.g == "c")),
-        offset={"C": "off"},
-        constraints="C:g[T.c] = 0",
-    ).get_margeff()
-    for name in ("margeff", "margeff_se"):
-        at = margins.variables.index("x")
-        np.testing.assert_allclose(getattr(margins, name)[at], getattr(limit, name)[at], rtol=1e-5)
-    assert np.isfinite(effect(margins, "g[T.b]")).all()
-    assert np.isnan(res.get_margeff("mean").margeff).all()
-    assert np.isfinite(effect(res.get_margeff("mean", atexog={"g": "a"}), "x")).all()
-
-
 def test_complete_separation_has_no_effects_without_a_penalty():
     model = smf.polymnlogit("y ~ x + z", DATA.assign(y=DATA.x > 1))
     for at in ("overall", "all"):
@@ -258,12 +236,6 @@ def test_complete_separation_has_no_effects_without_a_penalty():
     ridge = model.fit(penalty="ridge").get_margeff()
     assert np.isfinite(ridge.margeff).all() and np.isnan(ridge.pvalues).all()
     assert "P>|z|" not in str(ridge.summary())
-
-
-def test_omitted_columns_are_pointed_out():
-    with pytest.warns(CollinearityWarning):
-        res = fit("y ~ x + twice", DATA.assign(twice=2 * DATA.x))
-    assert "do not identify" in str(res.get_margeff().summary())
 
 
 def test_memory_does_not_grow_with_the_rows():

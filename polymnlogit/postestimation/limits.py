@@ -1,30 +1,22 @@
-"""Which counterfactual rows the data say anything about.
+"""Which rows the fit says nothing about.
 
-An average has no value if one of its rows has none. That happens in three ways: the row needs an
-omitted column; it combines levels that cannot occur together; or, under separation, its
-probabilities differ among the limits of the fit.
+An average has no value if one of its rows has none: because the row needs an omitted column, or
+because, under separation, its probabilities differ among the limits of the fit. They agree if the
+leading classes stay together in the cone's span, and the others fall behind on all of the cone.
 """
 
 from __future__ import annotations
 
 import enum
-import math
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.axes import Axis, Categorical
-from polymnlogit.design.basis import Design
-from polymnlogit.design.counterfactuals import sources
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import unit_rows
 from polymnlogit.numerics.separation.recession import signs_on_cone
-from polymnlogit.postestimation.samples import Points, Sample, sample_of
-from polymnlogit.postestimation.scenarios import Scenarios
 
 # A sum this small beside its terms is zero. The cone is known to about eleven digits.
 CANCELLED = 1e-9
@@ -32,8 +24,6 @@ CANCELLED = 1e-9
 _DEPENDENT = 1e-5
 # Proving one gap's sign takes a least-squares problem. An average that needs more is withheld.
 _MOST_GAPS = 2_000
-# Two indicators exclude each other if chance would keep any pair so far apart only this rarely.
-_BY_CHANCE = 1e-3
 
 
 class Reason(enum.IntFlag):
@@ -145,77 +135,3 @@ def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
     if some := [pair for pair in extremes if pair is not None]:
         positive(np.unique(np.vstack(some), axis=0))
     return [g is not None and positive(g[[0, -1]]) and positive(g) for g in gaps]
-
-
-def impossible(fitted: FittedLogit, sample: Sample, scenarios: Scenarios) -> Array:
-    """(groups, scenarios): where a held level meets one that it never occurs with.
-
-    That is judged for factors made from one column, such as I(x > 1) and I(x > 2), and for columns
-    of 0 and 1 that are far from ever being 1 together, as the indicators of one variable are.
-    """
-    design = fitted.info.design
-    result = np.zeros((len(sample.groups), len(scenarios)), dtype=bool)
-    for at in scenarios.held:
-        axis, others = design.axes[at], [b for b in range(len(design.axes)) if b != at]
-        if scenarios.by_level:
-            related = partial(_shares_a_column, axis)
-        elif _is_indicator(design, axis):
-            related = partial(_is_indicator, design)
-        else:
-            continue
-        others = [b for b in others if related(design.axes[b])]
-        if not others:
-            continue
-        partners = [design.axes[b] for b in others]
-        size = block_size(sum(map(_n_levels, partners)), 1)
-        evidence = sample if fitted.model.rows is None else sample_of(fitted)
-        tabulate = partial(_cross_tables, axis, partners)
-        own, present = _codes(axis, scenarios.settings), sample.sums(tabulate, size)
-        for place, tables in enumerate(zip(*evidence.sums(tabulate, size), strict=True)):
-            never = _never(sum(tables), scenarios.by_level, len(others))[own]
-            if others[place] in scenarios.held:
-                result |= never[np.arange(len(own)), _codes(partners[place], scenarios.settings)]
-            else:
-                result |= np.array([group[place].any(axis=0) for group in present]) @ never.T
-    return result
-
-
-def _shares_a_column(axis: Axis, other: Axis) -> bool:
-    return isinstance(other, Categorical) and bool(set(sources(axis)) & set(sources(other)))
-
-
-def _is_indicator(design: Design, axis: Axis) -> bool:
-    if (predictor := design.predictors.get(axis.expression.column)) is None:
-        return False
-    if isinstance(axis, Categorical):
-        return axis.levels == (0, 1)
-    return (predictor.low, predictor.high) == (0, 1)
-
-
-def _n_levels(axis: Axis) -> int:
-    return len(axis.levels) if isinstance(axis, Categorical) else 2
-
-
-def _codes(axis: Axis, points: Points) -> Array:
-    if isinstance(axis, Categorical):
-        return np.maximum(axis.codes(points.evaluated), 0).astype(np.intp)
-    return (axis.values(points.evaluated) == 1).astype(np.intp)
-
-
-def _cross_tables(axis: Axis, partners: list[Axis], points: Points) -> tuple[Any, ...]:
-    own, size = _codes(axis, points), _n_levels(axis)
-    return tuple(
-        np.bincount(
-            own * _n_levels(other) + _codes(other, points), points.weights, size * _n_levels(other)
-        ).reshape(size, -1)
-        for other in partners
-    )
-
-
-def _never(table: Array, from_one_column: bool, n_partners: int) -> Array:
-    """Which cells of a cross table cannot occur."""
-    if from_one_column:
-        return table == 0
-    expected = table[1].sum() * table[:, 1].sum() / table.sum()
-    apart = table[1, 1] == 0 and expected > math.log(n_partners**2 / _BY_CHANCE)
-    return np.array([[False, False], [False, apart]])

@@ -1,0 +1,108 @@
+"""A table of margins as a summary, and as a plot."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.postestimation.averages import cell_names
+from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
+from polymnlogit.reports.formatting import format_number
+from polymnlogit.reports.summary import Summary
+
+_SCALES = {
+    "probability": ["Intervals are made on the logit scale."],
+    "ratio": ["Ratios are tested against 1, and get their intervals, on the log scale."],
+}
+
+
+def index_of(labels: pd.DataFrame) -> pd.Index:
+    """Categorical columns as an index whose levels keep their order."""
+    levels = [labels[name].cat.categories for name in labels]
+    codes = [labels[name].cat.codes for name in labels]
+    index = pd.MultiIndex(levels, codes, names=list(labels))
+    return index if index.nlevels > 1 else index.get_level_values(0)
+
+
+def _subject(kind: str, effects: bool) -> str:
+    subject = "Marginal Effects" if effects else "Average Probabilities"
+    return {"difference": "Differences of ", "ratio": "Ratios of "}.get(kind, "") + subject
+
+
+def summary(
+    fitted: FittedLogit,
+    table: pd.DataFrame,
+    kind: str,
+    options: Mapping[str, str],
+    notes: list[str],
+) -> Summary:
+    """`table` has the six columns of a `Wald.table`."""
+    # Nobody doubts that a probability is above 0.
+    untested = kind == "probability"
+    table = table.drop(columns=table.columns[2:4]) if untested else fitted.validity.printed(table)
+    estimates = table.iloc[:, 0]
+    table[table.columns[0]] = estimates.map(format_number).mask(estimates.isna(), "undetermined")
+    outcome = fitted.info.outcome
+    tables = [(outcome.heading, table)]
+    if table.index.nlevels > 1:
+        classes = table.index.unique(0)
+        size = len(table) // len(classes)
+        cells = table.index[:size].droplevel(0).to_frame(index=False)
+        names = cell_names(cells.iloc[:, :-1] if options else cells)
+        if options:
+            variables, grouped = cells.iloc[:, -1], len(cells.columns) > 1
+            pairs = zip(names, variables, strict=False)
+            names = [f"{group}: {name}" for group, name in pairs] if grouped else list(variables)
+        tables = [
+            (f"{outcome.heading} = {label}", table.iloc[at * size :][:size].set_axis(names))
+            for at, label in enumerate(classes)
+        ]
+    facts = [
+        ("Dep. Variable", outcome.name),
+        *([("Method", options["method"]), ("At", options["at"])] if options else []),
+        ("No. Observations", fitted.info.observations),
+        ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
+        ("Covariance Type", fitted.record.covariance.kind),
+    ]
+    return Summary(_subject(kind, bool(options)), facts, tables, notes + _SCALES.get(kind, []))
+
+
+def plot(
+    fitted: FittedLogit,
+    table: pd.DataFrame,
+    kind: str,
+    effects: bool,
+    x: Any,
+    alpha: float,
+    ax: Any,
+) -> Any:
+    """The Figure of such a table. The last level of a table of `effects` is the variable."""
+    frame, subject = table.iloc[:, [0, 4, 5]], _subject(kind, effects).capitalize()
+    if frame.index.nlevels == 1:
+        frame = frame.set_axis(pd.MultiIndex.from_product([frame.index, ["all rows"]]))
+    sizes = {name: frame.index.unique(name).size for name in frame.index.names[1:] if name}
+    if x is not None and x not in sizes:
+        raise ValueError(f"x is {x!r}, but the classes are told apart by colour; choose another")
+    listed = effects and (len(sizes) == 1 or sizes[frame.index.names[-1]] > 1)
+    if x is None and not listed:
+        x = max(reversed(sizes), key=sizes.__getitem__, default=None)
+    # What is the same in every row is said once, above the plot.
+    single = [name for name, size in sizes.items() if size == 1 and x not in (name, None)]
+    note = ", ".join(f"{name} = {frame.index.unique(name)[0]}" for name in single)
+    predictor = fitted.info.design.predictors.get(x)
+    estimates = Estimates(
+        frame.droplevel(single),
+        x=x,
+        y=subject,
+        outcome=fitted.info.outcome.heading,
+        note=note,
+        level=1 - alpha,
+        null={"probability": None, "ratio": 1}.get(kind, 0),
+        log=kind == "ratio",
+        discrete=predictor is None or predictor.levels is not None,
+        classes=fitted.info.outcome.classes,
+    )
+    return (draw_forest if x is None else draw_estimates)(estimates, ax)
