@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,7 @@ from polymnlogit.execution.progress import progress
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.logit import LogitFit, loss_of
 from polymnlogit.models.options import Options
+from polymnlogit.numerics.linear import triangular_root
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.softmax.loss import Softmax, row_scores
 from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
@@ -39,7 +40,7 @@ from polymnlogit.parameters.identification import (
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
-from polymnlogit.postestimation.separation.warning import announce
+from polymnlogit.postestimation.separation.warning import REMEDIES, announce
 from polymnlogit.training.data import ModelState
 
 # Rounding that can move a probability by more than this is worth a warning.
@@ -119,7 +120,7 @@ def _estimate(
         problem.data,
         partial(row_scores, loss.coefficient_map, result.point),
         result.cov_root,
-        partial(_refit, problem, solved) if result.converged else None,
+        _Refit(problem, solved) if result.converged else None,
         result.point,
         request.options.disp,
     )
@@ -134,28 +135,40 @@ def _estimate(
     return Estimate(result.point, root, cone.basis if cone else None, floor), info
 
 
-def _refit(problem: Problem, solved: Solved, factors: Array) -> Replicate:
-    """From the estimate, with the penalty as the fit settled it."""
-    if not factors.any():
-        return Replicate(None, "have no rows")
-    loss = problem.loss.reweighted(factors)
-    if not loss.totals.class_totals.all():
-        return Replicate(None, "lose a class")
-    again = replace(
-        problem, loss=loss, start=solved.result.point, controls=Controls(), cautions=Cautions()
-    )
-    result = solved.penalty.solve(again).result
-    if result.converged:
-        return Replicate(result.point)
-    if result.existence is None or result.existence.exists:
-        return Replicate(None, "do not converge")
-    return Replicate(None, "are separated or lose a level")
+@dataclass(frozen=True)
+class _Refit:
+    """From the estimate and its Hessian, with the penalty as the fit settled it."""
+
+    problem: Problem
+    solved: Solved
+
+    @cached_property
+    def _controls(self) -> Controls:
+        root = self.solved.result.cov_root
+        square = root.shape[0] == root.shape[1]
+        return Controls(nearby_root=triangular_root(np.linalg.inv(root)) if square else None)
+
+    def __call__(self, factors: Array) -> Replicate:
+        if not factors.any():
+            return Replicate(None, "have no rows")
+        loss, start = self.problem.loss.reweighted(factors), self.solved.result.point
+        if not loss.totals.class_totals.all():
+            return Replicate(None, "lose a class")
+        again = replace(
+            self.problem, loss=loss, start=start, controls=self._controls, cautions=Cautions()
+        )
+        result = self.solved.penalty.solve(again).result
+        if result.converged:
+            return Replicate(result.point)
+        if result.existence is None or result.existence.exists:
+            return Replicate(None, "do not converge")
+        return Replicate(None, "are separated or lose a level")
 
 
 def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cautions) -> None:
     """Warn of what went wrong. The solvers themselves never do."""
     kind = "none" if result.existence is None else result.existence.kind
-    announce(kind, request.options.on_separation)
+    announce(kind, request.options.on_separation, request.penalty.remedies or REMEDIES)
     if kind in ("complete", "undetermined"):  # there is no estimate to fall short of
         return
     if not result.at_supremum:

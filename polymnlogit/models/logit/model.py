@@ -341,8 +341,8 @@ class PolyMNLogit(ClassModel):
         """Whether the unpenalised estimate exists, as in `results.separation`."""
         return self.fit(on_separation="ignore", cov_type="nonrobust", disp=False).separation
 
-    def _coefficients(self, params: Any, argument: str = "params") -> Array:
-        """Those of the features (classes, features), for any reported ones."""
+    def _in_order(self, params: Any, argument: str = "params") -> Array:
+        """Reported coefficients, in any form that users give them, in the order of the slots."""
         if isinstance(params, pd.DataFrame) and set(params.index) <= set(self.exog_names):
             others = [label for label in self.classes if label != self.reference]
             if isinstance(params.columns, pd.RangeIndex) and len(params.columns) == len(others):
@@ -358,6 +358,12 @@ class PolyMNLogit(ClassModel):
             raise ValueError(
                 f"{argument} must be {len(slots)} finite numbers, one for each (class, term)"
             )
+        return values
+
+    def _coefficients(self, params: Any, argument: str = "params") -> Array:
+        """Those of the features (classes, features), for any reported ones."""
+        values = self._in_order(params, argument)
+        design, slots = self._info.design, self._state.specification.slots
         if self._last_fit is not None and np.array_equal(values, self._last_fit[0]):
             return self._last_fit[1]
         return feature_coefficients(design, len(self.classes), slots, values)
@@ -413,6 +419,12 @@ class PolyMNLogit(ClassModel):
     ) -> Any:
         """The results' `predict` at the reported coefficients `params`."""
         outputs = softmax_outputs(self._coefficients(params), self._info.outcome.index)
+        if predicting.holds_columns(self._info, exog):
+            table = np.zeros((len(self.classes), len(self.exog_names)))
+            table[tuple(zip(*self._state.specification.slots, strict=True))] = self._in_order(
+                params
+            )
+            return predicting.from_columns(self._state, table, exog, which, offset)
         return predicting.predict(self._state, outputs, exog, which, offset)
 
 

@@ -133,8 +133,9 @@ class PolyMNLogitResults(ClassResults):
     @property
     def edf(self) -> pd.Series:
         """The effective degrees of freedom of each term, summed over the classes."""
-        by_term = self._fit.penalty.df_by_term(self._state.specification, self._fit.parameters)
-        return pd.Series(by_term, dtype=float, name="edf").rename_axis("term")
+        fits, specification = self._fit.members or [self._fit], self._state.specification
+        by_term = [fit.penalty.df_by_term(specification, fit.parameters) for fit in fits]
+        return pd.DataFrame(by_term, dtype=float).mean().rename("edf").rename_axis("term")
 
     @property
     def llr_pvalue(self) -> float:
@@ -325,7 +326,7 @@ class PolyMNLogitResults(ClassResults):
             table.iloc[:, :6] = profile_table(fitted, table.iloc[:, :6], alpha)
         elif method == "percentile":
             table.iloc[:, 4:6] = _percentile_intervals(fitted, alpha)
-            return _exponentiated(table) if eform else table
+        return _exponentiated(table) if eform else table
 
     def _statistics(self) -> list[Fact]:
         pvalue, design = (

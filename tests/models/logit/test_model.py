@@ -216,3 +216,30 @@ def test_eform_gives_relative_risk_ratios():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit("y ~ x", DATA, fit_options=options)
+
+
+def test_the_model_predicts_from_its_own_exog():
+    res = fit("y ~ poly(x, 2) + g", survey_like())
+    assert_allclose(res.model.predict(res.params, res.model.exog), res.predict(), atol=1e-12)
+
+
+def test_the_params_of_mnlogit_are_a_start():
+    data = ANES
+    theirs = smf.mnlogit("PID ~ age + educ", data).fit(disp=False, tol=1e-12)
+    start = smf.polymnlogit("PID ~ age + educ", data).fit(theirs.params)
+    assert start.mle_retvals["iterations"] <= 1 and start.llf == pytest.approx(theirs.llf)
+
+
+def test_renaming_the_index_of_params_changes_nothing_else():
+    res = fit("y ~ x", survey_like())
+    res.params.index.names = ["a", "b"]
+    assert res.params.index.names == res.model.fit().bse.index.names == ["class", "term"]
+
+
+def test_counts_have_the_criteria_and_residual_df_of_their_individuals():
+    data = survey_like()
+    rows = fit("y ~ g", data)
+    counts = fit("A + B + C ~ g", pd.crosstab(data.g, data.y).reset_index())
+    assert counts.nobs == 3 and counts.df_resid == rows.df_resid == 594
+    assert counts.bic == pytest.approx(rows.bic)
+    assert counts.f_test("B:g[T.b] = 0").pvalue == pytest.approx(rows.f_test("B:g[T.b] = 0").pvalue)
