@@ -120,7 +120,7 @@ def quadrilaterals():
         "separation": table.separation,
     }
     show("Nested quadrilaterals", list(columns), zip(*columns.values(), strict=True))
-    figure, axes = panels(3, width=4.2, height=3.3)
+    figure, axes = panels(3, width=3.6, height=4.3)
     for ax, degree in zip(axes, (4, 8), strict=False):
         fits[degree].plot_boundaries(ax=ax)
         name_panel(ax, f"Degree {degree}")
@@ -135,7 +135,7 @@ def three_lines():
     fits = {f"Degree {degree}": fit(f"y ~ poly(x1, x2, {degree})", data) for degree in (1, 2)}
     fits["Logical"] = logical.fit(on_separation="ignore")
     findings = ["fails", "nearly perfect, but invents regions", "needs only 9 parameters"]
-    figure, axes = panels(3, width=4.2, height=3.3)
+    figure, axes = panels(3, width=3.6, height=4.3)
     rows = []
     for row, finding, ax in zip(compare(fits).itertuples(), findings, axes, strict=True):
         results = fits[row.Index]
@@ -154,7 +154,7 @@ def six_classes():
     tie = ["Intercept", "x1", "x1^2", "x2^2"]
     fits = {"Free": fit(formula, data), "Tied": fit(formula, data, tie=tie)}
     published = ["30 parameters, 60 iterations", "14 parameters"]
-    figure, axes = panels(2, width=4.6)
+    figure, axes = panels(2, width=4.2, height=4.8)
     rows = []
     for row, claim, ax in zip(compare(fits).itertuples(), published, axes, strict=True):
         steps = fits[row.Index].mle_retvals["iterations"]
