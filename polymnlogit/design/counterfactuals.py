@@ -15,7 +15,7 @@ from polymnlogit.design.axes import Axis, Categorical
 from polymnlogit.design.basis import Design, Feature
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.formula.factor_values import FactorValues, evaluate
-from polymnlogit.frames.columns import is_dates
+from polymnlogit.frames.columns import is_dates, is_float32
 
 _MICROSECONDS_IN_A_DAY = 86_400e6
 
@@ -112,6 +112,8 @@ def base_level(design: Design, axis: Categorical) -> Any:
 
 def _numbers_like(column: pd.Series, numbers: Any) -> Any:
     numbers = np.broadcast_to(np.asarray(numbers, dtype=float), len(column))
+    if is_float32(column.dtype) and (numbers.astype(column.dtype) == numbers).all():
+        return numbers.astype(column.dtype)  # so that the column's own 0.2 is not above 0.2
     if not is_dates(column) and column.dtype.kind != "m":
         return numbers
     ticks = np.round(numbers * _MICROSECONDS_IN_A_DAY).astype(np.int64)

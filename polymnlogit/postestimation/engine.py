@@ -51,7 +51,7 @@ class ScenarioModel:
         reasons, (direction, probe) = np.zeros(len(exponents), dtype=int), self.receding[:, :, at]
         if self.recession is None or not probe.any():
             return exponents, reasons, Gaps()
-        limit = limits.limit_of_rows(direction, probe, block)
+        limit = limits.limit_of_rows(direction, probe, self.recession.tie, block)
         if limit is None:
             return exponents, reasons | Reason.SEPARATED, Gaps()
         dead, cells, leader = limit
@@ -157,7 +157,7 @@ class Averaging:
         if self.recession is not None:
             both = np.stack([self.recession.direction, self.recession.probe])
             receding = spread(both)
-            receding *= np.abs(receding) > limits.CANCELLED * spread(both, sizes=True)
+            receding *= np.abs(receding) > self.recession.tie * spread(both, sizes=True)
         changed = bool(self.at_means or scenarios.held or scenarios.change)
         scale, proved = Scale(len(coefficients), self.log), self.sample.is_training and not changed
         return ScenarioModel(

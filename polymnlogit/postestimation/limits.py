@@ -16,10 +16,10 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import unit_rows
-from polymnlogit.numerics.separation.recession import signs_on_cone
+from polymnlogit.numerics.separation.signs import signs_on_cone
 
-# A sum this small beside its terms is zero. The cone is known to about eleven digits.
-CANCELLED = 1e-9
+# A sum this small beside its terms is zero. The cone is known to eleven digits at best.
+_CANCELLED = 1e-9
 # The same for a dependence among columns, which may have been rounded to seven digits.
 _DEPENDENT = 1e-5
 # Proving one gap's sign takes a least-squares problem. An average that needs more is withheld.
@@ -73,6 +73,7 @@ class Recession:
     direction: Array  # inside the cone
     probe: Array  # in general position in its span
     span: Array  # (classes, dimension, features)
+    tie: float  # a sum below this share of its terms is zero
 
     @staticmethod
     def of(fitted: FittedLogit) -> Recession | None:
@@ -81,11 +82,12 @@ class Recession:
             return None
         cone, change = existence.cone, fitted.parameters.working.change
         probe = change(cone.basis @ _mixture(len(cone.pivots)))
-        return Recession(change(cone.direction), probe, change(cone.basis).swapaxes(1, 2))
+        span = change(cone.basis).swapaxes(1, 2)
+        return Recession(change(cone.direction), probe, span, max(cone.tie, _CANCELLED))
 
 
 def limit_of_rows(
-    direction: Array, probe: Array, block: Block
+    direction: Array, probe: Array, tie: float, block: Block
 ) -> tuple[Array, Array, Array] | None:
     """Where classes fall behind along the direction, as (classes, rows).
 
@@ -95,9 +97,9 @@ def limit_of_rows(
     along, across = block.change(direction), block.change(probe)
     leader = along.argmax(axis=0)
     gaps = along.max(axis=0) - along
-    dead = gaps > CANCELLED * block.term_sizes(direction).max(axis=0)
+    dead = gaps > tie * block.term_sizes(direction).max(axis=0)
     others = np.take_along_axis(across, leader[None], axis=0) - across
-    if (~dead & (np.abs(others) > CANCELLED * block.term_sizes(probe).max(axis=0))).any():
+    if (~dead & (np.abs(others) > tie * block.term_sizes(probe).max(axis=0))).any():
         return None
     # Gaps that are multiples of each other have one ratio of their values in two directions.
     distinct = np.unique(np.round(others[dead] / gaps[dead], 12), return_index=True)[1]

@@ -17,8 +17,10 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import design_of, with_columns
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows, add
-from polymnlogit.formula.factor_values import FactorValues
-from polymnlogit.frames.columns import as_numbers
+from polymnlogit.formula.evaluation import column_code, columns_in
+from polymnlogit.formula.factor_values import FactorValues, evaluate
+from polymnlogit.formula.factors import Expression
+from polymnlogit.frames.columns import as_labels, as_numbers, is_float32, plain
 from polymnlogit.frames.sources import GROUPS, aligned, gather
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.predicting import new_frame
@@ -133,9 +135,7 @@ def sample_of(
     argument: str = "data",
 ) -> Sample:
     """The training rows, or those of `data`, which messages call `argument`."""
-    keys = [] if over is None else [over]
-    if isinstance(over, list | tuple) and _are_names(over, fitted, data):
-        keys = list(over)
+    keys = [] if over is None else list(over) if isinstance(over, list | tuple) else [over]
     names = [
         key if isinstance(key, str) else str(getattr(key, "name", "") or "over") for key in keys
     ]
@@ -164,7 +164,10 @@ def sample_of(
 
 
 def _categories(codes: Array, labels: Any) -> pd.Categorical:
-    return pd.Categorical.from_codes(codes, pd.Index(list(labels), tupleize_cols=False))
+    index = pd.Index(list(labels), tupleize_cols=False)
+    if is_float32(index.dtype) or is_float32(getattr(labels, "dtype", index.dtype)):
+        index = pd.Index(np.asarray(as_labels(index.astype(np.float32), "")))
+    return pd.Categorical.from_codes(codes, index)
 
 
 def crossed(cells: pd.DataFrame, name: Any, labels: Any) -> pd.DataFrame:
@@ -173,12 +176,6 @@ def crossed(cells: pd.DataFrame, name: Any, labels: Any) -> pd.DataFrame:
     cells = cells.iloc[rows].reset_index(drop=True)
     cells[name] = _categories(codes, labels)
     return cells
-
-
-def _are_names(over: Any, fitted: AnyFitted, data: Any) -> bool:
-    """Whether a list holds the names of columns, and not a label for each row."""
-    n_rows = fitted.data.source.n_rows if data is None else len(new_frame(fitted.info, data))
-    return len(over) != n_rows or all(key in fitted.info.design.predictors for key in over)
 
 
 Part = tuple[Points, list[pd.Series]]  # rows, and the columns that were asked for
@@ -265,14 +262,27 @@ def _table_weights(info: DataInfo, frame: pd.DataFrame) -> tuple[Array, str]:
     names = [name for name in info.weight_columns if name in frame.columns]
     factors = [_checked(frame[name], f"column {name!r}") for name in names]
     words = [repr(name) for name in names]
-    if info.outcome.target_columns is not None and set(info.outcome.classes) <= set(frame.columns):
-        counts = (_checked(frame[name], f"column {name!r}") for name in info.outcome.classes)
-        factors.append(np.sum(list(counts), axis=0))
+    if (totals := _table_counts(info, frame)) is not None:
+        factors.append(_checked(totals, f"the total of {info.outcome.name}"))
         words.append(f"the total of {info.outcome.name}")
     if factors:
         return np.prod(factors, axis=0), f", weighted by {' and '.join(words)}"
     unused = ", all alike: the table lacks the fit's weights" if info.weight_kinds else ""
     return np.ones(len(frame)), unused
+
+
+def _table_counts(info: DataInfo, frame: pd.DataFrame) -> pd.Series | None:
+    """The total of each row's targets, if the fit had targets and the table has their columns."""
+    outcome = info.outcome
+    # A file of release 1 has only the names of the targets.
+    expressions = outcome.expressions or [
+        Expression(str(name), column_code(name), "numbers", name) for name in outcome.classes
+    ]
+    columns = list(dict.fromkeys(name for q in expressions for name in columns_in(q.code)))
+    if outcome.target_columns is None or not set(columns) <= set(frame.columns):
+        return None
+    counts = gather(frame, columns, {}).apply(plain)
+    return pd.Series(sum(evaluate(q, info.design.scope, counts) for q in expressions))
 
 
 def _checked(column: pd.Series, name: str) -> Array:
