@@ -7,21 +7,29 @@ from contextlib import suppress
 from functools import partial
 
 import numpy as np
-from scipy import optimize
+from scipy import linalg, optimize
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import CoefficientMap, unit_rows
+from polymnlogit.numerics.information import assemble
+from polymnlogit.numerics.linear import CoefficientMap, slices, unit_rows
 from polymnlogit.numerics.separation.constraints import (
     WorstConstraints,
     cancelled_product,
     gaps_and_sizes,
 )
 from polymnlogit.numerics.separation.recession import Cone, Span
+from polymnlogit.numerics.softmax.loss import anchors, flat_cells
 
 # A unit functional this near the cone of the constraints lies in it.
 _INSIDE = 1e-9
+# Steps inside the cone stop this share of the way to its wall, which leaves room for rounding.
+_SHORT_OF_THE_WALL = 0.9
+# In a step this many times longer than the direction that it starts from, rounding may hide a wall.
+_LONGEST_STEP = 1e3
+# In fewer dimensions, least squares alone are quick. In more, so many rounds of steps go first.
+_MANY_DIMENSIONS, _ROUNDS = 20, 12
 
 
 def signs_on_cone(
@@ -41,6 +49,13 @@ def signs_on_cone(
         found = rows.map_reduce(partial(_nearest_cells, span, direction, count))
         return unit_rows(cancelled_product(found.rows, cone.basis))
 
+    if len(cone.pivots) >= _MANY_DIMENSIONS:
+        signed = np.flatnonzero(np.abs(signs) == 1)
+        positive = signs[signed, None] * reduced[signed]
+        signs[signed[_turned_by_steps(rows, span, cone, positive)]] = np.nan
+    if not (np.abs(signs) == 1).any():
+        return signs
+
     known = nearest(cone.direction, 10 * most)
     for at in range(len(signs)):
         while abs(signs[at]) == 1:
@@ -56,8 +71,75 @@ def signs_on_cone(
     return signs
 
 
+def _turned_by_steps(rows: Rows[Block], span: Span, cone: Cone, functionals: Array) -> Array:
+    """Which functionals, all positive along the cone's direction, a step inside it makes negative.
+
+    This is affine scaling. Steps are measured by how they change each gap relative to its size,
+    so they keep clear of the near walls, and one factorisation serves every functional.
+    """
+    coefficient_map, inside = span.coefficient_map, cone.direction[cone.pivots]
+    turned = np.zeros(len(functionals), dtype=bool)
+
+    def nearness(steps: Array) -> Array:
+        changes = (coefficient_map.change(cone.basis @ z) for z in (inside, steps))
+        return rows.map_reduce(partial(_wall_nearness, span, *changes), np.maximum)
+
+    for _ in range(_ROUNDS):
+        if not len(left := np.flatnonzero(~turned)):
+            break
+        sums = rows.map_reduce(partial(_barrier, span, coefficient_map.change(cone.basis @ inside)))
+        barrier = coefficient_map.chain_rule_twice(assemble(sums, coefficient_map.shape, None))
+        root, failed = linalg.lapack.dpotrf(cone.basis.T @ barrier @ cone.basis)
+        if failed:
+            break
+        steps = linalg.cho_solve((root, False), functionals[left].T, check_finite=False)
+        # Each step takes its functional to zero.
+        steps *= -(functionals[left] @ inside) / np.einsum("ij,ji->i", functionals[left], steps)
+        walls = nearness(steps)
+        sound = np.abs(steps).max(axis=0) < _LONGEST_STEP * np.abs(inside).max()
+        turned[left] = sound & (walls < _SHORT_OF_THE_WALL)
+        if not (blocked := sound & ~turned[left]).any():
+            break
+        onward = (steps[:, blocked] / walls[blocked]).sum(axis=1, keepdims=True)
+        inside = inside + onward[:, 0] * _SHORT_OF_THE_WALL / max(nearness(onward)[0], 1)
+        turned |= functionals @ inside < -_INSIDE * np.linalg.norm(inside)
+    return turned
+
+
+def _inverse_gaps(span: Span, direction: Array, block: Block) -> Array:
+    """0 for the cells that the span does not move."""
+    gaps = gaps_and_sizes(direction, block)[0]
+    return np.divide(1, gaps, np.zeros_like(gaps), where=span.movement(block) > 0)
+
+
+def _barrier(span: Span, direction: Array, block: Block) -> Array:
+    """The sums of the information in which each cell's gap has the weight 1 / gap²."""
+    # Two classes weigh their product, so an overwhelming own class leaves only its pairs.
+    overwhelming = 1e50
+    weights = _inverse_gaps(span, direction, block) ** 2 / overwhelming
+    weights.ravel()[flat_cells(anchors(block))] = overwhelming
+    return block.information(weights, None)
+
+
+def _wall_nearness(span: Span, direction: Array, steps: Array, block: Block) -> Array:
+    """For each step, the largest share of a cell's gap along `direction` that it uses up."""
+    inverse, largest = _inverse_gaps(span, direction, block), np.zeros(steps.shape[2])
+    for rows in slices(len(block), len(steps) * steps.shape[2]):
+        part = block.take(rows)
+        used = part.changes(steps)
+        used -= used[anchors(part), np.arange(len(part))]
+        used *= inverse[:, rows, None]
+        largest = np.maximum(largest, used.max(axis=(0, 1)))
+    return largest
+
+
 def _left_over(constraints: Array, functional: Array) -> Array:
     """The nearest positive sum of the constraints, less the functional."""
+    if (
+        np.linalg.norm(rest := constraints[(constraints @ functional).argmax()] - functional)
+        < _INSIDE
+    ):
+        return rest  # as with an empty level's own coefficient
     with suppress(RuntimeError, ValueError, np.linalg.LinAlgError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         rest = optimize.nnls(constraints.T, functional)[0] @ constraints - functional
