@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral, Real
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def contrast_matrix(
     order = [declared[at] for at in kept]
 
     contrast = factor.contrast if factor.contrast is not None else patsy.Treatment
-    contrast = contrast() if callable(contrast) else contrast
+    contrast = contrast() if isinstance(contrast, type | FunctionType) else contrast
     if type(contrast) is patsy.Treatment and not full:
         contrast = patsy.Treatment(_base(name, factor, contrast.reference, 0, declared, order))
     elif type(contrast) is patsy.Sum:

@@ -49,7 +49,9 @@ BUILT_IN: dict[str, Any] = {
 LEARNED = ("center", "standardize", "scale", "bs", "ns")
 _SMOOTH = (
     *("I", "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "power", "square", "abs"),
-    *("sin", "cos", "tanh", "arcsinh", "_numbers", "_spline_basis", "_natural_basis", "_stateful"),
+    *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arctan", "arcsinh", "cbrt"),
+    *("expit", "logit", "maximum", "minimum", "clip"),
+    *("_numbers", "_spline_basis", "_natural_basis", "_stateful"),
 )
 _FUNCTIONS_OF_CODES = ("hashed", "Categorical")
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")

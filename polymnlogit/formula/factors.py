@@ -8,8 +8,10 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
 
 from polymnlogit.common.limits import MAX_DEGREE, check_columns
 from polymnlogit.formula.evaluation import Scope, called, column_name, columns_in, readable, syntax
@@ -103,10 +105,12 @@ def _least_width(node: Any, scope: Scope) -> int:
     inner = [_least_width(child, scope) for child in ast.iter_child_nodes(node)]  # and checked
     width = math.prod(inner) - bool(node.keywords) if name == "te" else 1
     if name in ("bs", "ns", "cr", "cc"):
-        given = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "df")]
-        if given and not columns_in(df := ast.unparse(given[0])):
-            with suppress(ValueError):  # the spline itself reports a bad df
-                width = int(value) if isinstance(value := scope.evaluate(df), Integral) else 1
+        options = dict(zip(("df", "knots"), node.args[1:], strict=False))
+        options |= {keyword.arg: keyword.value for keyword in node.keywords}
+        for key, count in (("knots", np.size), ("df", int)):
+            if key in options and not columns_in(code := ast.unparse(options[key])):
+                with suppress(ValueError, TypeError, OverflowError):  # the spline will say why
+                    width = count(scope.evaluate(code))  # type: ignore[operator]
     check_columns(width, str(name))
     return max(width, 1)
 
@@ -177,6 +181,8 @@ def _categorical(name: str, node: ast.Call, learner: Learner) -> Plain:
         raise ValueError(f"{name} needs a variable, as in C(region)")
     options = _options(name, node.args[1:], node, ("contrast", "levels"), learner.scope)
     levels = options.get("levels")
+    if levels is not None and not pd.api.types.is_list_like(levels):
+        raise ValueError(f"{name}: levels is {levels!r}; give a list")
     return Plain(
         (read_expression(name, ast.unparse(node.args[0]), "labels", learner),),
         options.get("contrast"),

@@ -139,6 +139,8 @@ class Resolver(ast.NodeTransformer):
         engines = str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic"))
         if callable(own) and not (engines and name in LEARNED):
             self._captured[name] = own
+        elif name == "cbind":
+            raise ValueError("write R's cbind(s, n - s) ~ x as 's + I(n - s) ~ x'")
         elif name == "offset":
             raise ValueError("an offset belongs to one class; pass offset={class: 'column'}")
         elif name not in (*BUILT_IN, *LEARNED) and not hasattr(builtins, name):

@@ -117,6 +117,8 @@ class Learner(ast.NodeTransformer):
         return self._reduction(node, code, typed)
 
     def _split_arguments(self, node: ast.Call) -> tuple[str, list[Any], dict[Any, Any]]:
+        if not node.args:
+            raise ValueError("give the variable first, without a keyword")
         args, options = self._evaluate_arguments(node.args[1:], node.keywords, None)
         return ast.unparse(node.args[0]), args, options
 

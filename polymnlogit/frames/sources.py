@@ -117,6 +117,11 @@ class Source:
 
     def _positions(self, subset: Any) -> Array:
         subset = subset(self.data) if callable(subset) else to_column(subset)
+        if not (isinstance(subset, slice | str) or pd.api.types.is_list_like(subset)):
+            raise TypeError(
+                f"subset is a {type(subset).__name__}; give True or False for each row, as in "
+                "data['age'] > 40"
+            )
         if isinstance(subset, slice):
             return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
         if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":

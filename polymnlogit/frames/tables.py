@@ -26,7 +26,7 @@ def to_frame(data: Any, argument: str) -> pd.DataFrame:
             )
         if isinstance(data, Mapping):
             scalars = all(types.is_scalar(value) for value in data.values())
-            columns = {}
+            columns: dict[Any, Any] = {}
             for name, values in data.items():
                 columns |= matrix_columns(name, values) or {name: to_column(values)}
             return pd.DataFrame(columns, index=[0] if scalars else None)
@@ -45,15 +45,17 @@ def matrix_columns(name: Any, values: Any) -> dict[str, Any]:
     if not isinstance(values, np.ndarray | pd.DataFrame) or values.ndim != 2:
         return {}
     columns = [c for _, c in values.items()] if hasattr(values, "items") else np.asarray(values).T
-    return {f"{name}[{at}]": column for at, column in enumerate(columns)}
+    return {f"{name}[{at}]" if len(columns) > 1 else name: c for at, c in enumerate(columns)}
 
 
 def to_column(values: Any) -> Any:
-    """A column of Polars or Arrow, or a list, as a pandas array. Anything else stays as it is."""
+    """A Polars or Arrow column, a list or a masked array as a pandas array, or else `values`."""
     if hasattr(values, "to_pandas"):
         converted = to_pandas(values)
         converted = converted.squeeze(axis=1) if converted.ndim == 2 else converted
         return converted.array if converted.ndim == 1 else converted.to_numpy()
+    if np.ma.isMA(values) and values.ndim == 1:
+        return pd.Series(pd.array(values.data)).mask(np.ma.getmaskarray(values)).array
     if isinstance(values, list | tuple) and any(value is None for value in values):
         return pd.array(values) if types.infer_dtype(values) == "integer" else values
     return values
@@ -80,6 +82,8 @@ def to_pandas(data: Any) -> Any:
         if pa.types.is_integer(field.type) and column.null_count:
             whole = column.fill_null(0).to_numpy(zero_copy_only=False).copy()
             frame[field.name] = pd.arrays.IntegerArray(whole, np.array(column.is_null()))
+        elif pa.types.is_boolean(field.type) and column.null_count:
+            frame[field.name] = frame[field.name].astype("boolean")
         elif pa.types.is_dictionary(field.type) and field.name not in from_pandas:
             frame[field.name] = _in_lasting_order(frame[field.name])
     return frame

@@ -10,11 +10,11 @@ import numpy as np
 
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.design.basis import infinite_values
-from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.design.column_stats import ColumnStats, Levels, Numbers
 from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression
-from polymnlogit.frames.columns import numbers_as_text, text_remedy
+from polymnlogit.frames.columns import numbers_as_text, same_but_for_rounding, text_remedy
 from polymnlogit.frames.sources import Dropped, describe
 
 # Up to this many labels such as "1" and "2" may well be codes. More are numbers read as text.
@@ -51,6 +51,23 @@ def check_finite(stats: ColumnStats, names: Mapping[str, str]) -> None:
             infinite = not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all())
         if infinite:
             raise infinite_values(names[code])
+
+
+def check_varies(expression: Expression, stats: ColumnStats) -> None:
+    """Refuse a term such as I(c - c.mean()), if all that varies in c is its rounding."""
+    own = stats.found[ValueKey(expression.code, False)]
+    names = columns_in(expression.code)
+    sources = [stats.found.get(ValueKey(column_code(name), False)) for name in names]
+    noise = all(map(_is_constant, sources)) and any(s and s.low[0] < s.high[0] for s in sources)
+    if noise and not _is_constant(own):
+        raise ValueError(
+            f"{expression.name} varies only by the rounding errors of {listing(names)}, which is "
+            "constant in the rows used; leave the term out"
+        )
+
+
+def _is_constant(seen: Numbers | None) -> bool:
+    return seen is not None and all(map(same_but_for_rounding, seen.low, seen.high))
 
 
 def check_factor(expression: Expression, stats: ColumnStats) -> None:

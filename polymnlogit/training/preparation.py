@@ -77,8 +77,8 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     keys = {q: ValueKey(q.code, scan.has_labels(q)) for q in expressions}
     _check(inputs, reader, scan)
     outcome = learn_outcome(targets, seen, scan.lost_labels)
-    for labels in (q for q in expressions if keys[q].is_categorical):
-        checks.check_factor(labels, seen)
+    for expression, key in keys.items():
+        (checks.check_factor if key.is_categorical else checks.check_varies)(expression, seen)
     size.check_as_found(inputs, len(outcome.classes), factors, keys, seen)
     profiles = {
         name: _describe_predictor(name, scan, is_factor=name in direct) for name in predictors

@@ -102,6 +102,22 @@ def test_a_constant_but_for_rounding_is_omitted(term):
     assert results.llf == pytest.approx(fit("y ~ x", DATA).llf, rel=1e-12)
 
 
+def test_a_term_that_magnifies_a_constants_rounding_is_refused():
+    with pytest.raises(ValueError, match="only by the rounding errors of 'c'"):
+        fit("y ~ I((c - c.mean()) / c.std())", DATA.assign(c=[0.3, 0.1 + 0.2] * 100))
+
+
+def test_masked_values_and_nulls_in_an_argument_are_missing():
+    first = DATA.index == 0
+    expected = fit("y ~ C(f)", DATA[1:])
+    for data, arguments in [
+        ({"y": DATA.y.tolist(), "f": np.ma.array(DATA.f, mask=first)}, {}),
+        (DATA, {"var_weights": np.ma.array(np.ones(200), mask=first)}),
+        (DATA, {"subset": pl.Series([None] + [True] * 199)}),
+    ]:
+        pd.testing.assert_series_equal(fit("y ~ C(f)", data, **arguments).params, expected.params)
+
+
 def test_a_float32_constant_but_for_rounding_is_omitted():
     c = np.float32(0.3)
     with pytest.warns(CollinearityWarning, match="'c'"):

@@ -48,3 +48,9 @@ def test_rounded_probabilities_count_once_each():
     shares = pd.DataFrame({"p": [0.33, 0.5, 0.2], "q": [0.66, 0.51, 0.8], "x": [0, 1, 5]})
     model = PolyMNLogit.from_formula("p + q ~ I(x - x.mean())", shares)
     assert_allclose(model.exog[:, 1], [-2, -1, 3])
+
+
+def test_ridge_standardises_by_the_individuals():
+    table = {"x": [0, 1, 10], "no": [30, 10, 1], "yes": [10, 30, 1]}
+    results = fit("no + yes ~ x", table, fit_options={"penalty": "ridge", "alpha": 10})
+    assert results.params.iloc[1] == pytest.approx(0.1912, abs=5e-5)

@@ -30,6 +30,7 @@ def joined(operator, count):
         f"({joined('+', 20)})**10",
         "cr(a, df=6000)",
         "cr(a, df=4000)",
+        "cr(a, knots=np.linspace(1, 2, 6000))",
         "center(bs(a, 6000))",
         "te(cr(a, df=100), cc(id, df=100))",
         "ns(a, 100):bs(id, df=100)",
