@@ -13,13 +13,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations, product
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
-from polymnlogit.penalties.curves import Basis
+from polymnlogit.penalties.curves import Basis, bases_of
+from polymnlogit.training.data import TrainingData
 
 Component = tuple[int, ...]  # the positions of some bases, in order
 Product = dict[int, int]  # a function, other than the constant, from each of some bases
@@ -68,6 +70,10 @@ class TermPart:
         return linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
 
 
+# They take two passes over the rows, and every refit of a bootstrap asks for them again.
+_KNOWN: WeakKeyDictionary[TrainingData, list[TermPart]] = WeakKeyDictionary()
+
+
 def term_columns(design: Design) -> dict[str, list[int]]:
     """The columns of each term, on any of the right-hand sides."""
     columns: dict[str, dict[int, None]] = {}
@@ -76,8 +82,14 @@ def term_columns(design: Design) -> dict[str, list[int]]:
     return {term: list(places) for term, places in columns.items()}
 
 
-def split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
+def parts_of(data: TrainingData) -> list[TermPart]:
     """The part of every term. That of the intercept has no coordinates."""
+    if data not in _KNOWN:
+        _KNOWN[data] = _split_by_term(data.info.design, bases_of(data))
+    return _KNOWN[data]
+
+
+def _split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
     features = _products(design, bases)
     holders: dict[Component, list[int]] = {}
     for at, feature in enumerate(features):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,16 +16,14 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
-from polymnlogit.numerics.linear import triangular_root, unit_rows
 from polymnlogit.numerics.softmax.quadratic import QuadraticTerm, across_classes
 from polymnlogit.numerics.solvers.marginal import Tuned, tune
 from polymnlogit.numerics.solvers.marginal_step import Prior
-from polymnlogit.parameters.identification import unseen_combinations
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
-from polymnlogit.penalties.components import TermPart, split_by_term, term_columns
-from polymnlogit.penalties.curves import bases_of
+from polymnlogit.penalties.components import TermPart, parts_of, term_columns
+from polymnlogit.penalties.free_part import dependence_beyond
 from polymnlogit.penalties.random_intercepts import (
     map_with_every_level,
     random_factors,
@@ -38,8 +35,6 @@ from polymnlogit.training.data import ModelState, TrainingData
 
 # Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
 _START = 1.0
-# A unit combination of features that the penalty sees less than this of is unpenalised.
-_UNSEEN = 1e-7
 
 
 class _Piece(NamedTuple):
@@ -114,19 +109,16 @@ class Smooth(Penalty):
 
     def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
         """Only a column that neither the rows nor a penalty identifies is omitted."""
-        design, dependent = data.info.design, None
-        shrunk, unseen = self._shrunk(design), unseen_combinations(data)
-        if len(unseen):
-            parts = split_by_term(design, bases_of(data))
-            seen = [part.outline[part.curved | (part.name in shrunk)] for part in parts]
-            unseen = _null_space(unit_rows(np.vstack(seen)) @ unseen.T) @ unseen
-            dependent = partial(_dependent, unseen) if len(unseen) else None
+        design = data.info.design
+        shrunk = self._shrunk(design)
+        seen = [part.outline[part.curved | (part.name in shrunk)] for part in parts_of(data)]
+        dependent = dependence_beyond(data, np.vstack(seen))
         n_classes, random = len(data.info.outcome.classes), random_factors(design, shrunk)
         return map_with_every_level(design, n_classes, specification, random, dependent)
 
     def solve(self, problem: Problem) -> Solved:
         design = problem.data.info.design
-        parts, shrunk = split_by_term(design, bases_of(problem.data)), self._shrunk(design)
+        parts, shrunk = parts_of(problem.data), self._shrunk(design)
         random = random_factors(design, shrunk)
         pieces = list(_pieces(problem, parts, shrunk, random))
         keys = list(dict.fromkeys(piece.strength for piece in pieces))
@@ -166,26 +158,6 @@ class Smooth(Penalty):
         self, specification: LogitSpecification, parameters: ParameterMap
     ) -> dict[str, float]:
         return {term.name: term.edf for term in self.terms}
-
-
-def _null_space(matrix: Array) -> Array:
-    """Orthonormal rows that a matrix, whose rows are at most of unit length, takes to zero."""
-    _, singular, directions = np.linalg.svd(triangular_root(matrix))
-    return directions[singular < _UNSEEN]
-
-
-def _dependent(unseen: Array, combinations: Callable[[], Array]) -> list[int]:
-    """The combinations (count, classes, features) that earlier ones equal, but for `unseen`."""
-    vectors = combinations()
-    unseen = np.pad(unseen, [(0, 0), (0, vectors.shape[2] - unseen.shape[1])])
-    vectors = vectors / np.abs(vectors).max(axis=(1, 2), keepdims=True)
-    seen = vectors - vectors @ unseen.T @ unseen
-    relations, found = _null_space(seen.reshape(len(seen), -1).T), []
-    while len(relations):
-        last = np.flatnonzero(np.linalg.norm(relations, axis=0) > 10 * _UNSEEN)[-1]
-        found.append(int(last))
-        relations = linalg.null_space(relations[:, last][None]).T @ relations
-    return found
 
 
 def _pieces(

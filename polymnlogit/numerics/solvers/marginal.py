@@ -154,7 +154,7 @@ def _fit(loss: Softmax, prior: Prior, strengths: Array, start: Array, span: Arra
 
 def _verdict_on_free_part(loss: Softmax, rows: Array) -> Existence:
     """Only directions that cost no penalty can run away. The verdict is in all the parameters."""
-    basis, pivots = _free_directions(rows)
+    basis, pivots = free_directions(rows)
     whole = loss.coefficient_map
     part = CoefficientMap(sparse.csr_array(whole.matrix @ basis), whole.shift, whole.shape)
     verdict = maximize(Softmax(loss.rows, part, loss.moments, totals=loss.totals)).existence
@@ -165,7 +165,7 @@ def _verdict_on_free_part(loss: Softmax, rows: Array) -> Existence:
     return replace(verdict, point=basis @ verdict.point, cone=cone)
 
 
-def _free_directions(rows: Array) -> tuple[Array, Array]:
+def free_directions(rows: Array) -> tuple[Array, Array]:
     """A basis of the rows' null space, and the parameters in which it is the identity."""
     sizes = np.linalg.norm(rows, axis=0)
     touched, untouched = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
