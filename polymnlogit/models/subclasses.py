@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,11 @@ from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.prediction import Output
 from polymnlogit.inference.subclasses import subclass_index
+from polymnlogit.inference.validity import Validity
 from polymnlogit.models.results import ClassResults
 from polymnlogit.models.summary import Fact, term_names
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.sizes import MOST_SUBCLASSES
 from polymnlogit.numerics.mixtures.subclasses import Subclasses, normalize
 from polymnlogit.numerics.optimize.nonconvex import Descent
 from polymnlogit.parameters.map import ParameterMap, Slot
@@ -33,16 +35,21 @@ SINGULAR_INFORMATION = (
 )
 
 
-def read_subclasses(subclasses: Any, info: DataInfo) -> Subclasses:
-    """From one number for all classes, or {class: number}, where the others have one."""
+def read_subclasses(subclasses: Any, info: DataInfo) -> Subclasses | None:
+    """From one number for all classes, or {class: number}, where the others have one.
+
+    "bic" gives None: the fit is to choose them.
+    """
     outcome = info.outcome
+    if isinstance(subclasses, str) and subclasses == "bic":
+        return None
     if isinstance(subclasses, Mapping):
         counts = [1] * len(outcome.classes)
         for label, count in subclasses.items():
             position = outcome.position(label, "subclasses")
             counts[position] = whole_number(count, f"subclasses[{label!r}]")
     else:
-        count = whole_number(subclasses, "subclasses", otherwise=", or {class: number}")
+        count = whole_number(subclasses, "subclasses", otherwise=", {class: number}, or 'bic'")
         counts = [count] * len(outcome.classes)
     if max(counts) > info.n_rows:
         raise ValueError(
@@ -83,6 +90,9 @@ class SubclassFit:
     agreeing: int  # starts that ended where the best one did
     covariance: CovarianceInfo
     cautions: tuple[str, ...]
+    subclasses: Subclasses | None = None  # release 1 kept them in the model alone
+    shrunk_by: str | None = None  # the name of any penalty
+    penalty: float = 0.0  # its value at the estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +118,11 @@ class FittedSubclasses(Fitted[Any, SubclassFit]):
     @property
     def n_parameters(self) -> int:
         return self.size
+
+    @property
+    def validity(self) -> Validity:
+        name = self.record.shrunk_by
+        return replace(super().validity, penalised=name is not None, shrunk_by=name)
 
     @property
     def converged(self) -> bool:
@@ -138,6 +153,11 @@ class SubclassResults(ClassResults):
     @property
     def _covariance(self) -> Array:
         return self._core.estimate.covariance(self._core.parameters.jacobian)
+
+    @property
+    def subclasses(self) -> dict[Any, int]:
+        """Each class's number of subclasses, as given or as BIC chose it."""
+        return dict(zip(self.classes, self._fitted.subclasses.counts, strict=True))
 
     @property
     def params(self) -> pd.Series:
@@ -193,7 +213,6 @@ class SubclassResults(ClassResults):
         core = self._core
         return [
             ("Covariance Type", core.covariance.label if self.bse.notna().any() else "none"),
-            *core.covariance.facts,
             ("Converged", str(self.converged)),
             ("Starts at this optimum", f"{core.agreeing} of {len(core.starts)}"),
         ]
@@ -201,7 +220,7 @@ class SubclassResults(ClassResults):
     def _coefficient_tables(
         self, yname: str | None, xname: Sequence[str] | None, alpha: float
     ) -> list[tuple[str, pd.DataFrame]]:
-        table = self._wald.table(self.params.index, alpha)
+        table = self._fitted.validity.printed(self._wald.table(self.params.index, alpha))
         terms = term_names(xname, list(self.coef.index))
         if table["std err"].isna().all():
             table = table[["coef"]]
@@ -214,8 +233,14 @@ class SubclassResults(ClassResults):
             for at, (label, number) in enumerate(self._subclass_index[1:])
         ]
 
-    def _notes(self) -> list[str]:
+    def _notes(self, *, chosen: bool) -> list[str]:
+        """`chosen` says whether BIC chose the subclasses."""
         notes = sentences(self._core.cautions)
+        if chosen:
+            notes.append(
+                f"BIC chose the subclasses, of at most {MOST_SUBCLASSES} in a class. Standard "
+                "errors take their numbers as known."
+            )
         if self._core.agreeing == 1 < len(self._core.starts):
             notes.append("Only one start found this optimum, so more may find a better one.")
         notes.append(
@@ -223,8 +248,8 @@ class SubclassResults(ClassResults):
             "Subclasses are numbered by size within their class."
         )
         if self.bse.notna().any():
-            if max(self._fitted.subclasses.counts) > 1:
-                notes[-1] += " The z tests cannot tell whether a subclass is needed; compare BIC."
+            if max(self._fitted.subclasses.counts) > 1 and not self._core.shrunk_by:
+                notes[-1] += " The tests cannot tell whether a subclass is needed; compare BIC."
             if self._fitted.totals.fractional and self.cov_type == "nonrobust":
                 notes.append(
                     "With fractional targets a robust covariance is the appropriate one: use "

@@ -11,11 +11,11 @@ from polymnlogit.common.arguments import generator, one_of
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.models import subclasses as shared
 from polymnlogit.models.base import ClassModel
-from polymnlogit.models.gsp import objective
 from polymnlogit.models.gsp.costs import Cost, GeneralCost, cross_entropy, quadratic
-from polymnlogit.models.gsp.fitting import Problem
+from polymnlogit.models.gsp.fitting import Problem, Request, choose
 from polymnlogit.models.gsp.results import GSPFit, GSPResults
 from polymnlogit.models.options import Search
+from polymnlogit.models.ridge import read_ridge
 from polymnlogit.models.saving import saved_as
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
@@ -35,8 +35,9 @@ class GSP(ClassModel):
     ----------
     endog, exog, weights, freq_weights, var_weights, missing
         As for `PolyMNLogit`. No intercept is added to `exog`.
-    subclasses : int or dict
-        The subclasses of every class, or ``{class: number}``, where the others have one.
+    subclasses : int, dict or "bic"
+        The subclasses of every class, or ``{class: number}``, where the others have one. With
+        "bic" the fit chooses each class's number.
 
     Examples
     --------
@@ -48,14 +49,14 @@ class GSP(ClassModel):
     [True, False, True]
     """
 
-    _state: ModelState[Subclasses]
+    _state: ModelState[Subclasses | None]
 
     def __init__(
         self,
         endog: Any,
         exog: Any,
         *,
-        subclasses: int | Mapping[Any, int] = 2,
+        subclasses: int | str | Mapping[Any, int] = 2,
         weights: Any = None,
         freq_weights: Any = None,
         var_weights: Any = None,
@@ -74,7 +75,7 @@ class GSP(ClassModel):
         subset: Any = None,
         drop_cols: Any = None,
         *,
-        subclasses: int | Mapping[Any, int] = 2,
+        subclasses: int | str | Mapping[Any, int] = 2,
         weights: Any = None,
         freq_weights: Any = None,
         var_weights: Any = None,
@@ -92,12 +93,15 @@ class GSP(ClassModel):
         self,
         *,
         cost: str | Callable[[float], float] = "cross-entropy",
+        penalty: str | None = None,
+        alpha: float | str | None = None,
         n_starts: int = 10,
         rng: Any = 0,
         maxiter: int = 300,
         tol: float = 1e-12,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
         disp: bool | None = None,
         n_jobs: int | None = None,
     ) -> GSPResults:
@@ -108,6 +112,10 @@ class GSP(ClassModel):
         cost : {"cross-entropy", "quadratic"} or callable
             A function g, positive on (0, 1), gives the cost Σ ∫ g(a) (a − target) da, from the
             target to the output. g = 1 is the quadratic cost, and g = 1/a the cross-entropy.
+        penalty : {None, "ridge"}
+            The ridge of `PolyMNLogit.fit`, on the subclasses' coefficients.
+        alpha : float or "auto", optional
+            Its strength, 1 by default. "auto" chooses it by marginal likelihood.
         n_starts : int
         rng : int, numpy.random.Generator or None
             The seed of the starts.
@@ -115,34 +123,36 @@ class GSP(ClassModel):
             The most Newton iterations of each start.
         tol : float
             A start stops once a step would gain less than this for each unit of weight.
-        cov_type, cov_kwds, disp, n_jobs
+        cov_type, cov_kwds, use_t, disp, n_jobs
             As in `PolyMNLogit.fit`. Costs other than the cross-entropy default to "HC0".
         """
         search = Search(n_starts, maxiter, tol, disp, n_jobs)
         name, function, unit = _read_cost(cost)
         robust = self._info.has_sampling_weights or function is not cross_entropy
-        covariance = read_covariance(cov_type, cov_kwds, robust=robust)
+        covariance = read_covariance(cov_type, cov_kwds, robust=robust, use_t=use_t)
         if covariance.info.trusts_the_model and function is not cross_entropy:
             raise ValueError("cov_type='nonrobust' holds only for the cross-entropy; use 'HC0'")
+        ridge = read_ridge(penalty, alpha)
+        if ridge and ridge.alpha is None and function is not cross_entropy:
+            raise ValueError("alpha='auto' needs a likelihood; use the cross-entropy, or a number")
         with search.running() as advance:
-            problem = Problem(self._state.data, self._state.specification, function)
-            found = objective.fit(
-                problem.perceptron,
-                n_starts,
-                generator(rng),
-                tol=tol,
-                maxiter=maxiter,
-                advance=advance,
+            request = Request(function, unit, ridge, search, generator(rng), advance)
+            data, given = self._state.data, self._state.specification
+            subclasses, pilot = (given, None) if given else choose(data, request)
+            problem = Problem(data, subclasses, request)
+            found = problem.solve(pilot)
+            shares = problem.perceptron.shares(found.params)
+            strength = float(found.ridge.strength) if found.ridge else None
+            return GSPResults(
+                self, GSPFit(problem.conclude(found, covariance), name, shares, strength)
             )
-            core = problem.conclude(found, unit, covariance)
-            return GSPResults(self, GSPFit(core, name, problem.perceptron.shares(found.params)))
 
 
-def _specified(given: ModelInputs, subclasses: Any) -> ModelState[Subclasses]:
+def _specified(given: ModelInputs, subclasses: Any) -> ModelState[Subclasses | None]:
     data = prepare(given)
     data.require_memory("GSP")
     chosen = shared.read_subclasses(subclasses, data.info)
-    size = (len(chosen) - 1) * len(data.info.design.side_columns(0))
+    size = (len(chosen or data.info.outcome.classes) - 1) * len(data.info.design.side_columns(0))
     if not 0 < size <= MAX_PARAMETERS:
         raise ValueError(
             f"the GSP would have {size:,} coefficients; it takes from 1 to "

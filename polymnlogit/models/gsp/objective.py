@@ -17,6 +17,7 @@ from polymnlogit.models.gsp.costs import Cost, cross_entropy
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import starts as seeds
 from polymnlogit.numerics.mixtures.gaussian import in_blocks
+from polymnlogit.numerics.mixtures.ridged import Ridged, RidgeTerm
 from polymnlogit.numerics.mixtures.subclasses import (
     Subclasses,
     normalize,
@@ -133,6 +134,7 @@ class Solution:
     diverged: bool
     costs: Array
     agreeing: int
+    ridge: RidgeTerm | None = None
 
 
 def fit(
@@ -143,22 +145,34 @@ def fit(
     tol: float,
     maxiter: int,
     advance: Callable[[float], None] | None = None,
+    ridge: RidgeTerm | None = None,
+    pilot: Array | None = None,
 ) -> Solution:
-    """The least cost that `n_starts` random starts reach. Among ties, finite weights win."""
-    descend = partial(minimize, tol=tol, maxiter=maxiter, advance=advance)
+    """The least cost, with any `ridge`, that `n_starts` starts reach.
+
+    A `pilot` takes the place of the last random start. Among ties, finite weights win.
+    """
+
+    def descend(loss: Perceptron, start: Array) -> tuple[Array, Descent]:
+        return minimize(Ridged(loss, ridge), start, tol=tol, maxiter=maxiter, advance=advance)
+
+    def diverges(loss: Perceptron, params: Array) -> bool:
+        return ridge is None and loss.diverges(params)
+
     small = replace(perceptron, block=seeds.search_sample(perceptron.block, rng))
     if max(perceptron.subclasses.counts) == 1 and perceptron.cost is cross_entropy:
         n_starts = 1  # the problem is convex
-    ends = [descend(small, _start(small, rng, wild=at > 0)) for at in range(n_starts)]
+    starts = [_start(small, rng, wild=at > 0) for at in range(n_starts - (pilot is not None))]
+    ends = [descend(small, start) for start in (starts if pilot is None else [*starts, pilot])]
     costs = np.array([descent.history[-1, 0] for _, descent in ends])
     tied = [ends[at] for at in np.argsort(costs, kind="stable") if costs[at] <= costs.min() + _TIE]
-    params, descent = min(tied, key=lambda end: small.diverges(end[0]))
+    params, descent = min(tied, key=lambda end: diverges(small, end[0]))
     if len(perceptron.block) > seeds.SEARCH_ROWS:
         params, descent = descend(perceptron, params)
     coefficients = perceptron.coefficients(params)
     coefficients = coefficients[perceptron.subclasses.by_size(perceptron.shares(params))]
     params = (coefficients[1:] - coefficients[0]).ravel()
-    return Solution(params, descent, perceptron.diverges(params), costs, len(tied))
+    return Solution(params, descent, diverges(perceptron, params), costs, len(tied), ridge)
 
 
 def _start(perceptron: Perceptron, rng: np.random.Generator, *, wild: bool) -> Array:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.models.ridge import ridge_facts
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassFit, SubclassResults
 from polymnlogit.models.summary import summarize
@@ -23,6 +24,7 @@ class GSPFit:
     core: SubclassFit
     cost: str
     shares: Array  # each subclass's mean probability
+    alpha: float | None = None
 
 
 @saved_as("GSPResults")
@@ -45,9 +47,13 @@ class GSPResults(SubclassResults):
     @property
     def _fitted(self) -> FittedSubclasses:
         state, core = self._state, self._core
-        return FittedSubclasses(
-            self, state, core, self._cache, state.specification, core.parameters.size
-        )
+        subclasses = core.subclasses or state.specification
+        return FittedSubclasses(self, state, core, self._cache, subclasses, core.parameters.size)
+
+    @property
+    def alpha(self) -> float | None:
+        """The strength of the ridge penalty, as given or chosen. None without one."""
+        return self._fit.alpha
 
     @property
     def cost(self) -> str:
@@ -56,9 +62,9 @@ class GSPResults(SubclassResults):
 
     @property
     def objective(self) -> float:
-        """What the fit minimised: minus `llf`, or the total of another cost."""
+        """What the fit minimised: minus `llf`, or the total of another cost, plus any penalty."""
         last = float(self._core.descent.history[-1, 0])
-        return -self.llf if self.cost == "cross-entropy" else last
+        return self._core.penalty - self.llf if self.cost == "cross-entropy" else last
 
     @property
     def starts(self) -> pd.Series:
@@ -76,8 +82,8 @@ class GSPResults(SubclassResults):
         self, n_components: int | str = "bic", *, method: str = "auto"
     ) -> ClassDensities:
         """Class densities that agree with this fit, as from a `PolyMNLogit` fit."""
-        obstacle = "the weights diverge" if self.diverged else None
-        return fit_densities(self._fitted, self._fitted.subclasses, n_components, method, obstacle)
+        fitted, obstacle = self._fitted, "the weights diverge" if self.diverged else None
+        return fit_densities(fitted, fitted.subclasses, n_components, method, lambda: obstacle)
 
     def summary(
         self,
@@ -89,14 +95,14 @@ class GSPResults(SubclassResults):
         """The fit's facts, each subclass's share, and its coefficients."""
         criteria = [("AIC", self.aic), ("BIC", self.bic)]
         if self.cost != "cross-entropy":
-            criteria = [("Total cost", self.objective)]
+            criteria = [("Total cost", self.objective - self._core.penalty)]
         shares = pd.DataFrame({"mean probability": self._fit.shares}, self._subclass_index)
         return summarize(
             self._fitted,
             title or "Generalized Softmax Perceptron Results",
             yname,
-            about_fit=[("Cost", self.cost), *self._search_facts()],
+            about_fit=[("Cost", self.cost), *ridge_facts(self.alpha), *self._search_facts()],
             statistics=[("Log-Likelihood", self.llf), ("LL-Null", self.llnull), *criteria],
             tables=[("Class, subclass", shares), *self._coefficient_tables(yname, xname, alpha)],
-            notes=self._notes(),
+            notes=self._notes(chosen=self._state.specification is None),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +13,13 @@ from polymnlogit.common.messages import Cautions, listing
 from polymnlogit.covariance.base import Covariance, CovarianceResult, EstimatingEquations
 from polymnlogit.design.axes import Variable
 from polymnlogit.models import subclasses as shared
+from polymnlogit.models.jndde.search import MOST_COMPONENTS, Found, Searcher
+from polymnlogit.models.jndde.specification import Request, Specification
+from polymnlogit.models.options import Search
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import joint
 from polymnlogit.numerics.mixtures.gaussian import Mixture
-from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.mixtures.joint_family import Network
 from polymnlogit.numerics.optimize.nonconvex import Descent, covariance_root
 from polymnlogit.parameters.map import build_map
 from polymnlogit.postestimation.densities.command import density_variables, floor_caution
@@ -39,6 +43,8 @@ class JNDDEFit:
     method: str
     floor_binds: bool
     unlabelled: float  # counted as `nobs` is
+    shrinkage: float = 0.0
+    unlabelled_weight: float = 1.0
 
 
 def linear_axes(info: DataInfo) -> list[Variable]:
@@ -62,41 +68,47 @@ def linear_axes(info: DataInfo) -> list[Variable]:
 class Problem:
     """The rows in standardised variables, and the way back."""
 
-    def __init__(self, data: TrainingData, family: Family) -> None:
-        self.data, self.family = data, family
+    def __init__(self, data: TrainingData, specification: Specification, request: Request) -> None:
+        self.data, self.specification, self.request = data, specification, request
         design, axes = data.info.design, linear_axes(data.info)
         self._features = [design.features.index(((design.axes.index(a), 1),)) for a in axes]
         self._working = Scaling(*np.array([(axis.center, axis.scale) for axis in axes]).T)
         self._rows = Block.concatenate(data.blocks.collect())
         points, targets = self._read(self._rows)
-        spherical = family.shape.covariance == "spherical"
+        spherical = specification.covariance == "spherical"
         self.scaling = Scaling.of(points, targets.sum(axis=0), common=spherical)
         self.block = Block(self.scaling.apply(points), targets)
 
     def _read(self, block: Block) -> tuple[Array, Array]:
         points = self._working.undo(block.dense()[self._features])
-        return points, weighted_targets(len(self.family.subclasses.counts), block)
+        return points, weighted_targets(len(self.data.info.outcome.classes), block)
 
-    def solve(self, fitter: joint.Fitter, n_starts: int, covariance: Covariance) -> JNDDEFit:
-        """Fit, and warn of what went wrong."""
-        best, ends = fitter.search(self.block, n_starts)
-        network, chosen = best.network.in_order(), max(ends, key=lambda end: end.merit)
+    def find(self, search: Search, advance: Callable[[float], None]) -> Found:
+        individuals = self.data.sample_size / self.block.outcome.sum()
+        given = self.specification
+        return Searcher(self.block, individuals, given, self.request, search, advance).run()
+
+    def conclude(self, found: Found, covariance: Covariance) -> JNDDEFit:
+        """The fit in the model's parameters, with its covariance. This warns of what went wrong."""
+        best, family, total = found.best, found.family, found.block.outcome.sum()
+        network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
         usable = best.descent.converged and not best.floored
-        computed = self._covariance(network, covariance) if usable else None
-        cautions = self._warn_of(best)
+        computed = self._covariance(found, network, covariance) if usable else None
+        cautions = self._warn_of(found)
         if usable and computed is None:
             cautions.note(shared.SINGULAR_INFORMATION)
-        if spikes := sum(end.loglike > chosen.loglike for end in ends):
+        if spikes := sum(end.objective < chosen.objective for end in found.ends):
             cautions.note(
                 f"{spikes} of the starts reached a higher likelihood by shrinking a component to "
                 "the variance floor, and were set aside"
             )
+        self._note_choices(found, cautions)
 
-        info, subclasses = self.data.info, self.family.subclasses
-        method, total = "sgd" if fitter.stochastic else "batch", self.block.outcome.sum()
-        loglikes, shift = np.array([end.loglike for end in ends]), self.scaling.log_volume
+        info, subclasses, prior = self.data.info, family.subclasses, family.shape.prior
+        method = "sgd" if self.request.stochastic else "batch"
+        objectives, shift = np.array([end.objective for end in found.ends]), self.scaling.log_volume
         parameters = build_map(info.design, len(subclasses), shared.slots_of(info, subclasses))
-        to_working = self._to_features()[list(parameters.pivots)]
+        to_working = self._to_features(len(subclasses))[list(parameters.pivots)]
         point = to_working @ network.coefficients[1:].ravel()
         cov_root = None if computed is None else to_working @ computed.root[-len(point) :]
         history = (best.descent.history + [shift, 0, 0]) * [total, total, 1]
@@ -104,58 +116,82 @@ class Problem:
             parameters=parameters,
             estimate=shared.estimate_of(point, cov_root),
             descent=Descent(best.descent.reason, history),
-            starts=(shift - loglikes) * total,
-            agreeing=int(np.sum(np.abs(loglikes - chosen.loglike) < _SAME_OPTIMUM[method])),
+            starts=(shift + objectives) * total,
+            agreeing=int(np.sum(np.abs(objectives - chosen.objective) < _SAME_OPTIMUM[method])),
             covariance=covariance.info if computed is None else computed.info,
             cautions=cautions.texts,
+            subclasses=subclasses,
+            shrunk_by="shrinkage" if prior else None,
+            penalty=float(best.penalty * total),
         )
         frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
         return JNDDEFit(
             core=core,
             mixture=network.joint.rescaled(self.scaling.centre, self.scaling.scale),
             llf_joint=float((best.loglike - shift) * total),
-            n_parameters=len(self.family.free()),
+            n_parameters=len(family.free()),
             method=method,
             floor_binds=best.floored,
             unlabelled=float(
                 (unlabelled if frequencies is None else frequencies[unlabelled]).sum()
             ),
+            shrinkage=float(prior.weight / (1 + prior.weight)) if prior else 0.0,
+            unlabelled_weight=found.unlabelled_weight,
         )
 
-    def _warn_of(self, best: joint.Candidate) -> Cautions:
-        cautions = Cautions()
+    def _warn_of(self, found: Found) -> Cautions:
+        cautions, best, block = Cautions(), found.best, found.block
         if best.floored:
-            floored = f"{floor_caution(self.family.shape.floor)}, and there are no standard errors"
+            floored = f"{floor_caution(self.request.floor)}, and there are no standard errors"
+            if not self.request.shrinkage:
+                floored += ". With few rows, try shrinkage='auto'"
             cautions.warn(floored, ConvergenceWarning)
         if not best.descent.converged:
             cautions.warn(shared.not_converged(best.descent), ConvergenceWarning)
-        if (
-            self.block.outcome[-1].any()
-            and joint.label_gain(best.network, self.block) < -_OVERRULED
-        ):
+        if block.outcome[-1].any() and joint.label_gain(best.network, block) < -_OVERRULED:
             cautions.warn(
                 "the unlabelled rows have overruled the labels: the fit predicts the labelled rows "
                 "worse than their class shares do. Its clusters are not the classes. Add "
-                "subclasses or components, or leave the unlabelled rows out"
+                "subclasses or components, or use unlabelled_weight='auto'"
             )
         return cautions
 
-    def _to_features(self) -> Array:
+    def _note_choices(self, found: Found, cautions: Cautions) -> None:
+        given, shrinkage = self.specification, self.request.shrinkage
+        if given.n_components is None:
+            cautions.note(f"BIC chose the number of components, of at most {MOST_COMPONENTS}")
+        if self.request.unlabelled_weight is None and self.block.outcome[-1].any():
+            cautions.note(
+                "held-out labels chose the weight of the unlabelled rows"
+                if found.unlabelled_weight
+                else "the unlabelled rows were not used: held-out labels showed no clear gain"
+            )
+        if shrinkage:
+            widened = ", and widened for the error of a small sample" * (shrinkage.share is None)
+            cautions.note(
+                f"the covariances are shrunk toward a diagonal one{widened}. So there are no p "
+                "values, and the errors and intervals leave that bias out"
+            )
+
+    def _to_features(self, n_subclasses: int) -> Array:
         """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""
         features, scaling = self.data.info.design.features, self.scaling
         one = np.zeros((len(features), 1 + len(self._features)))
         one[features.index(())] = np.r_[1, scaling.apply(self._working.centre[:, None])[:, 0]]
         one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
-        return np.kron(np.eye(len(self.family.subclasses))[:, 1:], one)
+        return np.kron(np.eye(n_subclasses)[:, 1:], one)
 
-    def _covariance(self, network: Network, covariance: Covariance) -> CovarianceResult | None:
+    def _covariance(
+        self, found: Found, network: Network, covariance: Covariance
+    ) -> CovarianceResult | None:
         """Of the free natural parameters."""
-        cov_root = covariance_root(*joint.information(self.family, network, self.block))
+        cov_root = covariance_root(*joint.information(found.family, network, found.block))
         if cov_root is None:
             return None
 
         def scores(block: Block) -> Array:
             points, targets = self._read(block)
-            return joint.scores(self.family, network, Block(self.scaling.apply(points), targets))
+            targets[-1] *= found.unlabelled_weight
+            return joint.scores(found.family, network, Block(self.scaling.apply(points), targets))
 
         return covariance.compute(EstimatingEquations(self.data, scores, cov_root))

@@ -3,44 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from polymnlogit.common.arguments import generator, one_of, whole_number
+from polymnlogit.common.arguments import generator, one_of
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.models import subclasses as shared
 from polymnlogit.models.base import ClassModel
 from polymnlogit.models.jndde.fitting import Problem, linear_axes
 from polymnlogit.models.jndde.results import JNDDEResults
+from polymnlogit.models.jndde.specification import (
+    Request,
+    Specification,
+    read_shrinkage,
+    read_unlabelled_weight,
+)
 from polymnlogit.models.options import Search
 from polymnlogit.models.saving import saved_as
-from polymnlogit.numerics.mixtures.gaussian import COVARIANCES, VARIANCE_FLOOR, Shape
-from polymnlogit.numerics.mixtures.joint import Fitter
-from polymnlogit.numerics.mixtures.joint_family import Family
-from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.numerics.mixtures.gaussian import COVARIANCES, VARIANCE_FLOOR
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
-from polymnlogit.storage.schema import stored_as
+from polymnlogit.postestimation.densities.command import read_n_components
 from polymnlogit.training import inputs
-from polymnlogit.training.data import DataInfo, ModelState
+from polymnlogit.training.data import ModelState
 from polymnlogit.training.inputs import ModelInputs
 from polymnlogit.training.preparation import prepare
 
 # The batch fit goes on to rounding; the stochastic rule, to well within its own noise.
 _TOLERANCES = {"batch": 1e-10, "sgd": 1e-4}
-
-
-@stored_as("JNDDESpecification")
-@dataclass(frozen=True)
-class _Specification:
-    subclasses: Subclasses
-    n_components: int
-    covariance: str
-
-    def family(self, info: DataInfo, floor: float) -> Family:
-        shape = Shape(self.covariance, floor)
-        return Family(len(linear_axes(info)), self.n_components, self.subclasses, shape)
 
 
 @saved_as("JNDDE")
@@ -56,9 +47,10 @@ class JNDDE(ClassModel):
         As for `PolyMNLogit`.
     exog : array_like
         The numeric variables. A column of ones is optional, as every subclass has an intercept.
-    subclasses : int or dict
-        The subclasses of every class, or ``{class: number}``, where the others have one.
-    n_components : int
+    subclasses : int, dict or "bic"
+        The subclasses of every class, or ``{class: number}``, where the others have one. With
+        "bic" the fit chooses each class's number.
+    n_components : int or "bic"
         The Gaussians in the central mixture.
     covariance : {"full", "diagonal", "spherical"}
         Their covariances. Only "spherical" depends on the variables' units.
@@ -75,15 +67,15 @@ class JNDDE(ClassModel):
     145
     """
 
-    _state: ModelState[_Specification]
+    _state: ModelState[Specification]
 
     def __init__(
         self,
         endog: Any,
         exog: Any,
         *,
-        subclasses: int | Mapping[Any, int] = 2,
-        n_components: int = 1,
+        subclasses: int | str | Mapping[Any, int] = 2,
+        n_components: int | str = 1,
         covariance: str = "full",
         weights: Any = None,
         freq_weights: Any = None,
@@ -104,8 +96,8 @@ class JNDDE(ClassModel):
         subset: Any = None,
         drop_cols: Any = None,
         *,
-        subclasses: int | Mapping[Any, int] = 2,
-        n_components: int = 1,
+        subclasses: int | str | Mapping[Any, int] = 2,
+        n_components: int | str = 1,
         covariance: str = "full",
         weights: Any = None,
         freq_weights: Any = None,
@@ -129,8 +121,11 @@ class JNDDE(ClassModel):
         maxiter: int = 300,
         tol: float | None = None,
         variance_floor: float = VARIANCE_FLOOR,
+        shrinkage: float | str | None = None,
+        unlabelled_weight: float | str = 1.0,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
         disp: bool | None = None,
         n_jobs: int | None = None,
     ) -> JNDDEResults:
@@ -149,7 +144,13 @@ class JNDDE(ClassModel):
             The least gain worth having, for each unit of weight: 1e-10, or 1e-4 for "sgd".
         variance_floor : float
             The least variance of a component in any direction, as a share of the data's.
-        cov_type, cov_kwds, disp, n_jobs
+        shrinkage : float or "auto", optional
+            A number s below 1 makes the covariance (1 - s) S + s diag(S). "auto" chooses s by
+            marginal likelihood, and widens the covariance for the error of a small sample.
+        unlabelled_weight : float or "auto"
+            What an unlabelled row counts for beside a labelled one, from 0 to 1. "auto" takes
+            the weight that best predicts held-out labels, and 0 unless the gain is clear.
+        cov_type, cov_kwds, use_t, disp, n_jobs
             As in `PolyMNLogit.fit`.
         """
         one_of(method, "method", list(_TOLERANCES))
@@ -157,34 +158,32 @@ class JNDDE(ClassModel):
         search = Search(n_starts, maxiter, tol, disp, n_jobs)
         if not (isinstance(variance_floor, float | np.floating) and 1e-10 <= variance_floor < 1):
             raise ValueError(f"variance_floor is {variance_floor!r}; give from 1e-10 to below 1")
-        covariance = read_covariance(cov_type, cov_kwds, robust=self._info.has_sampling_weights)
+        covariance = read_covariance(
+            cov_type, cov_kwds, robust=self._info.has_sampling_weights, use_t=use_t
+        )
+        request = Request(
+            method == "sgd",
+            float(variance_floor),
+            read_shrinkage(shrinkage),
+            read_unlabelled_weight(unlabelled_weight),
+            generator(rng),
+        )
         with search.running() as advance:
-            family = self._state.specification.family(self._info, float(variance_floor))
-            problem = Problem(self._state.data, family)
-            fitter = Fitter(
-                problem.family,
-                generator(rng),
-                tol,
-                maxiter,
-                method == "sgd",
-                advance=advance,
-            )
-            return JNDDEResults(self, problem.solve(fitter, n_starts, covariance))
+            problem = Problem(self._state.data, self._state.specification, request)
+            return JNDDEResults(self, problem.conclude(problem.find(search, advance), covariance))
 
 
 def _specified(
     plan: ModelInputs, subclasses: Any, n_components: Any, covariance: Any
-) -> ModelState[_Specification]:
+) -> ModelState[Specification]:
     data = prepare(plan)
     data.require_memory("JNDDE")
-    chosen = _Specification(
+    chosen = Specification(
         shared.read_subclasses(subclasses, data.info),
-        whole_number(n_components, "n_components"),
+        read_n_components(n_components, data.info),
         one_of(covariance, "covariance", COVARIANCES),
     )
-    if n_components > data.info.n_rows:
-        raise ValueError(f"n_components is {n_components:,}, more than the rows; use fewer")
-    size = chosen.family(data.info, VARIANCE_FLOOR).size
+    size = chosen.smallest(len(linear_axes(data.info)), len(data.info.outcome.classes)).size
     if size > MAX_PARAMETERS:
         raise ValueError(
             f"the model would have {size:,} parameters; the limit is {MAX_PARAMETERS:,}. Use "

@@ -10,7 +10,7 @@ from polymnlogit.common.messages import sentences
 from polymnlogit.models.jndde.fitting import JNDDEFit
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassResults
-from polymnlogit.models.summary import summarize
+from polymnlogit.models.summary import Fact, summarize
 from polymnlogit.postestimation.densities.joint_density import JointDensity
 from polymnlogit.postestimation.densities.results import ClassDensities, Origin, component_tables
 from polymnlogit.reports.summary import Summary
@@ -36,28 +36,44 @@ class JNDDEResults(SubclassResults):
 
     @property
     def _fitted(self) -> FittedSubclasses:
-        state, size = self._state, self._fit.n_parameters
-        return FittedSubclasses(
-            self, state, self._core, self._cache, state.specification.subclasses, size
-        )
+        state, core = self._state, self._core
+        subclasses = core.subclasses or state.specification.subclasses
+        return FittedSubclasses(self, state, core, self._cache, subclasses, self._fit.n_parameters)
+
+    @property
+    def n_components(self) -> int:
+        """The Gaussians in the central mixture, as given or as BIC chose them."""
+        return len(self._fit.mixture) // len(self._fitted.subclasses)
+
+    @property
+    def shrinkage(self) -> float:
+        """How far the covariance was pulled toward its diagonal, from 0 to 1."""
+        return self._fit.shrinkage
+
+    @property
+    def unlabelled_weight(self) -> float:
+        """What an unlabelled row counted for, beside a labelled one."""
+        return self._fit.unlabelled_weight
 
     @property
     def llf_joint(self) -> float:
-        """Σ w y log f(x, class) over labelled rows, plus Σ w log f(x) over unlabelled ones."""
+        """Σ w y log f(x, class) over labelled rows, plus `unlabelled_weight` times Σ w log f(x)."""
         return self._fit.llf_joint
 
     @property
     def objective(self) -> float:
-        """What the fit minimised: minus `llf_joint`."""
-        return -self.llf_joint
+        """What the fit minimised: minus `llf_joint`, plus the penalty of any shrinkage."""
+        return self._core.penalty - self.llf_joint
 
     @property
     def aic(self) -> float:
-        return 2 * (self._fitted.n_parameters - self.llf_joint)
+        return 2 * (self._fitted.criterion_df - self.llf_joint)
 
     @property
     def bic(self) -> float:
-        return float(np.log(self.nobs) * self._fitted.n_parameters - 2 * self.llf_joint)
+        fitted, fit = self._fitted, self._fit
+        size = fitted.sample_size - (1 - fit.unlabelled_weight) * fit.unlabelled
+        return float(np.log(size) * fitted.criterion_df - 2 * self.llf_joint)
 
     @property
     def floor_binds(self) -> bool:
@@ -66,10 +82,10 @@ class JNDDEResults(SubclassResults):
 
     def get_density(self) -> ClassDensities:
         """The fitted class densities."""
-        fit, chosen = self._fit, self._state.specification
-        owner = chosen.subclasses.owner.repeat(chosen.n_components)
+        fit, subclasses = self._fit, self._fitted.subclasses
+        owner = subclasses.owner.repeat(self.n_components)
         notes = sentences(fit.core.cautions[:1]) if fit.floor_binds else []
-        origin = Origin("jndde", chosen.n_components, chosen.subclasses, None, tuple(notes))
+        origin = Origin("jndde", self.n_components, subclasses, None, tuple(notes))
         return ClassDensities(self._fitted, JointDensity.closed_form(fit.mixture, owner), origin)
 
     def summary(
@@ -82,16 +98,20 @@ class JNDDEResults(SubclassResults):
         """The fit's facts, its Gaussian components, and each subclass's coefficients."""
         fit, chosen = self._fit, self._state.specification
         unlabelled = int(fit.unlabelled) if fit.unlabelled.is_integer() else fit.unlabelled
+        about_rows: list[Fact] = [("Unlabelled", unlabelled)]
+        if fit.unlabelled_weight < 1:
+            about_rows.append(("Unlabelled weight", f"{fit.unlabelled_weight:.3g}"))
         return summarize(
             self._fitted,
             title or "Joint Network and Data Density Estimation Results",
             yname,
             about_fit=[
                 ("Method", fit.method),
-                ("Central mixture", f"{chosen.n_components} {chosen.covariance}"),
+                ("Central mixture", f"{self.n_components} {chosen.covariance}"),
+                *([("Shrinkage", f"{fit.shrinkage:.3g}")] if fit.shrinkage else []),
                 *self._search_facts(),
             ],
-            about_rows=[("Unlabelled", unlabelled)],
+            about_rows=about_rows,
             statistics=[
                 ("Log-Lik., joint", self.llf_joint),
                 ("Log-Lik., labels", self.llf),
@@ -102,5 +122,5 @@ class JNDDEResults(SubclassResults):
                 *component_tables(self.get_density()),
                 *self._coefficient_tables(yname, xname, alpha),
             ],
-            notes=self._notes(),
+            notes=self._notes(chosen=chosen.subclasses is None),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy.special import expit
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.validity import Validity
 from polymnlogit.models.logical.fitting import LogicalFit, basis_of
 from polymnlogit.models.logical.gates import joint_kind
 from polymnlogit.models.logical.objective import log_score_slopes, log_scores
@@ -42,6 +44,11 @@ class FittedGates(Fitted[Logic, LogicalFit]):
     @property
     def n_parameters(self) -> int:
         return len(self.estimate.point)
+
+    @property
+    def validity(self) -> Validity:
+        name = None if self.record.alpha is None else "ridge"
+        return replace(super().validity, penalised=name is not None, shrunk_by=name)
 
     @property
     def converged(self) -> bool:

@@ -15,11 +15,10 @@ from statsmodels.tools.sm_exceptions import (
     PerfectSeparationError,
 )
 
-from polymnlogit.common.arguments import generator, whole_number
+from polymnlogit.common.arguments import generator
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing, warn
-from polymnlogit.covariance.base import CovarianceInfo, EstimatingEquations
-from polymnlogit.covariance.registry import read_covariance
+from polymnlogit.covariance.base import Covariance, CovarianceInfo, EstimatingEquations
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.inference.estimate import Estimate
@@ -28,13 +27,17 @@ from polymnlogit.models.logical.gates import REMEDIES, gate_model, one_sided_adv
 from polymnlogit.models.logical.objective import LogicalError
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.models.options import Options
+from polymnlogit.models.ridge import RidgeRequest
+from polymnlogit.numerics.mixtures.ridged import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
+from polymnlogit.numerics.optimize.nonconvex import minimize
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.conclusion import SolverResult
 from polymnlogit.numerics.solvers.controls import Controls
 from polymnlogit.numerics.solvers.logit import maximize
 from polymnlogit.parameters.identification import describe_omitted, identified_map
-from polymnlogit.parameters.map import ParameterMap, Slot
+from polymnlogit.parameters.map import ParameterMap, Slot, build_map
+from polymnlogit.penalties.ridge import ridge_term
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
@@ -42,6 +45,8 @@ from polymnlogit.training.data import ModelState, TrainingData
 # Starts are compared on about this many rows, which is plenty to tell one minimum from another.
 _SCREEN_ROWS = 10_000
 _MAXITER, _STARTS = 500, 8
+# A fit that is only the start of another stops at this gain a row.
+_START_TOL = 1e-6
 
 
 @stored_as("Gate")
@@ -64,6 +69,19 @@ class LogicalFit:
     n_starts: int | None  # None for the convex fit
     covariance: CovarianceInfo
     cautions: tuple[str, ...]
+    alpha: float | None = None  # of a ridge penalty
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `fit`, checked."""
+
+    normalize: bool
+    options: Options
+    ridge: RidgeRequest | None
+    covariance: Covariance
+    n_starts: int | None
+    rng: Any
 
 
 @dataclass(frozen=True)
@@ -73,6 +91,7 @@ class _Optimum:
     history: Array
     exhausted: bool  # whether it stopped before the objective did
     n_starts: int | None = None
+    ridge: RidgeTerm | None = None
 
 
 def basis_of(gates: Sequence[Gate]) -> Array:
@@ -81,48 +100,45 @@ def basis_of(gates: Sequence[Gate]) -> Array:
     return block_diag(*parts).reshape(len(parts), len(parts[0]), -1)
 
 
-def fit(
-    model: ModelState[Logic],
-    normalize: bool,
-    options: Options,
-    n_starts: int | None,
-    rng: Any,
-    cov_type: Any,
-    cov_kwds: Any,
-) -> LogicalFit:
-    data, rules = model.data, model.specification.parsed
-    if n_starts is not None:
-        whole_number(n_starts, "n_starts")
-    # Scores that do not sum to 1 are no likelihood, and its inverse Hessian no covariance.
-    robust = data.info.has_sampling_weights or not (normalize or rules.partition)
-    covariance = read_covariance(cov_type, cov_kwds, robust=robust)
-    if rules.convex and (rules.partition or not normalize):
-        optimum = _fit_gates(model, options)
+def fit(model: ModelState[Logic], request: Request) -> LogicalFit:
+    data, rules, normalize = model.data, model.specification.parsed, request.normalize
+    if _is_convex(model, normalize) and not request.ridge:
+        optimum = _fit_gates(model, request.options)
     else:
-        optimum = _search(model, normalize, options, n_starts, generator(rng))
-    cautions, converged = _report(model, optimum, normalize, options)
+        optimum = _search(model, request)
+    cautions, converged = _report(model, optimum, normalize, request.options)
+    if request.ridge:
+        cautions.note(request.ridge.note)
 
     point, cone = optimum.estimate.point, optimum.estimate.cone
     error = LogicalError(data.blocks, rules.cases, basis_of(optimum.gates), normalize=normalize)
     scores = partial(error.row_gradients, point)
-    cov_root, described = covariance.compute(
+    cov_root, described = request.covariance.compute(
         EstimatingEquations(data, scores, optimum.estimate.cov_root)
     )
     return LogicalFit(
         optimum.gates,
         Estimate(point, cov_root, cone),
         normalize,
-        error.value(point) * error.mass,
+        Ridged(error, optimum.ridge).value(point) * error.mass,
         optimum.history,
         converged,
         optimum.n_starts,
         described,
         cautions.texts,
+        float(optimum.ridge.strength) if optimum.ridge else None,
     )
 
 
-def _gate_map(data: TrainingData, side: int) -> ParameterMap:
-    return identified_map(data, 2, [Slot(1, at) for at in data.info.design.side_columns(side)])
+def _is_convex(model: ModelState[Logic], normalize: bool) -> bool:
+    rules = model.specification.parsed
+    return rules.convex and (rules.partition or not normalize)
+
+
+def _gate_map(data: TrainingData, side: int, *, ridged: bool = False) -> ParameterMap:
+    """A ridge identifies every column."""
+    slots = [Slot(1, at) for at in data.info.design.side_columns(side)]
+    return build_map(data.info.design, 2, slots) if ridged else identified_map(data, 2, slots)
 
 
 def _fit_gates(model: ModelState[Logic], options: Options) -> _Optimum:
@@ -158,39 +174,54 @@ def _fit_gates(model: ModelState[Logic], options: Options) -> _Optimum:
     return _Optimum(tuple(gates), estimate, history, exhausted)
 
 
-def _search(
-    model: ModelState[Logic],
-    normalize: bool,
-    options: Options,
-    n_starts: int | None,
-    rng: np.random.Generator,
-) -> _Optimum:
-    data, rules = model.data, model.specification.parsed
-    gates = tuple(Gate(_gate_map(data, side)) for side in model.specification.right_sides)
-    error_on = partial(LogicalError, cases=rules.cases, basis=basis_of(gates), normalize=normalize)
+def _search(model: ModelState[Logic], request: Request) -> _Optimum:
+    """The best local minimum of several starts. With a ridge, a convex error comes here too."""
+    data, rules, options = model.data, model.specification.parsed, request.options
+    sides, rng = model.specification.right_sides, generator(request.rng)
+    gates = tuple(Gate(_gate_map(data, side, ridged=bool(request.ridge))) for side in sides)
+    error_on = partial(
+        LogicalError, cases=rules.cases, basis=basis_of(gates), normalize=request.normalize
+    )
     screen = error = error_on(data.blocks)
     if data.info.n_rows > 2 * _SCREEN_ROWS:
         screen = error_on(LocalRows(data.blocks.sample(_SCREEN_ROWS / data.info.n_rows)))
+    convex, n_starts, ridge = _is_convex(model, request.normalize), request.n_starts, None
     starts = []
-    if rules.convex:
-        convex = _fit_gates(model, Options(disp=False))
-        starts.append(_same_point(convex, gates))
+    if request.ridge:
+        rows = [ridge_term(data, gate.parameters, standardize=True).matrix for gate in gates]
+        ridge = RidgeTerm(block_diag(*rows), error.mass, request.ridge.alpha or FIRST_STRENGTH)
+        if rules.convex:
+            unnormalised = Ridged(error_on(data.blocks, normalize=False), ridge)
+            zero = np.zeros(len(ridge.hessian))
+            starts.append(
+                zero
+                if convex
+                else minimize(unnormalised, zero, tol=_START_TOL, maxiter=_MAXITER)[0]
+            )
+            n_starts = 1 if convex else n_starts or 1
+    elif rules.convex:
+        unpenalised = _fit_gates(model, Options(disp=False))
+        starts.append(_same_point(unpenalised, gates))
         # A separated gate is saturated, and may leave the descent no slope to follow.
-        n_starts = n_starts or (1 if convex.estimate.cone is None else None)
+        n_starts = n_starts or (1 if unpenalised.estimate.cone is None else None)
     starts += search.random_starts(error, (n_starts or _STARTS) - len(starts), rng)
     with progress("Fitting", options.disp) as advance:
-        found = search.search(
+        descend = partial(
+            search.search,
             error,
             screen,
-            starts,
             tol=search.TOLERANCE if options.tol is None else options.tol,
             maxiter=_MAXITER if options.maxiter is None else options.maxiter,
             advance=lambda value: advance(f"objective {value * error.mass:.8g}"),
         )
+        found = descend(starts, ridge=ridge)
+        if ridge and request.ridge and request.ridge.alpha is None:
+            ridge, point = tune_strength(error, ridge, found.point)
+            found = descend([point, *starts[1:]], ridge=ridge)
     lost = np.repeat(found.undetermined, [gate.parameters.size for gate in gates])
     cone = np.eye(len(lost))[:, lost] if lost.any() else None
-    estimate = Estimate(found.point, found.cov_root, cone)
-    return _Optimum(gates, estimate, found.history, not found.converged, len(starts))
+    estimate, count = Estimate(found.point, found.cov_root, cone), None if convex else len(starts)
+    return _Optimum(gates, estimate, found.history, not found.converged, count, ridge)
 
 
 def _same_point(convex: _Optimum, gates: Sequence[Gate]) -> Array:

@@ -18,7 +18,10 @@ from polymnlogit.postestimation.separation.report import Separation, causes, div
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData
 from polymnlogit.training.outcome import OUTCOME, Outcome
 
-REMEDIES = "For finite estimates lower the degree of those gates, or merge sparse levels."
+REMEDIES = (
+    "For finite estimates use penalty='ridge', lower the degree of those gates, or merge sparse "
+    "levels."
+)
 
 
 def gate_model(model: ModelState[Logic], gate: int, n_rows: int = 0) -> ModelState[None]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.messages import listing
+from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
 from polymnlogit.models.base import ClassModel
 from polymnlogit.models.logical import fitting
@@ -15,6 +17,7 @@ from polymnlogit.models.logical.results import LogicalLogitResults
 from polymnlogit.models.logical.rules import parse_rules
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.models.options import Options
+from polymnlogit.models.ridge import read_ridge
 from polymnlogit.models.saving import saved_as
 from polymnlogit.training import inputs
 from polymnlogit.training.data import ModelState
@@ -133,12 +136,15 @@ class LogicalLogit(ClassModel):
         self,
         *,
         normalize: bool = False,
+        penalty: str | None = None,
+        alpha: float | str | None = None,
         maxiter: int | None = None,
         tol: float | None = None,
         n_starts: int | None = None,
         rng: Any = 0,
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
+        use_t: bool | None = None,
         on_separation: str = "warn",
         disp: bool | None = None,
         n_jobs: int | None = None,
@@ -151,6 +157,10 @@ class LogicalLogit(ClassModel):
             False takes the scores as they are. With rules that come down to ANDs the problem is
             then convex, and the fit proves whether its estimate exists. True divides the scores by
             their sum, which makes the fit maximum likelihood.
+        penalty : {None, "ridge"}
+            The ridge of `PolyMNLogit.fit`, on each gate's coefficients.
+        alpha : float or "auto", optional
+            Its strength, 1 by default. "auto" chooses it by marginal likelihood.
         n_starts : int, optional
             For a fit that is not convex. The first start is the convex fit, if there is one. By
             default that is the only start if its estimate is finite, and otherwise there are 8.
@@ -158,17 +168,22 @@ class LogicalLogit(ClassModel):
             Seeds the other starts.
         cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional
             By default "nonrobust" for a maximum likelihood fit without `weights`, else "HC0".
-        maxiter, tol, cov_kwds, on_separation, disp, n_jobs
+        maxiter, tol, cov_kwds, use_t, on_separation, disp, n_jobs
             As for `PolyMNLogit.fit`.
         """
         if not isinstance(normalize, bool | np.bool_):
             raise TypeError(f"normalize is {normalize!r}; give True or False")
         options = Options(maxiter=maxiter, tol=tol, on_separation=on_separation, disp=disp)
+        if n_starts is not None:
+            whole_number(n_starts, "n_starts")
+        # Scores that do not sum to 1 are no likelihood, and its inverse Hessian no covariance.
+        is_likelihood = normalize or self._state.specification.parsed.partition
+        robust = self._info.has_sampling_weights or not is_likelihood
+        covariance = read_covariance(cov_type, cov_kwds, robust=robust, use_t=use_t)
+        ridge = read_ridge(penalty, alpha)
+        request = fitting.Request(bool(normalize), options, ridge, covariance, n_starts, rng)
         with threads(n_jobs), np.errstate(all="ignore"):
-            fit = fitting.fit(
-                self._state, bool(normalize), options, n_starts, rng, cov_type, cov_kwds
-            )
-        return LogicalLogitResults(self, fit)
+            return LogicalLogitResults(self, fitting.fit(self._state, request))
 
 
 def _specified(

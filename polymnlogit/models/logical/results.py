@@ -17,6 +17,7 @@ from polymnlogit.models.logical.fitted import FittedGates
 from polymnlogit.models.logical.fitting import LogicalFit
 from polymnlogit.models.logical.gates import GateSeparation, gate_model
 from polymnlogit.models.results import ClassResults, command
+from polymnlogit.models.ridge import ridge_facts
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.summary import named_columns, printable, summarize, term_names
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
@@ -96,8 +97,13 @@ class LogicalLogitResults(ClassResults):
 
     @property
     def objective(self) -> float:
-        """What the fit minimised: -Σ w y log(score), which is minus `llf` if scores sum to 1."""
+        """What the fit minimised: -Σ w y log(score), plus any penalty."""
         return self._fit.objective
+
+    @property
+    def alpha(self) -> float | None:
+        """The strength of the ridge penalty, as given or chosen. None without one."""
+        return self._fit.alpha
 
     @property
     def converged(self) -> bool:
@@ -111,7 +117,7 @@ class LogicalLogitResults(ClassResults):
 
     @property
     def separation(self) -> GateSeparation | None:
-        """Whether each gate's estimate exists. None if the fit is not convex: there is no proof."""
+        """Whether each gate's estimate exists. None if the fit is not convex, or is penalised."""
         reports = {}
         for at, (name, gate) in enumerate(zip(self.model.gates, self._fit.gates, strict=True)):
             if gate.existence is None:
@@ -152,7 +158,7 @@ class LogicalLogitResults(ClassResults):
         """
         fitted, fit, terms = self._fitted, self._fit, self.model.exog_names
         names = dict(zip(terms, term_names(xname, terms), strict=True))
-        table = printable(self._table(alpha)).rename(names, level=1)
+        table = fitted.validity.printed(printable(self._table(alpha))).rename(names, level=1)
         return summarize(
             fitted,
             title or "Logical Logit Results",
@@ -160,8 +166,8 @@ class LogicalLogitResults(ClassResults):
             about_fit=[
                 ("Scores", "sum to 1" if self._is_likelihood else "unnormalised"),
                 ("Method", "convex" if fit.n_starts is None else f"local, n_starts={fit.n_starts}"),
+                *ridge_facts(fit.alpha),
                 ("Covariance Type", fit.covariance.label),
-                *fit.covariance.facts,
                 ("Converged", str(self.converged)),
                 ("Separation", fitted.separation_kind or "not checked"),
             ],

@@ -10,6 +10,7 @@ from scipy.linalg import eigh
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.models.logical.objective import LogicalError
+from polymnlogit.numerics.mixtures.ridged import Ridged, RidgeTerm
 from polymnlogit.numerics.optimize.nonconvex import minimize, principal_curvatures, stiffened
 
 # The predicted gain, per unit of weight, at which to stop: a few times the error's own rounding.
@@ -50,27 +51,29 @@ def search(
     tol: float,
     maxiter: int,
     advance: Callable[[float], None],
+    ridge: RidgeTerm | None = None,
 ) -> LocalMinimum:
-    """Descend from each start, and keep the first of the best.
+    """Descend from each start, with any `ridge` added, and keep the first of the best.
 
     `screen` is `error`, or for large data the same on some of the rows. Its best point is then a
     start for `error`, unless it has diverged: a few rows may be separated when all are not.
     """
 
-    def descend(objective: LogicalError, start: Array) -> LocalMinimum:
+    def descend(loss: LogicalError, start: Array) -> LocalMinimum:
+        objective = Ridged(loss, ridge)
         point, descent = minimize(objective, start, tol=tol, maxiter=maxiter, advance=advance)
         # The solver's rows hold the value after a step, and half the decrement before it.
         values, gains = descent.history[:, :2].T
         columns = [np.append(objective.value(start), values), np.append(2 * gains, np.nan)]
-        history = np.column_stack(columns) * objective.mass
-        return LocalMinimum(point, history, descent.converged, *_curvature(objective, point))
+        history = np.column_stack(columns) * loss.mass
+        return LocalMinimum(point, history, descent.converged, *_curvature(loss, ridge, point))
 
     if len(starts) == 1:
         return descend(error, starts[0])
     least = np.inf
     for start in starts:
         found = descend(screen, start)
-        if (value := error.value(found.point)) < least - _SAME:
+        if (value := Ridged(error, ridge).value(found.point)) < least - _SAME:
             least, best, origin = value, found, start
         if least < _SAME:  # The error is never negative, so this cannot be bettered.
             break
@@ -79,9 +82,9 @@ def search(
     return descend(error, origin if best.undetermined.any() else best.point)
 
 
-def _curvature(error: LogicalError, point: Array) -> tuple[Array, Array]:
+def _curvature(error: LogicalError, ridge: RidgeTerm | None, point: Array) -> tuple[Array, Array]:
     """The factor of the inverse Hessian where that is curved, and the gates where it is not."""
-    curvatures, axes = principal_curvatures(error.derivatives(point))
+    curvatures, axes = principal_curvatures(Ridged(error, ridge).derivatives(point))
     curved = curvatures > _FLAT
     flat = axes[:, ~curved]
     shares = np.einsum("pa,gpq,qa->g", flat, error.gate_metrics, flat)

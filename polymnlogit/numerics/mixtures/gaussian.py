@@ -14,6 +14,7 @@ import numpy as np
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.shrinkage import Prior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses, normalize
 from polymnlogit.numerics.optimize.nonconvex import Descent
 from polymnlogit.storage.schema import stored_as
@@ -87,10 +88,18 @@ class Mixture:
 
 @dataclass(frozen=True)
 class Shape:
-    """The covariances allowed: one of `COVARIANCES`, with no eigenvalue below the floor."""
+    """The covariances allowed: one of `COVARIANCES`, with no eigenvalue below the floor.
+
+    A `prior` pulls them toward its target.
+    """
 
     covariance: str = "full"
     floor: float = VARIANCE_FLOOR
+    prior: Prior | None = None
+
+    def penalty(self, mixture: Mixture) -> float:
+        """What the prior takes off the log-likelihood of each unit of weight."""
+        return self.prior.penalty(mixture.covariances) if self.prior else 0.0
 
     def nearest(self, scatter: Array) -> Array:
         """The allowed covariances of greatest likelihood, for scatter matrices (..., d, d)."""
@@ -135,7 +144,9 @@ def from_moments(sums: Array, shape: Shape, *, tied: bool) -> Mixture:
     means = sums[:, 0, 1:] / mass[:, None]
     scatter = sums[:, 1:, 1:] - mass[:, None, None] * means[:, :, None] * means[:, None]
     if tied:
-        covariances = shape.nearest(scatter.sum(axis=0) / mass.sum())[None].repeat(len(mass), 0)
+        pooled = scatter.sum(axis=0) / mass.sum()
+        pooled = shape.nearest(shape.prior.blend(pooled) if shape.prior else pooled)
+        covariances = pooled[None].repeat(len(mass), 0)
     else:
         covariances = shape.nearest(scatter / mass[:, None, None])
     return Mixture(np.log(mass / mass.sum()), means, covariances)
@@ -164,7 +175,7 @@ def expectation_maximization(
     last = np.inf
     while True:
         loglike, sums = rows.map_reduce(partial(_expectation, mixture, subclasses))
-        value = -loglike / sums[:, 0, 0].sum()
+        value = shape.penalty(mixture) - loglike / sums[:, 0, 0].sum()
         gain, last = last - value, value
         history.append((value, gain if history else np.nan, 1.0))
         if gain <= tol or len(history) > maxiter:

@@ -26,6 +26,7 @@ from polymnlogit.numerics.mixtures.joint_objective import (
     loglike,
 )
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
+from polymnlogit.numerics.mixtures.tied import Tied, TiedFit
 from polymnlogit.numerics.optimize.nonconvex import Descent, minimize
 
 # With one component EM has a closed form, and beyond this size it beats Newton's method.
@@ -39,6 +40,9 @@ _GUESS_PASSES = 15
 # The solution of the convex problem behind a start needs no more accuracy than this.
 _START_TOL = 1e-4
 _START_PASSES = 30
+# The best start, and one more for each ten, goes on by rounds of this many split-and-merge moves.
+_STARTS_FOR_A_WALK = 10
+_MOVES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,16 +53,25 @@ class Candidate:
     descent: Descent
     loglike: float
     floored: bool
+    penalty: float = 0.0
+
+    @property
+    def objective(self) -> float:
+        return self.penalty - self.loglike
 
     @property
     def merit(self) -> tuple[bool, float]:
         """A component that has collapsed onto the floor buys likelihood, so it ranks last."""
-        return not self.floored, self.loglike
+        return not self.floored, -self.objective
 
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """A way to fit a family. If `held` is given, only the central mixture is fitted."""
+    """A way to fit a family.
+
+    If `held` is given, only the central mixture is fitted. If `pilot` is, a mixture with one
+    covariance, all starts take their subclasses from it.
+    """
 
     family: Family
     rng: np.random.Generator
@@ -67,6 +80,7 @@ class Fitter:
     stochastic: bool = False
     held: Array | None = None
     advance: Callable[[float], None] | None = None
+    pilot: Mixture | None = None
 
     def search(
         self, block: Block, n_starts: int, *, last_maxiter: int | None = None
@@ -77,18 +91,39 @@ class Fitter:
         """
         sample = seeds.search_sample(block, self.rng)
         settled = self.held is not None or max(self.family.subclasses.counts) == 1
-        if settled and self.family.n_components == 1 and not block.outcome[-1].any():
-            n_starts = 1  # the problem is convex
+        convex = settled and not block.outcome[-1].any()
+        if self.family.n_components == 1 and (convex or self.pilot):
+            n_starts = 1
         starts = [self.start(sample, at) for at in range(n_starts)]  # the same for both methods
         candidates = [self.improve(start, sample) for start in starts]
+        if self.family.n_components == 1 and not settled and n_starts > 1:
+            self._move_on(candidates, sample)
         best = max(candidates, key=lambda candidate: candidate.merit)
         if len(block) > seeds.SEARCH_ROWS:
             best = replace(self, maxiter=last_maxiter or self.maxiter).improve(best.network, block)
         return best, candidates
 
+    def _move_on(self, candidates: list[Candidate], block: Block) -> None:
+        """Let the best starts go on by split-and-merge moves, and replace those that gain."""
+        model = Tied(block, self.family.subclasses, self.family.shape)
+        ranked = sorted(range(len(candidates)), key=lambda at: candidates[at].merit, reverse=True)
+        for at in ranked[: 1 + len(candidates) // _STARTS_FOR_A_WALK]:
+            end = candidates[at]
+            mixture = end.network.joint
+            fit = TiedFit(mixture, model.allocation_of(mixture), end.loglike, end.floored, None)
+            moved = model.split_and_merge(fit, _MOVES, self.rng)
+            if moved is not fit:
+                rival = self.improve(Network.from_tied(moved.mixture, model.subclasses), block)
+                candidates[at] = max(end, rival, key=lambda candidate: candidate.merit)
+
     def start(self, block: Block, number: int) -> Network:
         """A first network: subclasses that share one covariance, then the central components."""
-        shared = self._guess_subclasses(block, number) if self.held is None else self._hold(block)
+        if self.pilot:
+            shared = Network.from_tied(self.pilot, self.family.subclasses)
+        elif self.held is None:
+            shared = self._guess_subclasses(block, number)
+        else:
+            shared = self._hold(block)
         return shared if self.family.n_components == 1 else self._divide(shared, block, number)
 
     def improve(self, network: Network, block: Block) -> Candidate:
@@ -103,7 +138,8 @@ class Fitter:
             network, descent = self._descend(network, block)
         value = in_blocks(block).map_reduce(lambda part: loglike(network, part))
         floored = family.shape.binds(network.central).any()
-        return Candidate(network, descent, value / block.outcome.sum(), bool(floored))
+        penalty = family.shape.penalty(network.central)
+        return Candidate(network, descent, value / block.outcome.sum(), bool(floored), penalty)
 
     def _descend(self, network: Network, block: Block) -> tuple[Network, Descent]:
         base, free = self._off_floor(network), self.family.free(coefficients=self.held is None)
@@ -140,10 +176,7 @@ class Fitter:
         points, targets, subclasses = block.dense(), block.outcome, self.family.subclasses
         guesses = []
         for at in range(number * _GUESSES, (number + 1) * _GUESSES):
-            if targets[-1].any() and at % 3:
-                allocation = seeds.match_clusters(points, targets, subclasses, self.rng)
-            else:
-                allocation = seeds.split_classes(points, targets, subclasses, self.rng, wild=at > 0)
+            allocation = seeds.guess(block, subclasses, self.rng, at)
             mixture = from_moments(moments(points, allocation), self.family.shape, tied=True)
             guesses.append(self._em(mixture, block, _GUESS_TOL, _GUESS_PASSES))
         best = min(guesses, key=lambda guess: guess[1].history[-1, 0])[0]
@@ -197,7 +230,7 @@ def label_gain(network: Network, block: Block) -> float:
 def information(family: Family, network: Network, block: Block) -> tuple[Array, Array]:
     """The observed and the complete-data information in the free natural parameters."""
     params, free = family.params(network), np.ix_(family.free(), family.free())
-    complete = family.information(network) * block.outcome.sum()
+    complete = (family.information(network) + family.prior_hessian(network)) * block.outcome.sum()
     missing = in_blocks(block).map_reduce(lambda part: Evidence(family, params, part).missing())
     return (complete - missing)[free], complete[free]
 

@@ -188,16 +188,38 @@ class Family:
 
     def barrier_gradient(self, network: Network) -> Array:
         """The gradient of `barrier`."""
-        central = self._fold(-2 * self._excess(network)[:, self._left, self._right], 1)
-        return np.concatenate([central.ravel(), np.zeros(self.size - self.n_central)])
+        return self._by_squares(-2 * self._excess(network))
 
     def barrier_hessian(self, network: Network) -> Array:
         """The Hessian of `barrier`."""
-        hessian = np.zeros((self.size, self.size))
         floor = _bordered(self.shape.floor * np.eye(self.n_variables)[None])
-        for at, inverse in enumerate(self._excess(network) + floor):
+        return 2 * self._by_pairs_of_squares(self._excess(network) + floor)
+
+    def prior_gradient(self, network: Network) -> Array | float:
+        """The gradient of the shape's `penalty`: the model's squares less the imaginary rows'."""
+        if (prior := self.shape.prior) is None:
+            return 0.0
+        excess = _bordered(network.central.covariances - prior.target)
+        return prior.weight / self.n_components * self._by_squares(excess)
+
+    def prior_hessian(self, network: Network) -> Array | float:
+        """The Hessian of the shape's `penalty`."""
+        if (prior := self.shape.prior) is None:
+            return 0.0
+        covariances = _bordered(network.central.covariances)
+        return prior.weight / self.n_components * self._by_pairs_of_squares(covariances)
+
+    def _by_squares(self, matrices: Array) -> Array:
+        """A matrix over (1, x) for each component, laid out as the natural parameters."""
+        central = self._fold(matrices[:, self._left, self._right], 1)
+        return np.concatenate([central.ravel(), np.zeros(self.size - self.n_central)])
+
+    def _by_pairs_of_squares(self, matrices: Array) -> Array:
+        """The covariance of the statistics, were x centred and these its covariances."""
+        hessian = np.zeros((self.size, self.size))
+        for at, matrix in enumerate(matrices):
             own = slice(at * self._width, (at + 1) * self._width)
-            hessian[own, own] = self._fold(self._fold(2 * self._crossed(inverse, inverse), 0), 1)
+            hessian[own, own] = self._fold(self._fold(self._crossed(matrix, matrix), 0), 1)
         return hessian
 
     def _excess(self, network: Network) -> Array:

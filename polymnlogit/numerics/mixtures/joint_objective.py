@@ -71,7 +71,7 @@ class Evidence:
 
 @dataclass(frozen=True, eq=False)
 class _Objective(ABC):
-    """The log normaliser and the barrier, less a term from the data, all a unit weight.
+    """The log normaliser, the barrier and any prior, less a term from the data, all a unit weight.
 
     The argument is the entries `free` of the natural parameters; the others stay as in `base`.
     The metric is the complete-data information, so that a well-damped step is like one of EM.
@@ -111,6 +111,7 @@ class _Objective(ABC):
         family, network = self.family, self.network(params)
         value, observed, missing = self._data(self.expand(params), 2)
         metric = family.information(network) + _BARRIER * family.barrier_hessian(network)
+        metric += family.prior_hessian(network)
         free = np.ix_(self.free, self.free)
         return Derivatives(
             self._model_value(network) - value,
@@ -120,13 +121,13 @@ class _Objective(ABC):
         )
 
     def _model_value(self, network: Network) -> float:
-        return network.log_normalizer + _BARRIER * self.family.barrier(network)
+        penalty = self.family.shape.penalty(network.central)
+        return network.log_normalizer + _BARRIER * self.family.barrier(network) + penalty
 
     def _gradient(self, network: Network, observed: Array) -> Array:
-        chain_rule = self.family.expected(network) + _BARRIER * self.family.barrier_gradient(
-            network
-        )
-        return (chain_rule - observed)[self.free]
+        family = self.family
+        model = family.expected(network) + _BARRIER * family.barrier_gradient(network)
+        return (model + family.prior_gradient(network) - observed)[self.free]
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from polymnlogit.common.arrays import Array
+from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Mixture
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
@@ -114,6 +116,61 @@ def match_clusters(
     agreement = targets[subclasses.owner] @ members.T
     members = members[linear_sum_assignment(agreement, maximize=True)[1]]
     return subclasses.allocate(np.log(members), targets)[1]
+
+
+def guess(block: Block, subclasses: Subclasses, rng: np.random.Generator, number: int) -> Array:
+    """An allocation (subclasses, rows), in the way that is this number's turn."""
+    points, targets = block.dense(), block.outcome
+    if targets[-1].any() and number % 3:
+        return match_clusters(points, targets, subclasses, rng)
+    return split_classes(points, targets, subclasses, rng, wild=number > 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """Ways out of a local optimum: merge two subclasses of a class, and split one anew.
+
+    `sphered` are the points in coordinates where the subclasses' covariance is the identity.
+    """
+
+    points: Array
+    sphered: Array
+    allocation: Array
+    subclasses: Subclasses
+    rng: np.random.Generator
+
+    def draw(self) -> Array:
+        """A new allocation. Some moves cut all classes alike, as they share a covariance."""
+        rng, moved = self.rng, self.allocation.copy()
+        classes = [own for own in self.subclasses.slices if own.stop - own.start > 1]
+        rng.shuffle(classes)  # type: ignore[arg-type]
+        kind, scores = rng.integers(4), None
+        for own in classes[: len(classes) if rng.random() < 0.5 else 1]:
+            freed, *others = own.start + rng.permutation(own.stop - own.start)
+            moved[others[0]] += moved[freed]
+            split = others[rng.integers(len(others))]
+            weights = moved[split] + EPS * moved[own].sum(axis=0)
+            scores = self._direction(kind, weights) if scores is None else scores
+            centred = scores - scores @ weights / weights.sum()
+            # The cut is near the middle or, to split off outliers, far from it.
+            cut = centred[self._row(weights * centred**4 if rng.random() < 0.3 else weights)]
+            far = np.sign(cut) * centred >= abs(cut) * rng.uniform(0.3, 1)
+            moved[[split, freed]] = _memberships(far, 2) * moved[split]
+        return moved
+
+    def _direction(self, kind: int, weights: Array) -> Array:
+        """The rows' positions along a variable, at random, or toward a row far from the centre."""
+        if kind == 0:
+            return self.points[self.rng.integers(len(self.points))]
+        if kind == 1:
+            return self.rng.standard_normal(len(self.points)) @ self.sphered
+        centred = self.sphered - (self.sphered @ weights / weights.sum())[:, None]
+        return centred[:, self._row(weights * (centred**2).sum(axis=0) ** (kind - 1))] @ centred
+
+    def _row(self, appeal: Array) -> int:
+        """A row, with a chance in proportion to its appeal."""
+        sums = np.cumsum(appeal)
+        return int(np.searchsorted(sums, self.rng.random() * sums[-1]))
 
 
 def exchange_clusters(mixture: Mixture, block: Block, subclasses: Subclasses) -> Mixture:

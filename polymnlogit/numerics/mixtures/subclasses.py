@@ -83,11 +83,16 @@ class Subclasses:
         Returns sum(y * log-sum-exp of the class + u * log-sum-exp of all), and its gradient in
         the exponents, which is the allocation.
         """
+        values, allocation = self.allocate_rows(exponents, targets)
+        return float(values.sum()), allocation
+
+    def allocate_rows(self, exponents: Array, targets: Array) -> tuple[Array, Array]:
+        """`allocate` with each row's own value. More axes may come before that of the rows."""
         pooled, within = self.pool(exponents)
         labelled, unlabelled = targets[:-1], targets[-1]
-        value = np.vdot(labelled, pooled)
+        values = np.einsum("k...,k...->...", labelled, pooled)
         if unlabelled.any():
             total, shares = normalize(pooled)
-            value += unlabelled @ total
+            values += unlabelled * total
             labelled = labelled + unlabelled * shares
-        return float(value), within * labelled[self.owner]
+        return values, within * labelled[self.owner]

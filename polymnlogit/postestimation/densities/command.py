@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,9 @@ _FEW_VALUES = 10
 # A formula that is undefined on less of the mixture than this is not worth a note.
 _NOTICEABLE = 1e-4
 
+# Why the coefficients are too arbitrary for the closed form, if they are. It may take a refit.
+Obstacle = Callable[[], str | None]
+
 
 def get_density(
     fitted: FittedLogit, n_components: int | str = "bic", *, method: str = "auto"
@@ -60,10 +64,13 @@ def get_density(
     """
     # A penalty fixes the coefficients, so the closed form is then there for the asking.
     waived = method == "gsp" and fitted.validity.penalised
-    obstacle = None if waived or fitted.separation_kind == "none" else "the classes are separated"
-    return fit_densities(
-        fitted, Subclasses((1,) * len(fitted.info.outcome.classes)), n_components, method, obstacle
-    )
+
+    def obstacle() -> str | None:
+        exists = waived or fitted.unpenalised[1].kind == "none"
+        return None if exists else "the classes are separated"
+
+    subclasses = Subclasses((1,) * len(fitted.info.outcome.classes))
+    return fit_densities(fitted, subclasses, n_components, method, obstacle)
 
 
 def density_variables(info: DataInfo, what: str) -> list[Any]:
@@ -97,12 +104,12 @@ def floor_caution(floor: float) -> str:
 
 
 def fit_densities(
-    fitted: AnyFitted, subclasses: Subclasses, n_components: Any, method: Any, obstacle: str | None
+    fitted: AnyFitted, subclasses: Subclasses, n_components: Any, method: Any, obstacle: Obstacle
 ) -> ClassDensities:
-    """`obstacle` says why the coefficients are too arbitrary for the closed form, if they are."""
+    """The densities of any fit whose classes are made of these subclasses."""
     info, data = fitted.info, fitted.data
     one_of(method, "method", ["auto", "gsp", "marginal"])
-    count = _read_count(n_components, info)
+    count = read_n_components(n_components, info)
     names = density_variables(info, "get_density")
     if info.offsets:
         raise ValueError(
@@ -145,7 +152,8 @@ def fit_densities(
     return ClassDensities(fitted, joint, origin)
 
 
-def _read_count(n_components: Any, info: DataInfo) -> int | None:
+def read_n_components(n_components: Any, info: DataInfo) -> int | None:
+    """The number, or None for "bic"."""
     if isinstance(n_components, str) and n_components == "bic":
         return None
     count = whole_number(n_components, "n_components", otherwise=", or 'bic'")
@@ -158,15 +166,18 @@ def _closed_form(
     fitted: AnyFitted,
     scaling: routes.Scaling,
     count: int | None,
-    obstacle: str | None,
+    find_obstacle: Obstacle,
     required: bool,
 ) -> Array | None:
     """The linear exponents' coefficients, or None if the closed form does not apply."""
     coefficients = routes.linear_coefficients(partial(output_at, fitted, "linear"), scaling)
+    obstacle: str | None
     if coefficients is None:
         obstacle = "the exponents are not linear in the variables"
     elif not routes.closed_form_fits(len(scaling.scale), len(coefficients), count or 1):
         obstacle = "it would have too many parameters"
+    else:
+        obstacle = find_obstacle()
     if obstacle and required:
         raise ValueError(f"method='gsp' does not apply, as {obstacle}; use method='marginal'")
     return None if obstacle else coefficients

@@ -1,0 +1,104 @@
+"""The search for JNDDE's best fit, over all that its user has left open."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polymnlogit.models.jndde.specification import Request, Specification
+from polymnlogit.models.options import Search
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.gaussian import Shape
+from polymnlogit.numerics.mixtures.joint import Candidate, Fitter
+from polymnlogit.numerics.mixtures.joint_choices import Choice, Chooser, reweighted
+from polymnlogit.numerics.mixtures.joint_family import Family
+from polymnlogit.numerics.mixtures.starts import search_sample
+from polymnlogit.numerics.mixtures.subclasses import Subclasses
+
+MOST_COMPONENTS = 6
+# BIC tries no more components beyond this many parameters, as Newton's method would take minutes.
+_SEARCHED_PARAMETERS = 600
+
+
+class Found(NamedTuple):
+    """The best start, and all of them. `block` has the unlabelled rows at their weight."""
+
+    family: Family
+    block: Block
+    unlabelled_weight: float
+    best: Candidate
+    ends: list[Candidate]
+
+
+@dataclass(frozen=True, eq=False)
+class Searcher:
+    """`block` is standardised, and each unit of its weight stands for `individuals` in BIC."""
+
+    block: Block
+    individuals: float
+    specification: Specification
+    request: Request
+    search: Search
+    advance: Callable[[float], None]
+
+    def run(self) -> Found:
+        given, request = self.specification, self.request
+        weight = request.unlabelled_weight
+        if weight is None and not self.block.outcome[-1].any():
+            weight = 1.0
+        if given.subclasses and weight is not None and not request.shrinkage:
+            return self._with_components(given.subclasses, weight, None)
+        chooser = Chooser(
+            search_sample(self.block, request.rng),
+            given.subclasses,
+            Shape(given.covariance, request.floor),
+            request.shrinkage,
+            self.search.n_starts,
+            request.rng,
+            self.individuals,
+        )
+        choice = chooser.by_held_out_labels() if weight is None else chooser.at_weight(weight)
+        choices = [choice]
+        if not given.subclasses and given.n_components != 1 and max(choice.subclasses.counts) > 1:
+            # Subclasses may have stood in for skew or heavy tails, which components describe.
+            undivided = replace(
+                chooser, subclasses=Subclasses((1,) * len(choice.subclasses.counts))
+            )
+            choices.append(undivided.at_weight(choice.unlabelled_weight))
+        fits = [self._with_components(c.subclasses, c.unlabelled_weight, c) for c in choices]
+        return min(fits, key=self._criterion)
+
+    def _with_components(
+        self, subclasses: Subclasses, weight: float, pilot: Choice | None
+    ) -> Found:
+        """The number of components that was given, or more until two in a row bring no gain."""
+        given, request, search = self.specification, self.request, self.search
+        block = reweighted(self.block, weight)
+        shape = Shape(given.covariance, request.floor, pilot and pilot.fit.prior)
+        affordable = min(_SEARCHED_PARAMETERS, self.individuals * block.outcome.sum())
+        fits: list[Found] = []
+        for count in [given.n_components] if given.n_components else range(1, MOST_COMPONENTS + 1):
+            family = Family(block.n_features, count, subclasses, shape)
+            if fits and (family.size > affordable or count > fits[0].family.n_components + 2):
+                break
+            fitter = Fitter(
+                family,
+                request.rng,
+                search.tol,
+                search.maxiter,
+                request.stochastic,
+                advance=self.advance,
+                pilot=pilot and pilot.fit.mixture,
+            )
+            fits.append(Found(family, block, weight, *fitter.search(block, search.n_starts)))
+            fits.sort(key=self._criterion)
+        return fits[0]
+
+    def _criterion(self, found: Found) -> tuple[bool, float]:
+        """BIC. A spike on tied values has any likelihood, so such fits come last, by size."""
+        size, total = len(found.family.free()), found.block.outcome.sum()
+        bic = size * np.log(self.individuals * total) - 2 * total * found.best.loglike
+        return found.best.floored, size if found.best.floored else bic

@@ -1,0 +1,158 @@
+"""What JNDDE can choose for itself: subclasses, shrinkage and the weight of unlabelled rows.
+
+All are judged with one central component, on the rows of the search sample.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.gaussian import Shape
+from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
+from polymnlogit.numerics.mixtures.sizes import choose_subclasses, most_subclasses
+from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.numerics.mixtures.tied import Tied, TiedFit
+from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
+
+_FOLDS = 10
+# The weights tried fall from 1 by this factor, until the unlabelled rows weigh about as much as
+# the labelled ones.
+_STEP, _MOST_STEPS = 4.0, 6
+# The standard errors by which unlabelled rows must lower the held-out loss. They help only if the
+# densities are about right, and on real tables a laxer rule lets through fits that do much harm.
+_EVIDENCE, _EVIDENCE_IF_TRUSTED = 1.5, 0.5
+# With fewer rows, BIC would overlook even a plain misfit of the densities.
+_ROWS_FOR_A_PARAMETER = 20
+# With the five rows that a subclass needs, this makes two labels.
+_ROWS_FOR_A_LABEL = 2.5
+# A fold starts from the fit to all rows, and has forgotten its own after this many passes of EM.
+_FOLD_PASSES = 20
+# Split-and-merge moves in a round, for each start that was asked for.
+_MOVES = 2
+
+
+class Choice(NamedTuple):
+    """The settings, and the fit that they gave."""
+
+    subclasses: Subclasses
+    unlabelled_weight: float
+    fit: TiedFit
+
+
+def reweighted(block: Block, unlabelled_weight: float) -> Block:
+    """The block with its unlabelled rows at this weight, less the rows that have none left."""
+    targets = np.vstack([block.outcome[:-1], unlabelled_weight * block.outcome[-1]])
+    return Block(block.dense(), targets).take(np.flatnonzero(targets.any(axis=0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Chooser:
+    """`subclasses` is None if BIC is to choose them. A unit of weight is so many `individuals`."""
+
+    block: Block
+    subclasses: Subclasses | None
+    shape: Shape
+    shrinkage: Shrinkage | None
+    n_starts: int
+    rng: np.random.Generator
+    individuals: float = 1.0
+
+    def at_weight(self, weight: float) -> Choice:
+        """The best fit with the unlabelled rows at this weight."""
+        block = reweighted(self.block, weight)
+        if self.subclasses is None:
+            labels, size = block.outcome[:-1].sum(axis=1), block.n_features
+            # A cluster among unlabelled rows needs labels of its own to be given to a class.
+            rows = labels * min(block.outcome.sum() / labels.sum(), _ROWS_FOR_A_LABEL)
+            most = most_subclasses(rows, (MAX_PARAMETERS - self.shape.size(size)) // (size + 1))
+            subclasses, fit = choose_subclasses(partial(self._judged, block), most)
+        else:
+            subclasses, fit = self.subclasses, self._judged(block, self.subclasses)[1]
+        fit = self._model(block, subclasses).split_and_merge(fit, _MOVES * self.n_starts, self.rng)
+        return Choice(subclasses, weight, fit)
+
+    def by_held_out_labels(self) -> Choice:
+        """The fit whose weight best predicts held-out labels; 0 unless the gain is clear."""
+        labels, unlabelled = self.block.outcome[:-1], self.block.outcome[-1].sum()
+        held, choices = held_out_labels(labels, self.rng), [self.at_weight(0.0)]
+        if not held.any():
+            return choices[0]
+        steps = np.clip(round(np.log(unlabelled / labels.sum()) / np.log(_STEP)), 1, _MOST_STEPS)
+        for weight in _STEP ** np.arange(-steps, 1):
+            choices.append(self._continued(choices[-1], float(weight)))
+        trusted = self._describes_the_rows(choices[0].subclasses)
+        choices.append(self.at_weight(1.0))
+        needed = np.full(len(choices), _EVIDENCE_IF_TRUSTED if trusted else _EVIDENCE)
+        needed[-1] *= 2  # a fresh search has fitted its clusters to the labels of every fold
+        cells = np.nonzero(held)
+        losses = np.array([self._losses(choice, held)[cells] for choice in choices])
+        gains, weights = losses[0] - losses, held[cells]
+        means = gains @ weights / weights.sum()
+        errors = np.sqrt((gains - means[:, None]) ** 2 @ weights) / weights.sum()
+        return choices[int(np.where(means > needed * errors, means, 0).argmax())]
+
+    def _judged(self, block: Block, subclasses: Subclasses) -> tuple[tuple[bool, float], TiedFit]:
+        """A fit with its BIC, less a constant. Fits on the floor come last, by size."""
+        fit = self._model(block, subclasses).search(self.n_starts, self.rng)
+        total, size = block.outcome.sum(), len(subclasses) * (block.n_features + 1)
+        bic = size * np.log(self.individuals * total) - 2 * total * fit.loglike
+        return (fit.floored, size if fit.floored else bic), fit
+
+    def _describes_the_rows(self, subclasses: Subclasses) -> bool:
+        """Whether the rows are enough to show that more subclasses are needed, and do not."""
+        block, size = self.block, self.block.n_features
+        n_parameters = self.shape.size(size) + (len(subclasses) - 1) * (size + 1)
+        if block.outcome.sum() < _ROWS_FOR_A_PARAMETER * n_parameters:
+            return False
+        more = Subclasses(tuple(count + 1 for count in subclasses.counts))
+        own, rival = (self._judged(block, sizes)[0] for sizes in (subclasses, more))
+        return own < rival and not rival[0]  # a collapse shows tied values, which are not Gaussian
+
+    def _model(self, block: Block, subclasses: Subclasses) -> Tied:
+        return Tied(block, subclasses, self.shape, self.shrinkage)
+
+    def _continued(self, choice: Choice, weight: float) -> Choice:
+        """The optimum that a fit slides into when the weight is raised."""
+        model = self._model(reweighted(self.block, weight), choice.subclasses)
+        fit = model.climb(model.allocation_of(choice.fit.mixture)[:, None])[0]
+        return Choice(choice.subclasses, weight, fit)
+
+    def _losses(self, choice: Choice, held: Array) -> Array:
+        """-log P(class | x) as (classes, folds, rows), fitted without each fold's labels."""
+        points, subclasses = self.block.dense(), choice.subclasses
+        unlabelled = choice.unlabelled_weight * (self.block.outcome[-1] + held.sum(axis=0))
+        targets = np.concatenate([self.block.outcome[:-1, None] - held, unlabelled[None]])
+        logs = choice.fit.mixture.log_components(points)[:, None]
+        start = subclasses.allocate_rows(logs, targets)[1]
+        fits = self._model(self.block, subclasses).climb(start, targets, _FOLD_PASSES)
+        logs = np.stack([fit.mixture.log_components(points) for fit in fits], axis=1)
+        return -subclasses.log_probabilities(logs)
+
+
+def held_out_labels(labels: Array, rng: np.random.Generator) -> Array:
+    """The part (classes, folds, rows) of the weighted labels that each fold holds out.
+
+    Whole counts are dealt out one by one, class by class; other rows go to a fold in one piece.
+    A class's only label is never held out.
+    """
+    whole = np.array_equal(labels, labels.round())
+    held = np.zeros((len(labels), _FOLDS, labels.shape[1]))
+    folds, dealt = np.arange(_FOLDS)[:, None], 0
+    for at, own in enumerate(labels):
+        rows = rng.permutation(np.flatnonzero(own * (whole or labels.argmax(axis=0) == at)))
+        counts = own[rows] if whole else np.ones(len(rows))
+        if counts.sum() > 1:
+            ends = dealt + np.cumsum(counts)
+            taken = (ends + folds) // _FOLDS - (ends - counts + folds) // _FOLDS
+            if whole:
+                held[at][:, rows] = taken
+            else:
+                held[:, :, rows] = taken * labels[:, None, rows]
+            dealt = ends[-1]
+    return held[:, held.any(axis=(0, 2))]
