@@ -28,6 +28,8 @@ from polymnlogit.numerics.solvers.logit import maximize
 
 # A restricted fit with this much left to gain leaves the statistic right to about as much.
 _CLOSE_ENOUGH = 1e-7
+# Two fits that end further apart than this have found different minima.
+_ANOTHER_MINIMUM = 1e-4
 
 NO_DESIGN_EFFECT = (
     "the Rao-Scott correction needs the standard errors of all that is tested, and some do not "
@@ -127,14 +129,17 @@ def refitted_ratio(
     With Firth's penalty, both fits take that of the larger of these two models.
     """
     loss = fitted.loss()
+    point: Array | None = fitted.estimate.point
+    if given is not None and len(given.matrix):
+        plane = given.plane()
+        loss, tested, point = _on(plane, loss), tested.on(plane), None
     with threads(), np.errstate(all="ignore"):
-        if given is None or not len(given.matrix):
-            least = fitted.record.penalty.profiled(loss).value(fitted.estimate.point)
+        if fitted.validity.penalised:
+            gain = _penalised_gain(loss, tested.plane(), point)
         else:
-            plane = given.plane()
-            loss, tested = _on(plane, loss), tested.on(plane)
-            least = _least(fitted, loss, Plane(np.zeros(loss.size), np.eye(loss.size)))
-        return float(np.maximum(2 * (_least(fitted, loss, tested.plane()) - least), 0))
+            least = _infimum(loss) if point is None else -fitted.llf
+            gain = _infimum(_on(tested.plane(), loss)) - least
+    return float(np.maximum(2 * gain, 0))
 
 
 def _on(plane: Plane, loss: Softmax) -> Softmax:
@@ -142,12 +147,35 @@ def _on(plane: Plane, loss: Softmax) -> Softmax:
     return Softmax(loss.rows, smaller, loss.moments, totals=loss.totals, levels=loss.levels)
 
 
-def _least(fitted: FittedLogit, loss: Softmax, plane: Plane) -> float:
-    """The infimum on a plane of the loss with Firth's penalty if the fit has it."""
-    if not fitted.validity.penalised:
-        result = maximize(_on(plane, loss))
-        return result.loss if result.at_supremum else np.nan
-    solution = minimize(Restricted(FirthLoss(loss), *plane), np.zeros(plane.basis.shape[1]))
+def _infimum(loss: Softmax) -> float:
+    result = maximize(loss)
+    return result.loss if result.at_supremum else np.nan
+
+
+def _penalised_gain(loss: Softmax, plane: Plane, estimate: Array | None) -> float:
+    """Firth's loss need not be convex, so the restricted fit starts from two places."""
+    zero = np.zeros(loss.size)
+    whole = Plane(zero, np.eye(loss.size))
+    least, estimate = _firth_minimum(loss, whole, zero if estimate is None else estimate)
+    (near, near_point), (far, far_point) = (
+        _firth_minimum(loss, plane, x) for x in (estimate, zero)
+    )
+    if abs(near - far) > _ANOTHER_MINIMUM:
+        warn(
+            "Firth's penalised likelihood has several maxima here, and the test compares the "
+            "highest that were found; lower the degree, or look for far rows",
+            InvalidTestWarning,
+        )
+        other = _firth_minimum(loss, whole, far_point if far < near else near_point)[0]
+        least = np.fmin(least, other)
+    return float(np.fmin(near, far) - least)
+
+
+def _firth_minimum(loss: Softmax, plane: Plane, start: Array) -> tuple[float, Array]:
+    """The value on a plane, which is NaN if the fit fails, and the point."""
+    nearest = np.linalg.lstsq(plane.basis, start - plane.origin, rcond=None)[0]
+    solution = minimize(Restricted(FirthLoss(loss), *plane), nearest)
     if solution.decrement > _CLOSE_ENOUGH and loss.size <= ExactFirthLoss.most_parameters:
         solution = minimize(Restricted(ExactFirthLoss(loss), *plane), solution.point)
-    return solution.derivatives.value if solution.decrement <= _CLOSE_ENOUGH else np.nan
+    value = solution.derivatives.value if solution.decrement <= _CLOSE_ENOUGH else np.nan
+    return value, plane.origin + plane.basis @ solution.point
