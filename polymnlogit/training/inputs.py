@@ -48,6 +48,7 @@ class ModelInputs:
     exog_names: tuple[Any, ...] | None = None  # the columns of an array, in order
     named_exog: bool = False
     intercept: str = INTERCEPT
+    in_every_class: bool = True  # whether each class without a side of its own has the main one
 
     @property
     def columns(self) -> list[Any]:
@@ -167,6 +168,7 @@ def from_arrays(
     offset: Any = None,
     missing: str = "raise",
     unlabelled: bool = False,
+    in_every_class: bool = False,
     **weights: Any,
 ) -> ModelInputs:
     """A column of ones is the intercept. None is added."""
@@ -210,6 +212,7 @@ def from_arrays(
         exog_names=tuple(names),
         named_exog=named,
         intercept=INTERCEPT if ones is None else str(names[ones]),
+        in_every_class=in_every_class,
     )
 
 

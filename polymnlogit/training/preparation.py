@@ -53,7 +53,7 @@ def prepare(inputs: ModelInputs) -> TrainingData:
 
 
 def _prepare(inputs: ModelInputs) -> TrainingData:
-    widths = size.asked_widths(inputs)
+    size.check_as_asked(inputs)
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
     outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
     optional = tuple(c for c in outcome_columns if inputs.unlabelled and c not in predictors)
@@ -63,7 +63,6 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     complete = cleaned.map(lambda rows: rows.complete)
     learner = Learner(complete, inputs.scope)
     targets = _outcome_expressions(inputs.outcome, learner)
-    size.check_before_learning(inputs, widths, targets, complete)
     if len(targets) > 1:
         learner.frames = complete.map(partial(as_individuals, targets, learner.scope)).cache()
     factors = {name: read_factor(name, code, learner) for name, code in inputs.codes.items()}

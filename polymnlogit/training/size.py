@@ -5,41 +5,40 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-import pandas as pd
-
 from polymnlogit.common.limits import check_classes, check_columns, check_parameters
 from polymnlogit.design.coding import term_name
 from polymnlogit.design.column_stats import ColumnStats, Levels
-from polymnlogit.execution.rows import Rows
+from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Monomials, least_width
 from polymnlogit.formula.terms import Term
+from polymnlogit.frames.sources import complete_rows
 from polymnlogit.training.inputs import ModelInputs
 
 # With fewer columns than this, learning them is quick, and the classes can be counted afterwards.
 _MANY_COLUMNS = 200
 
 
-def asked_widths(inputs: ModelInputs) -> dict[str, int]:
-    """The least columns of each factor. A formula that is too large by itself is refused."""
+def check_as_asked(inputs: ModelInputs) -> None:
+    """Refuse what the formula and the outcome show to be too large, before anything is learned."""
     widths = {name: least_width(code, inputs.scope) for name, code in inputs.codes.items()}
     _check(inputs, 2, widths, {})
-    return widths
+    if inputs.source.in_memory and sum(widths.values()) > _MANY_COLUMNS:
+        _check(inputs, _count_classes(inputs), widths, {})
 
 
-def check_before_learning(
-    inputs: ModelInputs,
-    widths: Mapping[str, int],
-    outcome: Sequence[Expression],
-    complete: Rows[pd.DataFrame],
-) -> None:
-    """Refuse a wide formula that has too many classes."""
-    if complete.in_memory and sum(widths.values()) > _MANY_COLUMNS:
-        (frame,), column = complete.collect(), outcome[0].column
-        labelled = len(outcome) == 1 and column is not None
-        n_classes = frame[column].nunique() if labelled else len(outcome)
-        check_classes(n_classes, outcome[0].name)
-        _check(inputs, n_classes, widths, {})
+def _count_classes(inputs: ModelInputs) -> int:
+    """In the complete rows, without the cost of reading each predictor. At least 2 if unknown."""
+    code, *others = inputs.outcome.values()
+    name = columns_in(code)[0] if columns_in(code) else None
+    if others or code not in (column_code(name), f"C({column_code(name)})"):
+        return max(len(inputs.outcome), 2)
+    (frame,) = inputs.source.frames([name], inputs.extras).collect()
+    labels = complete_rows(frame)[0][name]
+    present = inputs.source.data.notna()[inputs.columns].all(axis=1).to_numpy()
+    count = labels[present.take(labels.index, mode="wrap")].nunique()  # imputations are stacked
+    check_classes(count, str(name))
+    return count
 
 
 def check_as_found(
@@ -66,7 +65,7 @@ def _check(
     main, *others = (
         count_columns(side, widths, n_levels) - len(inputs.drop_cols) for side in inputs.right_sides
     )
-    if inputs.formula is not None:  # with arrays, class_terms may yet leave most columns out
+    if inputs.in_every_class:
         check_parameters(main * max(n_classes - 1 - len(others), 0) + sum(others))
 
 

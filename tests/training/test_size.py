@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from polymnlogit import PolyMNLogit
 
@@ -47,6 +48,12 @@ def test_a_model_past_a_limit_is_refused_in_little_memory(side):
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+def test_classes_of_dropped_rows_do_not_count_toward_the_limit():
+    data = DATA.assign(y=ROWS % 40, a=DATA.a.where(ROWS % 40 < 20))
+    with pytest.warns(ValueWarning, match="no rows to fit"):
+        assert len(PolyMNLogit.from_formula("y ~ bs(a, df=300)", data).classes) == 20
 
 
 @pytest.mark.parametrize(("engine", "typed"), [("patsy", True), ("formulaic", False)])
