@@ -14,12 +14,16 @@ from polymnlogit.postestimation.diagnostics.influence import Influence, influenc
 from polymnlogit.postestimation.diagnostics.observed import new_rows, training_rows
 from polymnlogit.reports.diagnostic_plots import draw_calibration
 
+# Groups × classes. Their covariance then takes 200 MB.
+_MOST_CELLS = 5000
+
 
 def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
     """Tests of observed against expected counts. A small p value says that the model is wrong.
 
     Fagerland, Hosmer and Bofin's test groups the rows by the probability of the reference class.
-    A table of counts has the deviance and Pearson tests too.
+    Its published χ² rejects too seldom, so it also comes with a calibrated one. A table of counts
+    has the deviance and Pearson tests too.
 
     Parameters
     ----------
@@ -35,11 +39,14 @@ def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
     >>> import polymnlogit
     >>> df = polymnlogit.datasets.load("anes96")
     >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ age + income", df).fit()
-    >>> res.goodness_of_fit().df
-    8
+    >>> list(res.goodness_of_fit().summary_frame().index)
+    ['Fagerland-Hosmer-Bofin', 'calibrated']
     """
     _require_one_fit(fitted, "goodness_of_fit")
-    return goodness_tests(fitted, whole_number(groups, "groups", least=3))
+    most = _MOST_CELLS // len(fitted.info.outcome.classes)
+    if whole_number(groups, "groups", least=3) > most:
+        raise ValueError(f"groups is {groups}; with these classes, give at most {most:,}")
+    return goodness_tests(fitted, groups)
 
 
 def get_influence(fitted: FittedLogit) -> Influence:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from scipy import linalg, special, stats
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.arrays import Array
@@ -17,13 +17,13 @@ from polymnlogit.postestimation.diagnostics.observed import Observed, training_r
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
-_GROUPED = "Fagerland-Hosmer-Bofin"
+_PUBLISHED, _CALIBRATED = "Fagerland-Hosmer-Bofin", "calibrated"
 # Cochran's rule: χ² is reliable if no more than a fifth of the expected counts are below 5.
 _SMALL_COUNT, _FEW_SMALL = 5, 0.2
 # Where this share of them is, the deviance rejects nearly any large table.
 _MOST_SMALL = 0.5
-# Probabilities this close belong to one pattern of the predictors.
-_SAME = 1e-9
+# An expected count below this is a cell that separation rules out, and a mean below it is rounding.
+_NOTHING = 1e-6
 
 
 @stored_as("GoodnessOfFit")
@@ -34,7 +34,8 @@ class GoodnessOfFit:
     Attributes
     ----------
     test : str
-        The one to report: Pearson's if the counts are large enough, and otherwise the grouped one.
+        The one to report: Pearson's if the counts are large enough, and otherwise the grouped
+        test with its calibrated distribution.
     statistic, df, pvalue : float
         Of that test. The p value is NaN where it does not hold, and the summary says why.
     observed, expected : DataFrame
@@ -53,7 +54,7 @@ class GoodnessOfFit:
 
     @property
     def df(self) -> float:
-        return self.tests["df"][self.test].item()
+        return float(self.tests["df"][self.test])
 
     @property
     def pvalue(self) -> float:
@@ -70,7 +71,8 @@ class GoodnessOfFit:
         )
         counts = pd.DataFrame(cells, self.observed.index, self.observed.columns)
         facts: list[tuple[str, Any]] = [("Test to report", self.test), ("Groups", len(counts))]
-        tables = [("", self.tests), ("observed (expected)", counts)]
+        tests = self.tests.assign(df=self.tests["df"].map("{:.6g}".format))
+        tables = [("", tests), ("observed (expected)", counts)]
         return Summary("Goodness of Fit", facts, tables, self.notes)
 
     def __repr__(self) -> str:
@@ -85,25 +87,24 @@ def goodness_tests(fitted: FittedLogit, n_groups: int) -> GoodnessOfFit:
         pd.DataFrame(cells, columns=classes).groupby(groups + 1).sum().rename_axis("group")
         for cells in (rows.counts, rows.expected)
     )
-    if _are_patterns(rows, groups):
-        df = len(observed) * (len(classes) - 1) - fitted.effective_df
-        cautions.note(
-            "each group is one pattern of the predictors, so the grouped test is Pearson's, with "
-            "its degrees of freedom"
-        )
-    else:
-        df = (len(observed) - 2) * (len(classes) - 1)
-        cautions.note(f"the groups go by falling probability of class {classes[reference]}")
+    cautions.note(
+        f"the groups go by falling probability of class {classes[reference]}. The calibrated test "
+        "refers the same sum to its own mean and variance, in place of the published rule of thumb"
+    )
     if (expected < 1).any(axis=None):
         cautions.note(
             "some groups expect less than 1 of a class, so a single row can decide the grouped "
-            "test; look at the counts, or use fewer groups"
+            "tests; look at the counts, or use fewer groups"
         )
-    tests = {_GROUPED: _test(_pearson(observed.to_numpy(), expected.to_numpy()).sum(), df)}
-    chosen = _GROUPED
+    statistic = _pearson(observed.to_numpy(), expected.to_numpy()).sum()
+    tests = {
+        _PUBLISHED: _test(statistic, (len(observed) - 2) * (len(classes) - 1)),
+        _CALIBRATED: _calibrated(statistic, _residual_covariance(fitted, groups)),
+    }
+    chosen = _CALIBRATED
     if fitted.info.outcome.target_columns is not None:
         by_row, reliable = _tests_of_counts(fitted, rows, cautions)
-        tests, chosen = by_row | tests, "Pearson" if reliable else _GROUPED
+        tests, chosen = by_row | tests, "Pearson" if reliable else _CALIBRATED
     table = pd.DataFrame(list(tests.values()), list(tests), ["statistic", "df", "pvalue"])
     if refusal := _refusal(fitted, table["df"][chosen]):
         cautions.warn(f"{refusal}, so there is no p value", InvalidTestWarning)
@@ -122,10 +123,41 @@ def _refusal(fitted: FittedLogit, df: float) -> str | None:
     return fitted.validity.goodness_of_fit_refusal
 
 
-def _are_patterns(rows: Observed, groups: Array) -> bool:
-    first = np.unique(groups, return_index=True)[1]
-    probabilities = np.exp(rows.logs)
-    return bool(np.abs(probabilities - probabilities[first][groups]).max() < _SAME)
+def _residual_covariance(fitted: FittedLogit, groups: Array) -> Array:
+    """Of (O − E) / √E by group and class: the counts' own, less what the estimates absorb.
+
+    That is W − C H⁻¹ Cᵀ, where C is the gradient of E.
+    """
+    working, size = fitted.parameters.working, len(fitted.info.outcome.classes)
+    shape = (groups.max() + 1, size)
+    expected, own, slopes = (
+        np.zeros(shape),
+        np.zeros((*shape, size)),
+        np.zeros((*shape, working.size)),
+    )
+    blocks = fitted.data.blocks.collect()
+    for block, part in zip(
+        blocks, np.split(groups, np.cumsum([len(b) for b in blocks])[:-1]), strict=True
+    ):
+        for group in np.unique(part):
+            rows = block.take(np.flatnonzero(part == group))
+            probabilities = np.exp(fitted.log_probabilities(rows))
+            for cls, cell in enumerate(probabilities * (1 if rows.mass is None else rows.mass)):
+                covariances = cell * (np.eye(size)[:, [cls]] - probabilities)
+                expected[group, cls] += cell.sum()
+                own[group, cls] += covariances.sum(axis=1)
+                slopes[group, cls] += working.chain_rule(rows.gradient(covariances))
+    absorbed = slopes.reshape(expected.size, -1) @ fitted.record.result.cov_root
+    scales = np.sqrt(np.where(expected > _NOTHING, expected, np.inf)).ravel()
+    return (linalg.block_diag(*own) - absorbed @ absorbed.T) / scales / scales[:, None]
+
+
+def _calibrated(statistic: float, covariance: Array) -> tuple[float, float, float]:
+    """Satterthwaite's multiple of χ² for a sum of squares of residuals with this covariance."""
+    mean, half_variance = np.trace(covariance), (covariance**2).sum()
+    if not mean > _NOTHING:
+        return _test(statistic, 0)
+    return _test(statistic * mean / half_variance, round(mean**2 / half_variance, 9))
 
 
 def _pearson(observed: Array, expected: Array) -> Array:
@@ -135,8 +167,7 @@ def _pearson(observed: Array, expected: Array) -> Array:
 
 
 def _test(statistic: float, df: float) -> tuple[float, float, float]:
-    df = max(int(df) if df == int(df) else df, 0)
-    return float(statistic), df, float(stats.chi2.sf(statistic, df))
+    return float(statistic), float(max(df, 0)), float(stats.chi2.sf(statistic, df))
 
 
 def _tests_of_counts(

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from oracles import draw, fit, survey_like
+from oracles import by_class, draw, fit, one_hot, survey_like
 from scipy import stats
 from sklearn import metrics
 from statsmodels.tools.sm_exceptions import InvalidTestWarning, ValueWarning
@@ -38,9 +38,26 @@ def test_the_grouped_test_follows_its_definition():
     observed, expected = pd.crosstab(deciles, DATA.y), results.predict().groupby(deciles).sum()
     statistic = ((observed - expected) ** 2 / expected).sum().sum()
     found = results.goodness_of_fit()
-    assert_allclose(found.summary_frame(), [[statistic, 16, stats.chi2.sf(statistic, 16)]])
+    assert_allclose(
+        found.summary_frame().loc[GROUPED], [statistic, 16, stats.chi2.sf(statistic, 16)]
+    )
     assert_allclose(found.observed, observed)
     assert str(pickle.loads(pickle.dumps(found))) == found.summary().as_text()
+
+
+def test_the_calibrated_test_has_the_mean_and_variance_of_the_linearised_sum():
+    results, rng = fit("y ~ x + z", DATA), np.random.default_rng(0)
+    shares, design = results.predict().to_numpy(), by_class(results.model.exog, 3)
+    groups = one_hot(pd.qcut(-shares[:, 0], 10))
+    noise = np.eye(3)[draw(rng, np.log(np.tile(shares, (3000, 1))))].reshape(3000, -1, 3) - shares
+    steps = np.tensordot(noise, design) @ results.cov_params().to_numpy()
+    slopes = shares[..., None] * (design - np.einsum("nk,nkp->np", shares, design)[:, None])
+    residuals = groups.T @ (noise - np.tensordot(steps, slopes, (1, 2)))
+    sums = (residuals**2 / (groups.T @ shares)).sum(axis=(1, 2))
+    table = results.goodness_of_fit().summary_frame()
+    df, scale = table.df["calibrated"], table.statistic[GROUPED] / table.statistic["calibrated"]
+    assert scale * df == pytest.approx(sums.mean(), rel=0.02)
+    assert 2 * scale**2 * df == pytest.approx(sums.var(), rel=0.1)
 
 
 def test_the_grouped_test_finds_a_missing_square():
@@ -51,14 +68,14 @@ def test_the_grouped_test_finds_a_missing_square():
 
 def test_counts_frequencies_and_shuffled_rows_give_one_grouped_test():
     data = DATA.assign(x=DATA.x.round(), z=DATA.z.round())
-    expected = fit("y ~ x + z", data).goodness_of_fit().summary_frame().loc[GROUPED]
+    expected = fit("y ~ x + z", data).goodness_of_fit().summary_frame()
     cells = data.value_counts(["y", "x", "z"]).reset_index()
     for results in (
         fit("y ~ x + z", data.sample(frac=1, random_state=0)),
         fit("y ~ x + z", cells, freq_weights="count"),
         fit("A + B + C ~ x + z", counts_of(data, ["x", "z"])),
     ):
-        assert_allclose(results.goodness_of_fit().summary_frame().loc[GROUPED], expected)
+        assert_allclose(results.goodness_of_fit().summary_frame()[-2:], expected)
 
 
 def test_deviance_and_pearson_equal_those_of_a_binomial_glm():
@@ -74,7 +91,7 @@ def test_deviance_and_pearson_equal_those_of_a_binomial_glm():
 
 def test_sparse_counts_have_only_the_grouped_p_value():
     found = fit("A + B + C ~ x", DATA.join(pd.get_dummies(DATA.y, dtype=int))).goodness_of_fit()
-    assert list(found.summary_frame().pvalue.isna()) == [True, True, False]
+    assert list(found.summary_frame().pvalue.isna()) == [True, True, False, False]
     assert found.pvalue == pytest.approx(fit("y ~ x", DATA).goodness_of_fit().pvalue)
 
 
