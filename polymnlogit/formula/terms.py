@@ -5,6 +5,7 @@ patsy's own evaluation recurses once for each `+`, and expands a product however
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
@@ -15,6 +16,9 @@ from patsy.parse_formula import parse_formula
 from polymnlogit.common.limits import check_terms
 
 Term = tuple[str, ...]  # the factors of an interaction, as typed; the intercept has none
+
+
+_LONE_MINUS = re.compile(r"(?:^|(\+))\s*-(?=\s*[a-z])")
 
 
 class Unreadable(Exception):
@@ -41,8 +45,10 @@ class Terms:
 def expand(skeleton: str, atoms: Mapping[str, Sequence[str]], lenient: bool) -> list[Term]:
     """The terms of a right-hand side. Each name in it stands for the sum of its `atoms`.
 
-    `lenient` allows what formulaic allows and patsy does not: `1:x`, `(1 + x) * z` and `-x`.
+    `lenient` adds what formulaic allows and patsy does not: `(1 + x):z`, `-x` and `x + -z`.
     """
+    if lenient:
+        skeleton = _LONE_MINUS.sub(lambda found: "-" if found[1] else "1 -", skeleton)
     (tree,) = parse_formula(f"~ {skeleton}").args
     terms = _Algebra(atoms, lenient).value(tree)
     return [()] * (terms.intercept is not False) + terms.listed()
@@ -70,7 +76,7 @@ class _Algebra:
         if node.type == "+":
             return self.value(node.args[0])
         if node.type == "-":
-            if node.args[0].type not in ("ZERO", "ONE") and not self.lenient:
+            if node.args[0].type not in ("ZERO", "ONE"):
                 raise Unreadable("a minus needs terms on its left")
             return self._apply("-", Terms(), node.args[0])
         if node.type != "PYTHON_EXPR" or node.token.extra not in self.atoms:
@@ -92,7 +98,7 @@ class _Algebra:
             for factors in right.by_factors:
                 left.by_factors.pop(factors, None)
             return left
-        one, other = self._factors_of_product(left), self._factors_of_product(right)
+        one, other = (self._factors_of_product(side, operator) for side in (left, right))
         if operator == "/":
             return _from(chain(one, _products([tuple(chain(*one))], other)))
         return _from(chain(*([one, other] if operator == "*" else []), _products(one, other)))
@@ -101,7 +107,7 @@ class _Algebra:
         text = node.token.extra if node.type in ("ONE", "NUMBER") else ""
         if not text.isdigit() or int(text) < 1:
             raise Unreadable("** needs a positive whole number")
-        terms = newest = self._factors_of_product(base)
+        terms = newest = self._factors_of_product(base, "**")
         result = _from(terms)
         for _ in range(1, min(int(text), len(terms))):
             known = len(result.by_factors)
@@ -110,9 +116,9 @@ class _Algebra:
                 break
         return result
 
-    def _factors_of_product(self, terms: Terms) -> list[Term]:
-        if terms.intercept and not self.lenient:
-            raise Unreadable("the intercept cannot interact with anything")
+    def _factors_of_product(self, terms: Terms, operator: str) -> list[Term]:
+        if terms.intercept and not (self.lenient and operator == ":"):
+            raise Unreadable("1 is the intercept, and interacts with nothing; for 1/x write I(1/x)")
         return [()] * bool(terms.intercept) + terms.listed()
 
 

@@ -130,6 +130,8 @@ def text_remedy(labels: Iterable[Any]) -> str:
     numbers = numbers_as_text(texts)
     for mark, remedy in [
         (",", "read the file with decimal=',' or thousands=','"),
+        ("−", "replace its typographic minus by '-', and convert with pandas.to_numeric"),
+        ("(", "write its negative numbers with a minus, and convert with pandas.to_numeric"),
         ("%", "strip the % sign and convert with pandas.to_numeric"),
     ]:
         if marked := [text for text in numbers if mark in text]:

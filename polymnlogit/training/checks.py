@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import html
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -21,6 +23,8 @@ from polymnlogit.frames.sources import Dropped, describe
 _MOST_NUMERIC_CODES = 10
 # Text with more levels than this is more often an identifier or a date than a factor.
 _MOST_QUIET_LEVELS = 100
+# Colour codes, HTML tags and characters of no width, which come along with pasted text.
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|</?(?:b|i|p|br|em|strong|span)>|[\x00\u200b\ufeff]")
 _PLACEHOLDERS = {"", "-", "--", ".", "?", "n/a", "na", "nan", "null", "#n/a", "#value!", "#div/0!"}
 
 
@@ -104,6 +108,7 @@ def check_labels(name: str, labels: Iterable[Any]) -> None:
     spellings: dict[str, list[Any]] = {}
     for label in labels:
         text = f"{label:.13g}" if isinstance(label, float) and label % 1 else str(label)
+        text = html.unescape(_INVISIBLE.sub("", text))
         text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
         spellings.setdefault(text.removesuffix(".") or text, []).append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:

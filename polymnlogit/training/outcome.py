@@ -148,8 +148,22 @@ def _from_targets(names: Sequence[Any], stats: ColumnStats) -> Outcome:
             f"the rows of {name} all sum to about 100, and are fitted as 100 observations each. If "
             "they are percentages, divide them by 100, or standard errors are ten times too small"
         )
+    if len(seen.some) == stats.n_rows:
+        _check_for_totals(name, seen.some)
     unused = tuple(label for at, label in enumerate(names) if at not in used)
     return Outcome(name, tuple(names[at] for at in used), unused, tuple(used))
+
+
+def _check_for_totals(name: str, table: Array) -> None:
+    """A table of counts often comes with its margins, which would count everyone twice."""
+    for what, lines in (("row", table), ("column", table.T)):
+        # In a smaller table, or one of few individuals, a line may be the others' sum by chance.
+        large = len(lines) > 2 and lines.size >= 8 and lines.sum() >= 10 * lines.size
+        if large and (2 * lines == lines.sum(axis=0)).all(axis=1).any():
+            warn(
+                f"one {what} of {name} is the sum of all the others, and is fitted like them. If "
+                "it holds totals, leave it out"
+            )
 
 
 def stack_targets(expressions: Sequence[Expression], columns: Sequence[Array]) -> Array:

@@ -62,10 +62,10 @@ def test_terms_are_patsys_and_formulaic_only_allows_more():
         else:
             assert ours == lenient == [tuple(f.code for f in t.factors) for t in theirs], side
             same += 1
-    assert same > 800 and more > 50
+    assert same > 800 and more > 10
 
 
-@pytest.mark.parametrize("side", ["1:a", "a + -b", "0 + (1 + a):b", "-a + b", "(1 + a):(1 + b)"])
+@pytest.mark.parametrize("side", ["1:a", "a*b + -b", "0 + (1 + a):b", "-a + b", "(1 + a):(1 + b)"])
 def test_what_only_formulaic_allows_has_its_meaning(side):
     expected = {frozenset(f.expr for f in t.factors) - {"1"} for t in formulaic.Formula(side)}
     assert set(map(frozenset, terms_or_none(side, "formulaic"))) == expected

@@ -139,6 +139,7 @@ def test_numbers_read_as_text_are_an_error(term, spoil, remedy):
         ("y ~ g", {"g": DATA.g.mask(DATA.index < 30, "B ")}, "'g' has labels that differ only"),
         ("y ~ x", {"y": DATA.y.mask(DATA.index < 30, "a")}, "'y' has labels that differ only"),
         ("y ~ g", {"g": DATA.g.map({"a": "é", "b": "e\u0301", "c": "c"})}, "differ only"),
+        ("y ~ g", {"g": DATA.g.mask(DATA.index < 30, "<b>a</b>\u200b")}, "differ only"),
         ("y ~ g", {"g": DATA.g.mask(DATA.index < 30, " ")}, "marks a missing value"),
         ("y ~ f", {"f": DATA.f.astype(str)}, r"'f'.*C\(...\)"),
         ("y ~ g", {"g": [f"id{n % 150}" for n in range(300)]}, "150 distinct values"),

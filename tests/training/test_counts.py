@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from oracles import fit
+from statsmodels.tools.sm_exceptions import ValueWarning
 
 from polymnlogit import PolyMNLogit
 
@@ -54,3 +55,11 @@ def test_ridge_standardises_by_the_individuals():
     table = {"x": [0, 1, 10], "no": [30, 10, 1], "yes": [10, 30, 1]}
     results = fit("no + yes ~ x", table, fit_options={"penalty": "ridge", "alpha": 10})
     assert results.params.iloc[1] == pytest.approx(0.1912, abs=5e-5)
+
+
+def test_the_margins_of_a_table_get_a_warning():
+    table = pd.crosstab(PEOPLE.f, PEOPLE.y, margins=True).reset_index(drop=True).reset_index()
+    with pytest.warns(ValueWarning, match="one row of a . b . c is the sum"):
+        fit("a + b + c ~ index", table)
+    with pytest.warns(ValueWarning, match="one column of .* is the sum"):
+        fit("a + b + c + All ~ index", table[:-1])
