@@ -69,7 +69,7 @@ class _Requested(Covariance):
 
     @property
     def info(self) -> CovarianceInfo:
-        return self.chosen.info
+        return replace(self.chosen.info, use_t=bool(self.use_t))
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         found, sample = self.chosen.compute(equations), equations.data.info

@@ -12,6 +12,9 @@ from polymnlogit.execution.threads import threads
 
 T = TypeVar("T")
 
+# Too large to save beside the rows, from which it can be computed again.
+DEFERRED_ROOT = "covariance root"
+
 
 @dataclass(frozen=True)
 class Cache:
@@ -30,3 +33,9 @@ class Cache:
     def of(self, part: str) -> Cache:
         """The same store, for one part of the model."""
         return Cache(self.values, f" of {part}")
+
+    def beside_rows(self) -> Cache:
+        """What is worth saving when the rows are saved too."""
+        return Cache(
+            {key: value for key, value in self.values.items() if not key.startswith(DEFERRED_ROOT)}
+        )

@@ -17,6 +17,8 @@ from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.design.axes import Categorical
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.inference import predicting
+from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
+from polymnlogit.inference.deferred import Deferred
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
@@ -39,7 +41,7 @@ from polymnlogit.parameters.specification import (
 )
 from polymnlogit.penalties.base import Penalty, Unpenalised
 from polymnlogit.storage.schema import stored_as
-from polymnlogit.training.data import TrainingData
+from polymnlogit.training.data import ModelState, TrainingData
 
 
 @stored_as("LogitFit")
@@ -58,9 +60,24 @@ class LogitFit:
     unseen: Array | None  # with omitted columns: the combinations of features that no row shows
     members: tuple[LogitFit, ...] = ()  # the fits to each imputation, if this pools them
 
+    @property
+    def root_is_deferred(self) -> bool:
+        """Whether the solver needed no Hessian, and left its root empty."""
+        return len(self.estimate.cov_root) != len(self.estimate.point)
 
+
+@dataclass(frozen=True, eq=False)
 class FittedLogit(Fitted[LogitSpecification, LogitFit]):
     """Its exponents are linear in the parameters, which most commands rely on."""
+
+    def __post_init__(self) -> None:
+        if self.record.root_is_deferred:
+            stored: Any = Deferred(partial(_deferred_root, self.model, self.record, self.cache))
+            result = replace(self.record.result, cov_root=stored)
+            estimate = replace(self.record.estimate, cov_root=stored)
+            object.__setattr__(
+                self, "record", replace(self.record, result=result, estimate=estimate)
+            )
 
     @property
     def parameters(self) -> ParameterMap:
@@ -201,6 +218,14 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
                 "omitted columns being zero, as in a cell without training rows",
                 CollinearityWarning,
             )
+
+
+def _deferred_root(model: ModelState[Any], fit: LogitFit, cache: Cache) -> Array:
+    def compute() -> Array:
+        loss = loss_of(model.data, fit.parameters, fit.totals)
+        return fit.penalty.deferred_root(model.data, fit.parameters, loss, fit.estimate.point)
+
+    return cache.remember(DEFERRED_ROOT, compute)
 
 
 def loss_of(data: TrainingData, parameters: ParameterMap, totals: Totals | None = None) -> Softmax:

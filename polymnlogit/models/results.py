@@ -302,8 +302,9 @@ class ClassResults(LikelihoodModelResults):
         state = self._state if with_rows else replace(self._state, rows=None)
         if not state.has_local_rows:
             self._outlive_rows()
+        cache = self._cache.beside_rows() if state.has_local_rows else self._cache
         model = saving.model_contents(type(self.model), state)
-        return model | saving.results_contents(type(self), self._fit, self._cache)
+        return model | saving.results_contents(type(self), self._fit, cache)
 
 
 @stored_as("Fitted")

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.polynomial import Chebyshev, Polynomial
 
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.axes import Axis, Variable
-from polymnlogit.design.basis import Feature
+from polymnlogit.common.limits import MAX_PARAMETERS, check_parameters
+from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.softmax.quadratic import Quadratic, QuadraticTerm, across_classes
@@ -28,7 +25,8 @@ from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.components import term_columns
 from polymnlogit.penalties.elastic_net import checked_folds
-from polymnlogit.penalties.standardising import axis_moments
+from polymnlogit.penalties.standardising import standardised_coefficients
+from polymnlogit.penalties.wide_ridge import solve_wide
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
@@ -95,6 +93,13 @@ class Ridge(Penalty):
         return build_map(data.info.design, n_classes, specification.slots, specification.solved())
 
     def solve(self, problem: Problem) -> Solved:
+        if (
+            self.standardize
+            and not isinstance(self.alpha, str)
+            and (found := solve_wide(problem, self.alpha))
+        ):
+            return Solved(found, self)
+        check_parameters(problem.parameters.size)
         term = ridge_term(problem.data, problem.parameters, self.standardize)
         if not isinstance(self.alpha, str):
             objective = Quadratic(problem.loss, term.times(self.alpha))
@@ -121,6 +126,16 @@ class Ridge(Penalty):
         result = replace(tuned.result, existence=None)
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
 
+    def deferred_root(
+        self, data: TrainingData, parameters: ParameterMap, loss: Softmax, point: Array
+    ) -> Array:
+        if parameters.size > MAX_PARAMETERS:
+            return np.full((parameters.size, 1), np.nan)
+        objective = Quadratic(
+            loss, ridge_term(data, parameters, self.standardize).times(self.alpha)
+        )
+        return inverse_root(objective.refined(point, objective.derivatives(point)).root)
+
     def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
         return pd.DataFrame({"edf": self.edf}) if self.counts_df else None
 
@@ -130,7 +145,7 @@ class Ridge(Penalty):
     def df_by_term(
         self, specification: LogitSpecification, parameters: ParameterMap
     ) -> dict[str, float]:
-        return self.edf or super().df_by_term(specification, parameters)
+        return self.edf or dict.fromkeys(specification.terms, np.nan)
 
 
 def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> float:
@@ -174,37 +189,8 @@ def ridge_term(data: TrainingData, parameters: ParameterMap, standardize: bool) 
     """½ Σ coefficients², without the intercepts, as a function of the working parameters."""
     design = data.info.design
     if standardize:
-        return across_classes(parameters.working, _standardised_coefficients(data))
+        products, matrix = standardised_coefficients(data)
+        return across_classes(parameters.working, matrix[np.flatnonzero(list(map(len, products)))])
     slopes = [at for at, slot in enumerate(parameters.slots) if not design.is_constant(slot.column)]
     shift = parameters.reported(np.zeros(parameters.size))
     return QuadraticTerm(parameters.jacobian[slopes].toarray(), shift[slopes])
-
-
-def _standardised_coefficients(data: TrainingData) -> Array:
-    """From the features' coefficients to those of products of standardised variables."""
-    design = data.info.design
-    means, spreads = axis_moments(data)
-    entries: dict[Feature, dict[int, float]] = {}
-    for at, feature in enumerate(design.features):
-        parts = [
-            [(((axis, k),) if k else (), value) for k, value in terms.items()]
-            for axis, order in feature
-            for terms in [_in_standard_units(design.axes[axis], order, means[axis], spreads[axis])]
-        ]
-        for chosen in product(*parts):
-            if monomial := sum((pair for pair, _ in chosen), ()):
-                entries.setdefault(monomial, {})[at] = math.prod(value for _, value in chosen)
-    matrix = np.zeros((len(entries), len(design.features)))
-    for row, values in zip(matrix, entries.values(), strict=True):
-        row[list(values)] = list(values.values())
-    return matrix
-
-
-def _in_standard_units(axis: Axis, order: int, mean: float, spread: float) -> dict[int, float]:
-    """One function of an axis in powers of the standardised variable, or indicator."""
-    if isinstance(axis, Variable):
-        # A constant has no units; any will do, as its coefficient is shrunk to zero.
-        scaled = Polynomial([mean, spread if spread > 1e-14 * abs(mean) else 1])
-        return dict(enumerate(Chebyshev.basis(order)(scaled).coef))
-    share = axis.shares[order]
-    return {0: share, order: math.sqrt(share * (1 - share))}

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
+import math
+from functools import cache, partial
+from itertools import product
+from typing import Any
 
 import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.axes import Variable
+from polymnlogit.design.axes import Axis, Variable
+from polymnlogit.design.basis import Feature
 from polymnlogit.design.column_stats import individual_weights
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.training.data import DataInfo, TrainingData
@@ -42,3 +48,41 @@ def _sums(
             scaled = (axis.values(evaluated) - axis.center) / axis.scale
             sums[at] = (scaled - centres[at]) ** power @ masses
     return sums, float(masses.sum())
+
+
+def standardised_coefficients(data: TrainingData) -> tuple[list[Feature], Any]:
+    """Products of standardised variables, and the matrix from features' coefficients to theirs.
+
+    A product is written as a feature is, with powers for orders. The constant is one of them.
+    """
+    design = data.info.design
+    means, spreads = axis_moments(data)
+
+    @cache
+    def powers(axis: int, order: int) -> list[tuple[Feature, float]]:
+        terms = _in_standard_units(design.axes[axis], order, means[axis], spreads[axis])
+        return [(((axis, power),) if power else (), value) for power, value in terms.items()]
+
+    places = {feature: at for at, feature in enumerate(design.features)}
+    rows, columns, values = [], [], []
+    for at, feature in enumerate(design.features):
+        for chosen in product(*(powers(axis, order) for axis, order in feature)):
+            rows.append(places.setdefault(sum((pair for pair, _ in chosen), ()), len(places)))
+            columns.append(at)
+            values.append(math.prod(value for _, value in chosen))
+    return list(places), sparse.csr_array(
+        (values, (rows, columns)), (len(places), len(design.features)), float
+    )
+
+
+def _in_standard_units(axis: Axis, order: int, mean: float, spread: float) -> dict[int, float]:
+    """One function of an axis in powers of the standardised variable, or indicator."""
+    if not isinstance(axis, Variable):
+        share = axis.shares[order]
+        # A level that every row has is a constant, as below.
+        return {0: share, order: math.sqrt(share * (1 - share)) or 1.0}
+    # A constant has no units; any will do, as its coefficient is shrunk to zero.
+    spread = spread if spread > 1e-14 * abs(mean) else 1.0
+    if order == 1:
+        return {0: mean, 1: spread}
+    return dict(enumerate(Chebyshev.basis(order)(Polynomial([mean, spread])).coef))

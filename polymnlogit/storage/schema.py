@@ -42,7 +42,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     ),
     # Parts of any fit
     "CoefficientMap": _fields("matrix shift shape"),
-    "Cone": _fields("basis pivots direction"),
+    "Cone": _fields("basis pivots direction tie"),
     "CovarianceInfo": _fields("kind label df notes use_t facts from_design design_trace draws"),
     "Estimate": _fields("point cone floor", factor="cov_root"),
     "Extent": _fields("n_rows pairs empty_levels"),
@@ -62,24 +62,31 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Structure": _fields("reference slots terms equalities tied"),
     # Penalties
     "Firth": _fields(),
-    "Ridge": _fields("alpha standardize"),
+    "Ridge": _fields("alpha standardize chosen_by edf"),
     "Unpenalised": _fields(),
     "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column"),
-    "SmoothTerm": _fields("name edf n_parameters penalty std axis"),
+    "SmoothTerm": _fields("name edf n_parameters penalty std axis hypothesis"),
     "Smooth": _fields("shrink strengths terms"),
+    "TermHypothesis": _fields("matrix shift own_prior"),
     # Logical models
     "Gate": _fields("parameters n_rows", verdict="existence"),
     "Logic": _fields("rules", sides="right_sides"),
     "LogicalFit": _fields(
-        "gates estimate normalize objective history converged n_starts covariance cautions"
+        "gates estimate normalize objective history converged n_starts covariance cautions alpha"
     ),
     # The GSP and JNDDE
     "Descent": _fields("reason history"),
-    "GSPFit": _fields("core cost shares"),
-    "JNDDEFit": _fields("core mixture llf_joint n_parameters method floor_binds unlabelled"),
+    "GSPFit": _fields("core cost shares alpha"),
+    "JNDDEFit": _fields(
+        "core mixture llf_joint n_parameters method floor_binds unlabelled shrinkage "
+        "unlabelled_weight"
+    ),
     "JNDDESpecification": _fields("subclasses n_components covariance"),
     "Mixture": _fields("log_weights means covariances"),
-    "SubclassFit": _fields("parameters estimate descent starts agreeing covariance cautions"),
+    "SubclassFit": _fields(
+        "parameters estimate descent starts agreeing covariance cautions subclasses shrunk_by "
+        "penalty"
+    ),
     "Subclasses": _fields("counts"),
     # What commands return, which only pickles hold
     "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),
@@ -103,6 +110,18 @@ SCHEMA: dict[str, dict[str, str]] = {
     "OddsComparison": _fields("variable values versus per_unit"),
     "OddsRatios": _fields("fitted pairs comparisons at values_given"),
     "PenaltyPath": _fields("table coef best_alpha sparsest_alpha model penalty"),
+    "GoodnessOfFit": _fields("test tests observed expected notes"),
+    "Influence": _fields("fitted leverage cooks_distance"),
+    "DeltaResults": _fields("derived labels notes"),
+    "MarginTable": _fields(
+        "kind margeff_options notes",
+        fitted="_fitted",
+        labels="_labels",
+        derived="_derived",
+        by_row="_by_row",
+        tested="_tested",
+    ),
+    "JournalTable": _fields("cells footer notes estimates"),
 }
 
 # What builds each record from its attributes, named without any underscore.

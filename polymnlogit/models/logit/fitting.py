@@ -16,6 +16,7 @@ from statsmodels.tools.sm_exceptions import (
 )
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.limits import MAX_PARAMETERS
 from polymnlogit.common.messages import Cautions
 from polymnlogit.covariance.base import (
     Covariance,
@@ -41,7 +42,7 @@ from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.postestimation.separation.warning import REMEDIES, announce
-from polymnlogit.training.data import ModelState
+from polymnlogit.training.data import ModelState, TrainingData
 
 # Rounding that can move a probability by more than this is worth a warning.
 _NOTICEABLE = 1e-6
@@ -50,6 +51,13 @@ _LEAST_RESIDUAL = 1e-9
 _NO_RESIDUAL_VARIATION = (
     "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
     "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
+)
+
+
+_BEYOND_THE_LIMIT = CovarianceInfo(
+    Nonrobust.kind,
+    "none",
+    notes=(f"With more than {MAX_PARAMETERS:,} coefficients there are no standard errors.",),
 )
 
 
@@ -116,6 +124,13 @@ def _estimate(
     result, loss = solved.result, problem.loss
     if not solved.penalty.has_errors:
         return Estimate(result.point, result.cov_root), CovarianceInfo(Nonrobust.kind, "none")
+    if len(result.cov_root) != len(result.point):  # the solver left it for its first use
+        if problem.parameters.size > MAX_PARAMETERS:
+            return Estimate(result.point, result.cov_root), _BEYOND_THE_LIMIT
+        if request.covariance.info.trusts_the_model and _can_wait(problem.data):
+            return Estimate(result.point, result.cov_root), request.covariance.info
+        root = solved.penalty.deferred_root(problem.data, problem.parameters, loss, result.point)
+        result = replace(result, cov_root=root)
     equations = EstimatingEquations(
         problem.data,
         partial(row_scores, loss.coefficient_map, result.point),
@@ -135,6 +150,11 @@ def _estimate(
     return Estimate(result.point, root, cone.basis if cone else None, floor), info
 
 
+def _can_wait(data: TrainingData) -> bool:
+    """Whether the covariance may be computed later. AIC under weights needs it now."""
+    return data.in_memory and not data.info.has_sampling_weights
+
+
 @dataclass(frozen=True)
 class _Refit:
     """From the estimate and its Hessian, with the penalty as the fit settled it."""
@@ -145,7 +165,7 @@ class _Refit:
     @cached_property
     def _controls(self) -> Controls:
         root = self.solved.result.cov_root
-        square = root.shape[0] == root.shape[1]
+        square = root.shape == (self.problem.loss.size,) * 2
         return Controls(nearby_root=triangular_root(np.linalg.inv(root)) if square else None)
 
     def __call__(self, factors: Array) -> Replicate:

@@ -105,7 +105,14 @@ class PolyMNLogit(ClassModel):
     ) -> None:
         kinds = {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights}
         rows = read_survey(survey, exog_frame(exog) if survey else exog, kinds)
-        given = inputs.from_arrays(endog, exog, offset=offset, missing=missing, **rows.per_row)
+        given = inputs.from_arrays(
+            endog,
+            exog,
+            offset=offset,
+            missing=missing,
+            in_every_class=class_terms is None,
+            **rows.per_row,
+        )
         self._state = specified(
             prepare(given).with_info(survey=rows.structure),
             reference=reference,

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from polymnlogit.execution.progress import progress
+from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.estimate import Estimate
-from polymnlogit.inference.logit import LogitFit
+from polymnlogit.inference.logit import FittedLogit, LogitFit
 from polymnlogit.inference.pooling import between_root, within_root
 from polymnlogit.models.logit import fitting
 from polymnlogit.parameters.specification import LogitSpecification
@@ -25,7 +26,10 @@ def fit_and_pool(model: ModelState[LogitSpecification], request: fitting.Request
             advance("")
     first, m = members[0], len(members)
     points = np.array([member.estimate.point for member in members])
-    roots = tuple(member.estimate.cov_root for member in members)
+    roots = tuple(
+        np.asarray(FittedLogit(None, replace(model, rows=data), member, Cache()).estimate.cov_root)
+        for member, data in zip(members, tables, strict=True)
+    )
     point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
     # There is no one likelihood, and so no likelihood ratio and no AIC.
     result = replace(first.result, point=point, loss=np.nan, value=np.nan, at_supremum=False)

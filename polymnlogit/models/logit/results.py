@@ -71,7 +71,7 @@ class PolyMNLogitResults(ClassResults):
 
     @property
     def _covariance(self) -> Array:
-        return self._fit.estimate.covariance(self._fit.parameters.jacobian)
+        return self._fitted.estimate.covariance(self._fit.parameters.jacobian)
 
     @property
     def _wald(self) -> Wald:
