@@ -42,7 +42,7 @@ _START_TOL = 1e-4
 _START_PASSES = 30
 # The best start, and one more for each ten, goes on by rounds of this many split-and-merge moves.
 _STARTS_FOR_A_WALK = 10
-_MOVES = 64
+_MOVES = 100
 
 
 @dataclass(frozen=True, eq=False)

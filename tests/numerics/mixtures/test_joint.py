@@ -10,16 +10,18 @@ from polymnlogit.numerics.mixtures.joint import scores
 from polymnlogit.numerics.mixtures.joint_family import Family, Network
 from polymnlogit.numerics.mixtures.joint_objective import JointObjective, loglike
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
+from polymnlogit.numerics.mixtures.shrinkage import Prior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import minimize
 
 SUBCLASSES = Subclasses((2, 1, 3))
+TARGET = np.diag([1.0, 2.0, 0.5]) + 0.2
 
 
-def problem(covariance, floor=1e-6):
+def problem(covariance, floor=1e-6, prior=None):
     """A random network on three variables, and weighted rows with soft or missing labels."""
     rng = np.random.default_rng(0)
-    shape = Shape(covariance, floor)
+    shape = Shape(covariance, floor, prior)
     roots = rng.normal(size=(2, 3, 5)) / 3
     covariances = shape.nearest(roots @ roots.swapaxes(1, 2) + 0.5 * np.eye(3))
     central = Mixture(np.log([0.3, 0.7]), rng.normal(size=(2, 3)), covariances)
@@ -58,9 +60,9 @@ def test_the_joint_mixture_is_the_central_density_tilted_by_the_exponents():
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
-@pytest.mark.parametrize("floor", [1e-6, 0.45])
-def test_gradient_and_hessian_match_numerical_ones(covariance, floor):
-    family, network, block = problem(covariance, floor)
+@pytest.mark.parametrize(("floor", "prior"), [(1e-6, None), (0.45, Prior(np.array(0.7), TARGET))])
+def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior):
+    family, network, block = problem(covariance, floor, prior)
     params = family.params(network)
     objective = JointObjective(family, params, np.arange(family.size), block)
     point = objective.derivatives(params)
