@@ -126,7 +126,10 @@ def build_specification(
     if constraints is not None:
         names = coefficient_names(design, outcome, list(position))
         equalities += read_equalities(constraints, names, "constraints")
-    by_term = {t: tuple(at for (_, c), at in position.items() if c in terms[t]) for t in terms}
+    slots_of: dict[int, list[int]] = {}
+    for slot, at in position.items():
+        slots_of.setdefault(slot.column, []).append(at)
+    by_term = {t: tuple(sorted(at for c in terms[t] for at in slots_of[c])) for t in terms}
     specification = LogitSpecification(zero, tuple(position), by_term, tuple(equalities), tied)
     specification.solved()
     return specification
