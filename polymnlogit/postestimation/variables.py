@@ -27,6 +27,8 @@ from polymnlogit.postestimation.scenarios import checked_values
 _FENCES = ((0.01, 0.75), (0.05, 3.0))
 # Among fewer individuals than this no value stands out as rare.
 _FEWEST_FOR_OUTLIERS = 30
+# Enough significant digits to repeat a value as a user typed it.
+TYPED_DIGITS = 6
 
 
 def predictor_named(design: Design, name: Any, argument: str) -> Predictor:
@@ -107,4 +109,5 @@ def in_words(predictor: Predictor, value: Any, digits: int = 4) -> str:
         return str(as_given(predictor, value).round("s")).removesuffix(" 00:00:00")
     spread = predictor.high - predictor.low
     extra = int(np.log10(max(1, abs(predictor.low) / spread))) if spread else 0
-    return f"{value:.{digits + extra}g}"
+    text = f"{value:.{digits + extra}g}"
+    return f"{float(text):.0f}" if "e+0" in text else text  # 15000, not 1.5e+04

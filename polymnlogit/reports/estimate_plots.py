@@ -243,6 +243,7 @@ def _finish(ax: Any, estimates: Estimates, levels: pd.Index | None) -> None:
         _ratio_scale(ax, "y", estimates)
     if levels is None:
         ax.margins(x=0.01)
+        figures.thin_ticks(ax)
         return
     names = list(map(one_line, levels))
     crowded = len(names) * max(map(len, names)) > _LABEL_PER_INCH * figures.width_of(ax)

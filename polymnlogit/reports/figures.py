@@ -18,8 +18,8 @@ _MARKERS = ("o", "s", "^", "D", "v", "P", "X")
 # Keywords for any matplotlib text that holds a user's words, so that `$x$` is not mathematics.
 PLAIN_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
-# Inches. Beside a narrower panel a legend would leave too little of it, and goes below.
-_ROOM_FOR_LEGEND = 4.5
+# The least width and height of a panel, in inches, that can spare the room for a legend.
+_ROOM_BESIDE, _ROOM_BELOW = 4.5, 2.5
 # Of a title's small type, on average.
 _CHARACTERS_PER_INCH = 15
 # A legend's handle and the gaps beside it, in such characters.
@@ -117,6 +117,17 @@ def label_figure(figure: Any, x: object, y: object, title: str = "") -> None:
         figure.suptitle(text, x=0.01, ha="left", fontsize="small", **PLAIN_TEXT)
 
 
+def thin_ticks(ax: Any) -> None:
+    """Keep long numbers and dates along the x axis from running into each other."""
+    from matplotlib import dates
+
+    locator = ax.xaxis.get_major_locator()
+    if isinstance(locator, dates.DateLocator):
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    elif ax.get_xscale() == "linear" and max(map(abs, ax.get_xlim())) >= 1000:
+        ax.locator_params(axis="x", nbins=max(2, round(width_of(ax))))
+
+
 def name_panel(ax: Any, name: str) -> None:
     """Head one of several panels."""
     ax.set_title(_wrapped(name, 1.8), fontsize="medium", **PLAIN_TEXT)
@@ -130,7 +141,7 @@ def _wrapped(title: str, inches: float) -> str:
 def add_legend(
     ax: Any, handles: Sequence[Any], labels: Sequence[object], title: object = None
 ) -> None:
-    """A legend to the right of the axes, or below a narrow panel, where it hides nothing.
+    """A legend to the right of the axes, where it hides nothing; or else below, or inside.
 
     It keeps the entries of an earlier plot on the same axes.
     """
@@ -138,18 +149,23 @@ def add_legend(
     if (earlier := ax.get_legend()) is not None:
         old = zip(earlier.legend_handles, (t.get_text() for t in earlier.get_texts()), strict=True)
         entries[:0] = [entry for entry in old if entry[1] not in map(str, labels)]
-    small = {"fontsize": "small", "title_fontsize": "small"}
     place: dict[str, Any]
-    if figure_of(ax).get_layout_engine() is None:  # nothing would make room outside the axes
-        place = {"loc": "best", "frameon": True, **small}
-    elif width_of(ax) >= _ROOM_FOR_LEGEND:
+    figure = figure_of(ax)
+    makes_room = figure.get_layout_engine() is not None
+    if makes_room and width_of(ax) >= _ROOM_BESIDE:
         place = {"loc": "upper left", "bbox_to_anchor": (1.01, 1), "borderaxespad": 0}
-    else:
+    elif makes_room and ax.bbox.height / figure.dpi >= _ROOM_BELOW:
         longest = max((len(label) for _, label in entries), default=0)
         columns = max(1, int(width_of(ax) * _CHARACTERS_PER_INCH / (longest + _HANDLE)))
-        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5, **small}
-        place |= {"ncols": columns, "columnspacing": 1}
+        place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 4.5}
+        place |= {"ncols": columns, "columnspacing": 1, **_type("small")}
+    else:
+        place = {"loc": "best", "frameon": True, "labelspacing": 0.2, **_type("xx-small")}
     _legend(ax, entries, title, place)
+
+
+def _type(size: str) -> dict[str, str]:
+    return {"fontsize": size, "title_fontsize": size}
 
 
 def add_figure_legend(

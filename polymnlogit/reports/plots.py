@@ -93,6 +93,7 @@ def draw_regions(
         handles.append(Patch(facecolor="white", edgecolor="0.8"))
         names.append("no rows near")
     ax.margins(0)
+    figures.thin_ticks(ax)
     figures.label_axes(ax, labels.variables[0], labels.variables[1], labels.note)
     figures.add_legend(ax, handles, names, labels.outcome)
 
@@ -155,11 +156,10 @@ def _off_scale(errors: Array) -> Array:
     # Errors on their way down set the scale. So does a difference of 1, or of 1%, if they are flat.
     falling = np.isfinite(errors) & (errors <= best_so_far)
     scale = max(excess[falling].max(initial=1), abs(best_so_far[-1]) / 100)
-    for value in np.sort(excess[excess > scale]):
-        if value > _OFF_SCALE * scale:
-            break
-        scale = value
-    return (excess > scale) | np.isposinf(errors)
+    # So does the first step of a steady rise, as BIC has.
+    if (step := excess[excess > scale].min(initial=np.inf)) <= _OFF_SCALE * scale:
+        scale = step
+    return (excess > _OFF_SCALE * scale) | np.isposinf(errors)
 
 
 def _plain_ticks(ax: Any) -> None:

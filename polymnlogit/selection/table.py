@@ -90,7 +90,7 @@ def table(
     eform : bool
         Show the coefficients of fits as relative-risk ratios.
     stars : bool
-        Mark p values below 0.05, 0.01 and 0.001, where there are tests.
+        Mark p values below 0.05, 0.01 and 0.001, unless a penalty shrinks the estimates.
     intervals : bool
         Put 1 - alpha intervals under the estimates, in place of standard errors.
     alpha : float
@@ -109,7 +109,7 @@ def table(
     >>> df = polymnlogit.datasets.load("anes96")
     >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ selfLR", df).fit()
     >>> polymnlogit.table({"Base": res}, stars=True).as_frame()["Base"].tolist()[2:4]
-    ['1.185***', '(0.077)']
+    ['1.186***', '(0.078)']
     """
     alpha, digits = significance(alpha), whole_number(digits, "digits", least=0)
     columns = {name: column_of(name, item, eform, alpha) for name, item in _named(fits).items()}
@@ -174,6 +174,8 @@ def _cell(row: pd.Series, stars: bool, intervals: bool, digits: int) -> tuple[st
         return limit, "(diverges)"
     if note == "omitted" or np.isnan(estimate):
         return note or "undetermined", ""
+    if note == "zero":  # by the lasso
+        return "0", ""
     size = error if 0 < error < math.inf else abs(estimate)
     # Two significant digits of an error that would otherwise show none.
     decimals = 1 - math.floor(math.log10(size)) if 0 < size < 10**-digits else digits
@@ -224,8 +226,8 @@ def _notes(
         notes.append("An omitted column depends on earlier ones, and is held at zero.")
     owners: dict[str, list[str]] = {}
     for name, column in columns.items():
-        untested = stars and not column.has_tests
-        for note in [*column.notes, *["Penalised estimates have no tests or stars."] * untested]:
+        starless = ["Penalised estimates get no stars."] if stars and column.shrunk else []
+        for note in [*column.notes, *starless]:
             owners.setdefault(note, []).append(name)
     for note, names in owners.items():
         notes.append(note if len(names) == len(columns) else f"{', '.join(names)}: {note}")

@@ -13,7 +13,7 @@ from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.margins.results import Margins
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
-from polymnlogit.postestimation.variables import in_words
+from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
 from polymnlogit.reports.formatting import one_line
 
 # What a reader takes for granted: a fact is printed only if some column departs from it.
@@ -29,7 +29,7 @@ class Column(NamedTuple):
     estimates: pd.DataFrame
     facts: dict[str, str]
     notes: list[str]
-    has_tests: bool
+    shrunk: bool  # by a penalty, and so without p values
 
 
 def column_of(name: str, item: Any, eform: bool, alpha: float) -> Column:
@@ -47,12 +47,16 @@ def column_of(name: str, item: Any, eform: bool, alpha: float) -> Column:
             f"fits[{name!r}] is a {type(item).__name__}; give a PolyMNLogit fit, or what its "
             "margins, get_margeff or odds_ratios returns"
         )
+    if fitted.validity.sampling_weights and fitted.record.covariance.trusts_the_model:
+        notes.append("With sampling weights these nonrobust errors are not valid.")
     estimates = frame.iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
-    if isinstance(item, Margins) and item.kind == "probability":
-        estimates = estimates.assign(p_value=np.nan)  # that a probability is zero is no hypothesis
+    shrunk = fitted.validity.shrunk_by is not None
+    # That a probability is zero is no hypothesis.
+    if shrunk or isinstance(item, Margins) and item.kind == "probability":
+        estimates = estimates.assign(p_value=np.nan)
     index = _in_words(fitted, frame.index, against_reference=not isinstance(item, Margins))
     estimates = estimates.assign(note=frame.get("note", "")).set_axis(index)
-    return Column(estimates, {"Estimate": kind} | facts, notes, fitted.validity.has_wald_tests)
+    return Column(estimates, {"Estimate": kind} | facts, notes, shrunk)
 
 
 def _in_words(fitted: AnyFitted, index: pd.Index, *, against_reference: bool) -> pd.MultiIndex:
@@ -65,30 +69,32 @@ def _in_words(fitted: AnyFitted, index: pd.Index, *, against_reference: bool) ->
         heading, parts = one_line(f"{outcome.heading} = {cls}{versus}"), []
         for name, value in zip(index.names[1:], values, strict=True):
             if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
-                value = in_words(predictors[name], value, digits=6)
+                value = in_words(predictors[name], value, TYPED_DIGITS)
             parts.append(value if name in _PLAIN_LEVELS else f"{name} = {value}")
         keys.append((heading, one_line(tuple(parts))) if parts else ("", heading))
     return pd.MultiIndex.from_tuples(keys, names=["class", "term"])
 
 
 def _facts(fitted: AnyFitted) -> dict[str, str]:
-    covariance, validity = fitted.record.covariance, fitted.validity
+    covariance = fitted.record.covariance
     facts = {
         "Observations": f"{fitted.sample_size:,.10g}",
         "Weights": ", ".join(fitted.info.weight_kinds) or "none",
         "Covariance": covariance.label,
         **dict(covariance.facts),
         "Penalty": fitted.record.penalty.label,
-        "Separation": "" if validity.penalised else fitted.separation_kind,
+        "Separation": fitted.separation_kind or "",
     }
     return {name: one_line(value) for name, value in facts.items()}
 
 
 def _fit_statistics(results: PolyMNLogitResults) -> dict[str, str]:
-    """Blank where the fit has none, as after pooling; as in `compare`, a penalty leaves no AIC."""
-    validity = fitted_of(results).validity
+    """Blank where the fit has none, as after pooling; the criteria are those of `compare`."""
+    fitted = fitted_of(results)
+    validity = fitted.validity
     name = "Log pseudo-likelihood" if validity.needs_rao_scott else "Log-likelihood"
     statistics = {name: results.llf}
-    if validity.maximised_likelihood:
-        statistics |= {"AIC": results.aic, "BIC": results.bic}
+    if validity.at_supremum and fitted.record.penalty.counts_df:
+        design = "" if validity.covariance.design_trace is None else " (design)"
+        statistics |= {f"AIC{design}": results.aic, f"BIC{design}": results.bic}
     return {name: f"{value:.1f}" for name, value in statistics.items() if np.isfinite(value)}

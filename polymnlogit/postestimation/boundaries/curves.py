@@ -16,7 +16,12 @@ from polymnlogit.inference.prediction_results import predict_with_errors
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
 from polymnlogit.postestimation.boundaries.section import Section
-from polymnlogit.postestimation.variables import listed_values, predictor_named, quantiles_of
+from polymnlogit.postestimation.variables import (
+    TYPED_DIGITS,
+    listed_values,
+    predictor_named,
+    quantiles_of,
+)
 from polymnlogit.reports.estimate_plots import Estimates
 
 # Points along a curve: a few for each pixel column would add nothing. Each point of an averaged
@@ -136,7 +141,8 @@ class Curves:
 
     def _index(self, cls: int, group: Mapping[Any, Any], places: Any) -> pd.MultiIndex:
         section, (name,) = self.section, self.section.variables
-        labels = [section.info.outcome.classes[cls], *(section.in_words(*g) for g in group.items())]
+        labels = [section.info.outcome.classes[cls]]
+        labels += [section.in_words(by, value, TYPED_DIGITS) for by, value in group.items()]
         levels = [*([label] for label in labels), section.as_given(name, list(places))]
         return pd.MultiIndex.from_product(levels, names=["class", *group, name])
 
@@ -144,7 +150,7 @@ class Curves:
         fitted, section, parts = self.fitted, self.section, []
         for group in self._groups:
             rows = rows_at(fitted, section.chosen | group)
-            places, shares = observed_shares(fitted, *section.variables, rows, *section.ranges)
+            places, shares = observed_shares(fitted, section.variables[0], rows, section.ranges[0])
             parts += [pd.Series(shares[cls], self._index(cls, group, places)) for cls in shown]
         return pd.concat([part for part in parts if len(part)] or parts[:1])
 

@@ -18,7 +18,7 @@ from polymnlogit.frames.columns import as_numbers
 from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.inference.prediction import on_new_rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.postestimation.variables import as_given, in_words
+from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
 from polymnlogit.training.data import DataInfo
 
 # Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
@@ -71,16 +71,16 @@ class Section:
         """Dates for a variable that held dates, which are computed with as days since 1970."""
         return as_given(self.info.design.predictors[name], numbers)
 
-    def in_words(self, name: Any, value: Any) -> str:
-        return in_words(self.info.design.predictors[name], value)
+    def in_words(self, name: Any, value: Any, digits: int = 4) -> str:
+        return in_words(self.info.design.predictors[name], value, digits)
 
     def note(self, *remarks: str, varied: Collection[Any] = (), averaged: bool = False) -> str:
         """What a plot holds fixed, with what the user set first, and then the remarks."""
 
-        def words(names: Any) -> list[str]:
-            return [f"{name} = {self.in_words(name, self.held[name])}" for name in names]
+        def words(names: Any, digits: int = 4) -> list[str]:
+            return [f"{name} = {self.in_words(name, self.held[name], digits)}" for name in names]
 
-        named = words(self.chosen)
+        named = words(self.chosen, TYPED_DIGITS)
         named += [f"offset of {cls} = {value}" for cls, value in dict(self.offset or {}).items()]
         others = [name for name in self.held if name not in self.chosen and name not in varied]
         room = 0 if averaged else max(_MOST_HELD_NAMED - len(named), 0)

@@ -134,7 +134,7 @@ def _comparison(
         return Comparison(name, tuple(listed_values(design, name, values, "values")), versus)
     if predictor.levels == ():
         raise ValueError(f"{name!r} has too many labels to list; choose some with values=")
-    usual = quantiles_of(fitted, name, _PERCENTILES).tolist() if is_number else predictor.levels
+    usual = predictor.levels or quantiles_of(fitted, name, _PERCENTILES).tolist()
     # Where nearly all rows share one value, so do the percentiles.
     choices = [predictor.low, predictor.high] if set(usual) == {versus} else usual
     return Comparison(name, tuple(v for v in dict.fromkeys(choices) if v != versus), versus)

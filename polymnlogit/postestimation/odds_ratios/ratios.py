@@ -116,4 +116,4 @@ def _unidentified(fitted: FittedLogit, pairs: Sequence[tuple[int, int]], changes
     # Classes may have terms of their own, but a constraint can carry an omission to any class.
     affected = np.isin(pairs, [parameters.slots[at].cls for at in parameters.omitted]).any(axis=1)
     linked = bool(fitted.model.specification.equalities or fitted.model.specification.tied)
-    return beyond & (affected | linked)[:, None]
+    return np.outer(affected | linked, beyond)

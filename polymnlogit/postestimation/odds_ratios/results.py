@@ -18,14 +18,12 @@ from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
-from polymnlogit.postestimation.variables import as_given, in_words, range_to_draw
+from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words, range_to_draw
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
 _CURVE_POINTS = 200
-# Of a value in a row's label: enough to repeat what a user types.
-_DIGITS = 6
 # Why a ratio has no estimate: the word in its row, and the note under the table.
 _REASONS = {
     "undetermined": (
@@ -106,7 +104,9 @@ class OddsRatios:
         groups = [curve._index.get_level_values(2 + at) for at in range(len(self._gridded))]
         across = curve._rows["value"].infer_objects().rename(name)
         index = pd.MultiIndex.from_arrays([curve._rows["class"], across, *groups])
-        note = f"Against {name} = {in_words(predictor, first.versus)}" + (held and f"; at {held}")
+        note = f"Against {name} = {in_words(predictor, first.versus, TYPED_DIGITS)}" + (
+            held and f"; at {held}"
+        )
         return draw_estimates(replace(curve._to_draw(index, alpha, note), x=name), ax)
 
     def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
@@ -162,10 +162,12 @@ class OddsRatios:
             cls = classes[pair[0]] if self._all_against_reference else self._pair_name(pair)
             name, predictor = comparison.variable, predictors[comparison.variable]
             held = [as_given(predictors[x], setting[x]) for x in self._gridded]
-            where = [f"{x} = {in_words(predictors[x], setting[x])}" for x in self._gridded]
+            where = [
+                f"{x} = {in_words(predictors[x], setting[x], TYPED_DIGITS)}" for x in self._gridded
+            ]
             for value in comparison.values:
                 compared = [value, comparison.versus]
-                contrast = " vs ".join(in_words(predictor, v, _DIGITS) for v in compared)
+                contrast = " vs ".join(in_words(predictor, v, TYPED_DIGITS) for v in compared)
                 compared = [as_given(predictor, v) for v in compared]
                 if comparison.per_unit:
                     contrast, compared = f"per {'day' if predictor.is_date else 'unit'}", [None] * 2
@@ -187,8 +189,9 @@ class OddsRatios:
             _, part = part_using(design, axes_of(design, comparison.variable))
             involved = {name for axis in part.axes for name in columns_in(axis.expression.code)}
             held |= involved - {comparison.variable, *self._gridded}
+        given = {name: values[0] for name, values in self.at.items()}
         return ", ".join(
-            f"{name} = {in_words(predictor, self.at.get(name, [predictor.typical])[0])}"
+            f"{name} = {in_words(predictor, given.get(name, predictor.typical), TYPED_DIGITS)}"
             for name, predictor in design.predictors.items()
             if name in held
         )
@@ -212,9 +215,10 @@ class OddsRatios:
         if not fitted.validity.penalised and fitted.separation_kind == "undetermined":
             notes.append("Whether the estimate exists is undetermined: do not rely on the ratios.")
         if fitted.validity.shrunk_by:
-            notes.append(
-                "The penalty shrinks the ratios: there are no p values, and intervals are no tests."
+            tests = (
+                "tests are approximate" if fitted.validity.has_wald_tests else "there are no tests"
             )
+            notes.append(f"The penalty shrinks the ratios, so {tests}.")
         if fitted.info.offsets:
             notes.append("Offsets are held fixed.")
         return [*notes, *fitted.record.covariance.notes]

@@ -61,7 +61,8 @@ def test_a_linear_boundary_has_the_error_of_a_ratio():
 def test_only_changes_of_the_predicted_class_count():
     results, at = fit("PID ~ poly(age, 4) + educ + income"), {"educ": 3, "income": 20}
     grid = pd.DataFrame({"age": np.arange(-200, 300, 0.01), **at})
-    predicted = results.predict(grid, which="class").to_numpy()
+    with pytest.warns(UserWarning, match="beyond the training range"):
+        predicted = results.predict(grid, which="class").to_numpy()
     steps = np.flatnonzero(np.diff(predicted))
     table = results.boundaries(at=at)
     np.testing.assert_allclose(table.location, grid.age[steps], atol=0.01)

@@ -117,9 +117,10 @@ def test_a_second_plot_on_the_same_axes_shows_both():
     assert [text.get_text() for text in ax.get_legend().get_texts()][:2] == ["R", "D"]
 
 
-def test_panels_with_their_legends_and_notes_do_not_overlap():
-    figure = Figure((9, 4))
-    for ax in figure.subplots(1, 3):
+@pytest.mark.parametrize(("size", "shape"), [((9, 4), (1, 3)), (None, (2, 2))])
+def test_panels_with_their_legends_and_notes_do_not_overlap(size, shape):
+    figure = Figure(size)
+    for ax in figure.subplots(*shape).flat:
         RESULTS.plot_probabilities("age", at={"group": "top"}, ax=ax)
     figure.draw_without_rendering()
     boxes = [ax.get_tightbbox() for ax in figure.axes]
@@ -155,6 +156,8 @@ def test_regions_fade_where_there_are_no_rows():
     [
         ([440, 431, 433, 9e5, 436], [4]),
         ([440, 431, 3000, 9e5, np.inf], [3, 4, 5]),
+        ([218, 221, 245, 957, 1354], [4, 5]),
+        ([900, 940, 980, 1020, 1060], []),
         ([900, 431, 433, 470, 520], []),
         ([431, 431.01, 431.02, 434, 440], []),
         ([400, 60, 30, 1e-9, 2e-9], []),
