@@ -3,12 +3,14 @@
 import sys
 import time
 import timeit
+import warnings
 from collections import Counter
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from sklearn.datasets import load_digits
 from workloads import WORKLOADS, Workload
 
 from polymnlogit import PolyMNLogit, poly
@@ -22,16 +24,16 @@ def fit(formula, data):
 
 
 def best_time(function):
-    return min(timeit.repeat(function, number=1, repeat=5))
+    return min(timeit.repeat(function, number=1, repeat=3, timer=time.process_time))
 
 
 def share_of_the_verdict(workload):
     data, judge, spent = workload.data(), conclusion.judge, []
 
     def timed(*args):
-        start = time.perf_counter()
+        start = time.process_time()
         verdict = judge(*args)
-        spent.append(time.perf_counter() - start)
+        spent.append(time.process_time() - start)
         return verdict
 
     with mock.patch.object(conclusion, "judge", timed):
@@ -55,6 +57,29 @@ def separated_fits():
         yield work().separation.kind, seconds, seconds / ordinary
 
 
+def empty_cells():
+    """A factor of 12 levels, of which three lack a class, beside the same rows with none empty."""
+    data = Workload(100_000, 3, 2, 2).data()
+    data["g"] = np.arange(len(data)) % 12
+    emptied = data.assign(y=np.where(data.y == data.g, (data.y + 1) % 3, data.y))
+    ordinary, separated = (
+        best_time(partial(fit, "y ~ poly(x1, x2, 2) + C(g)", table)) for table in (data, emptied)
+    )
+    return separated / ordinary
+
+
+def summary_of_digits():
+    """The seconds of the fit, and of its first summary."""
+    data = load_digits(as_frame=True).frame
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some pixels are always blank
+        start = time.process_time()
+        results = fit("target ~ .", data)
+        fitted = time.process_time()
+        str(results.summary())
+    return fitted - start, time.process_time() - fitted
+
+
 def verdicts():
     from separation_problems import long_tailed, wrong_verdicts
 
@@ -74,4 +99,6 @@ if __name__ == "__main__":
         print(f"The verdict adds {share_of_the_verdict(workload):.1%} to {name}")
     for kind, seconds, ratio in separated_fits():
         print(f"Separation {kind}: {seconds:.3f} s, {ratio:.1f} times the ordinary fit")
+    print(f"Empty cells: {empty_cells():.1f} times the ordinary fit")
+    print("Digits: the fit takes {:.2f} s, and its summary {:.2f} s".format(*summary_of_digits()))
     verdicts()

@@ -27,6 +27,8 @@ _GUESSES = (1e-6, 1e-6, 1e-3, 1e-6, NO_GUESS)
 _FURTHER_STEPS = 20
 # Where rounding ends the descent, a relative decrement below this still counts as converged.
 CLOSE_ENOUGH = 1e-12
+# A loss below this for each unit of weight suggests complete separation.
+VANISHED = 1e-3
 
 
 @stored_as("Verdict")
@@ -53,7 +55,7 @@ def judge(objective: Softmax, solution: Solution) -> Existence:
     """The verdict, starting from where Newton's method stopped."""
     for attempt, guess in enumerate(_GUESSES):
         # Only a loss that has all but vanished is worth this pass.
-        vanished = solution.derivatives.value < 1e-3 * objective.mass
+        vanished = solution.derivatives.value < VANISHED * objective.mass
         if vanished and _all_dead(objective, solution.point):
             size = objective.size
             everything = Cone(np.eye(size), np.arange(size), solution.point)

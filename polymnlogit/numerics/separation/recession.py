@@ -196,10 +196,3 @@ def _kill_most(constraints: Array) -> tuple[Array, Array] | None:
         if result.success:
             return stretch @ result.x[:size], result.x[size:] < 0.5
     return None
-
-
-def __getattr__(name: str) -> object:
-    """`signs_on_cone` has moved to `signs`."""
-    if name != "signs_on_cone":
-        raise AttributeError(name)
-    return getattr(__import__("polymnlogit.numerics.separation.signs", fromlist=[name]), name)

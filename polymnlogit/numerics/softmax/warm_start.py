@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,8 @@ _FRACTION = 1 / 8
 _LEAST_ROWS, _ROWS_PER_PARAMETER = 2_000, 20
 _MOST_NUMBERS = 2**22  # in a subsample that is brought from a cluster
 _MOST_PASSES = 40
+# Under separation a late step is still this long, and adds this share to the parameters.
+_LONG_STEP, _GROWTH = 2.0, 0.1
 _REGULAR = 1e7  # a root of a worse condition is no guide away from its own point
 
 
@@ -36,22 +39,58 @@ def warm_start(
     objective: Softmax, *, tol: float = TOLERANCE / 30, maxiter: int, observe: Observer | None
 ) -> Array | None:
     """A point near the minimum, or None if the subsample is of no use."""
-    n_rows, (n_classes, n_features) = objective.totals.n_rows, objective.coefficient_map.shape
+    return from_sample(objective, sample_fit(objective), tol=tol, maxiter=maxiter, observe=observe)
+
+
+def least_sample(objective: Softmax) -> int:
+    """The fewest rows that can stand for all, or 0 if all are not many more."""
     least = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * objective.size)
-    size = n_rows * _FRACTION
-    if not objective.rows.in_memory:
-        size = min(size, _MOST_NUMBERS / (n_features + n_classes))
-    if size < least or not objective.size:
+    return least if objective.size and least <= _sample_size(objective) else 0
+
+
+def _sample_size(objective: Softmax) -> float:
+    size = objective.totals.n_rows * _FRACTION
+    if objective.rows.in_memory:
+        return size
+    return min(size, _MOST_NUMBERS / sum(objective.coefficient_map.shape))
+
+
+class SampleFit(NamedTuple):
+    point: Array
+    root: Array  # of the Hessian, scaled to all the rows
+    runs_away: bool  # whether it still grows as it would under separation
+
+
+def sample_fit(objective: Softmax) -> SampleFit | None:
+    """None if the rows are few, or the subsample seems to have no estimate."""
+    if not least_sample(objective):
         return None
-    sample = Block.concatenate(objective.rows.sample(size / n_rows))
+    share = _sample_size(objective) / objective.totals.n_rows
+    n_classes, n_features = objective.coefficient_map.shape
+    sample = Block.concatenate(objective.rows.sample(share))
     rows = LocalRows[Block]([sample]).split(block_size(n_features, n_classes))
-    small = objective.on_sample(rows, size / n_rows)
+    small = objective.on_sample(rows, share)
     rough = _rough_fit(small) if small.totals.class_totals.all() else None
     if rough is None:
         return None
     root = rough.derivatives.root * np.sqrt(objective.mass / small.mass)
-    start, passes = rough.point + rough.step, min(maxiter, _MOST_PASSES)
-    return _quasi_newton(objective, start, root, tol, passes, observe)
+    runs_away = np.abs(rough.step).max() > max(_LONG_STEP, _GROWTH * np.abs(rough.point).max())
+    return SampleFit(rough.point + rough.step, root, bool(runs_away))
+
+
+def from_sample(
+    objective: Softmax,
+    rough: SampleFit | None,
+    *,
+    tol: float = TOLERANCE / 30,
+    maxiter: int,
+    observe: Observer | None,
+) -> Array | None:
+    """The subsample's fit, refined on all the rows."""
+    if rough is None:
+        return None
+    passes = min(maxiter, _MOST_PASSES)
+    return _quasi_newton(objective, rough.point, rough.root, tol, passes, observe)
 
 
 def refined_start(objective: Softmax, start: Array, root: Array, *, maxiter: int) -> Array | None:

@@ -9,11 +9,19 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
 from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
+from polymnlogit.numerics.separation.existence import VANISHED
+from polymnlogit.numerics.separation.few_rows import cone_from_few_rows
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
 from polymnlogit.numerics.softmax.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.softmax.warm_start import refined_start, warm_start
+from polymnlogit.numerics.softmax.warm_start import (
+    SampleFit,
+    from_sample,
+    least_sample,
+    refined_start,
+    sample_fit,
+)
 from polymnlogit.numerics.solvers.conclusion import (
     SolverResult,
     conclude,
@@ -52,11 +60,20 @@ def _maximize(
     if controls.method != "newton" and objective.size:
         return maximize_with_scipy(objective, start, controls, log)
 
+    rough = sample_fit(objective) if start is None else None
+    # Steps on few rows are not iterations of this fit, so a caller's limits rule them out.
+    unlimited = start is None and controls.tol is None and controls.maxiter is None
+    suspect = may_separate and unlimited and (rough is None or rough.runs_away)
+    count = least_sample(objective) if suspect else 0
+    if count and (cone := cone_from_few_rows(objective, count)):
+        return _in_the_limit(objective, cone, None, controls, log)
+
     with log.at_most(_PATIENCE):
-        solution = _newton(objective, start, controls, log)
+        solution = _newton(objective, start, rough, controls, log)
     if solution.stop == "maxiter" and log.iterations_left:
         log.resume()
-        if may_separate and (cone := _cone_by_programs(objective, solution.point)):
+        overlap = solution.derivatives.value > VANISHED * objective.mass
+        if may_separate and overlap and (cone := _cone_by_programs(objective, solution.point)):
             return _in_the_limit(objective, cone, solution.point, controls, log)
         solution = descend(objective, solution.point, controls.tol, log)
     cut_short = controls.maxiter is not None and solution.stop == "maxiter"
@@ -81,11 +98,13 @@ def _in_the_limit(
     return from_the_limit(objective, limit, rest)
 
 
-def _newton(objective: Softmax, start: Array | None, controls: Controls, log: Log) -> Solution:
+def _newton(
+    objective: Softmax, start: Array | None, rough: SampleFit | None, controls: Controls, log: Log
+) -> Solution:
     """Large data take a start from a sample of the rows, and a refit from a nearby Hessian."""
     tol, passes, warm = controls.tol, log.iterations_left // 2, None
     if start is None:
-        warm = warm_start(objective, maxiter=passes, observe=log)
+        warm = from_sample(objective, rough, maxiter=passes, observe=log)
     elif controls.nearby_root is not None:
         warm = refined_start(objective, start, controls.nearby_root, maxiter=passes)
     if warm is None:

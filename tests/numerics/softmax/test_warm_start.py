@@ -28,9 +28,9 @@ def assert_equals_full_newton(formula, data, fit_options=None, **options):
 
 
 def test_ordinary_data_take_the_shortcut(monkeypatch):
-    starts, warm_start = [], logit.warm_start
+    starts, from_sample = [], logit.from_sample
     monkeypatch.setattr(
-        logit, "warm_start", lambda *a, **k: starts.append(warm_start(*a, **k)) or starts[-1]
+        logit, "from_sample", lambda *a, **k: starts.append(from_sample(*a, **k)) or starts[-1]
     )
     assert_equals_full_newton("y ~ poly(x, z, 3)", large())
     assert len(starts) == 1 and starts[0] is not None
