@@ -41,7 +41,8 @@ def build_layout(
     penalised = np.array([not design.is_constant(at) for at in range(len(design.columns))])
     everywhere = free[owners.sum(axis=1) == 1].sum(axis=0) == n_classes - 1
 
-    products = _products(data, free, everywhere) if standardize else {}
+    has_products = max(design.total_degrees) > 1 or max(map(len, design.features)) > 1
+    products = _products(data, free, everywhere) if standardize and has_products else {}
     whole = np.array([at not in products for at in range(len(penalised))])
     columns = _diagonal(whole) @ design.expansion + _as_rows(products, design.expansion.shape)
     means = columns @ loss.totals.target_moments.sum(axis=0) / loss.mass

@@ -15,7 +15,7 @@ from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.conclusion import SolverResult
 from polymnlogit.numerics.solvers.elastic_objective import Norm
-from polymnlogit.numerics.solvers.elastic_path import EXACT, MAXITER, ROUGH, Net, Stop
+from polymnlogit.numerics.solvers.elastic_path import EXACT, MAXITER, Net, Stop
 from polymnlogit.numerics.solvers.folds import fold_shares
 from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.parameters.specification import LogitSpecification
@@ -80,6 +80,10 @@ class ElasticNet(Penalty):
             notes.append("alpha has the least log loss in 5-fold cross-validation.")
         return notes
 
+    @property
+    def counts_df(self) -> bool:
+        return True
+
     def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
         """The penalty chooses among dependent columns, so none is omitted."""
         n_classes = len(data.info.outcome.classes)
@@ -87,6 +91,11 @@ class ElasticNet(Penalty):
 
     def net(self, data: TrainingData, specification: LogitSpecification, loss: Softmax) -> Net:
         """The problem as the solver sees it."""
+        if data.other_imputations:
+            raise ValueError(
+                "the elastic net has no standard errors to pool, and chooses other columns in each "
+                "imputation; use penalty='smooth' or 'ridge'"
+            )
         l1, l2 = float(self.l1_ratio), 1 - float(self.l1_ratio)
         if self.standardize and len(data.info.outcome.classes) == 2:
             # Two classes' coefficients are ∓β/2, so that β alone is enough.
@@ -132,7 +141,7 @@ class ElasticNet(Penalty):
         if not isinstance(self.alpha, str):
             return self
         shares = checked_folds(problem.data, 5, np.random.default_rng(0))
-        alphas = np.array([stop.alpha for stop in net.default_path(ROUGH)])
+        alphas = np.array([stop.alpha for stop in net.path(None)])
         best = net.cross_validate(alphas, shares, lambda: None).best
         return replace(self, alpha=float(alphas[best]), cross_validated=True)
 
@@ -169,4 +178,6 @@ def point_and_zeros(net: Net, stop: Stop, parameters: ParameterMap) -> tuple[Arr
 def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
     """The `fold_shares` of the training rows."""
     data.require_memory("Cross-validation")
+    if count > data.sample_size:
+        raise ValueError(f"{count} folds are more than the {data.sample_size:g} rows; use fewer")
     return fold_shares(data.blocks, count, rng, data.fold_groups)

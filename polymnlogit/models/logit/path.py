@@ -17,7 +17,6 @@ from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import loss_of
 from polymnlogit.models.logit.results import PolyMNLogitResults
-from polymnlogit.numerics.solvers.elastic_path import EXACT
 from polymnlogit.parameters.specification import coefficient_index
 from polymnlogit.penalties.elastic_net import ElasticNet, checked_folds, point_and_zeros
 from polymnlogit.reports.path_plot import plot_path
@@ -107,7 +106,7 @@ def fit_path(
         parameters = penalty.parameter_map(data, state.specification)
         net = penalty.net(data, state.specification, loss_of(data, parameters))
         rows, coefficients, unfinished = {}, [], []
-        for stop in net.default_path(EXACT) if given is None else net.walk(given, EXACT):
+        for stop in net.path(given):
             point, zeros = point_and_zeros(net, stop, parameters)
             coefficients.append(np.where(zeros, 0, parameters.jacobian @ point))
             used = stop.coefficients.any(axis=0) & net.layout.penalised

@@ -11,23 +11,23 @@ from scipy.optimize import nnls
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.solvers.elastic_objective import Norm, WorkingSet
 
-# With more moving coefficients than this, factorising costs more than gradient steps do.
-_MOST_FOR_NEWTON = 1200
+# No matrix is made for more moving coefficients than this: it would take over 100 MB.
+LARGEST_HESSIAN = 4000
 # A Hessian is kept, even for the next strength, while each step cuts the slopes to this share.
 _GOOD_PROGRESS = 0.3
 # Relative to the diagonal. Columns may be dependent, and all classes' coefficients always are.
 _DAMPING = 1e-11
 # A rise in the objective this small, relative to it, is rounding.
 _ROUNDING = 1e-13
-# So many gradient steps count as one iteration.
-_GRADIENT_STEPS = 100
+# Fewer gradient steps than the first seldom finish a fit. The second count as one iteration.
+_FEW_STEPS, _MANY_STEPS = 12, 200
 
 
 class Descent:
     """The current coefficients, with their loss, gradient and a Hessian from nearby."""
 
-    def __init__(self, working: WorkingSet, coefficients: Array) -> None:
-        self.working, self.coefficients = working, coefficients
+    def __init__(self, working: WorkingSet, coefficients: Array, n_rows: int) -> None:
+        self.working, self.coefficients, self._n_rows = working, coefficients, n_rows
         self.loss, self.gradient = working.loss_and_gradient(coefficients)
         self._penalised = working.layout.penalised
         self._places, self._hessian = np.zeros(0, dtype=np.intp), np.zeros((0, 0))
@@ -35,6 +35,12 @@ class Descent:
 
     def value(self, norm: Norm) -> float:
         return self.loss + norm.value(self.coefficients, self._penalised)
+
+    def try_from(self, guess: Array, norm: Norm) -> None:
+        """Move to these coefficients if they are better."""
+        loss, gradient = self.working.loss_and_gradient(guess)
+        if loss + norm.value(guess, self._penalised) < self.value(norm):
+            self.coefficients, self.loss, self.gradient = guess, loss, gradient
 
     def run(self, norm: Norm, allowed: Array, maxiter: int) -> tuple[int, bool]:
         """Step until each column's slopes are within `allowed`: the iterations, and if they are."""
@@ -45,11 +51,24 @@ class Descent:
             if excess <= 1 or iteration == maxiter:
                 break
             moving = self._moving(norm, slopes)
-            refresh = excess > _GOOD_PROGRESS * before
-            if len(moving) > _MOST_FOR_NEWTON or not self._newton_step(norm, moving, refresh):
-                self._gradient_steps(norm, allowed)
-            before = excess
+            if not iteration and (price := self._price(len(moving))) >= _FEW_STEPS:
+                self._gradient_steps(norm, allowed, price)
+                continue
+            refresh, before = excess > _GOOD_PROGRESS * before, excess
+            if len(moving) > LARGEST_HESSIAN or not self._newton_step(norm, moving, refresh):
+                self._gradient_steps(norm, allowed, _MANY_STEPS)
         return iteration, bool(excess <= 1)
+
+    def _price(self, size: int) -> int:
+        """About how many gradient steps take as long as Newton's method, by measurement.
+
+        So many are tried first. They often do on wide tables, and at worst double the time.
+        """
+        n_owners, n_columns = self.coefficients.shape
+        return int(
+            (min(size, LARGEST_HESSIAN) / 60) ** 2
+            / (1 + self._n_rows * n_owners * (n_columns + 50) / 1e6)
+        )
 
     def _moving(self, norm: Norm, slopes: Array) -> Array:
         """The places of the nonzero groups, and of the zero ones that most want to leave zero."""
@@ -66,7 +85,7 @@ class Descent:
             free = self.working.layout.free
             nearness = np.where(free, norm.lengths(self.gradient), -1).ravel()
             nearness[moving] = np.inf
-            count = min(len(moving) + len(moving) // 4 + 10, np.count_nonzero(free))
+            count = min(len(moving) + len(moving) // 3 + 24, np.count_nonzero(free))
             self._places = np.sort(np.argsort(-nearness)[:count])
             self._hessian = self.working.hessian(self.coefficients, self._places)
             at = np.searchsorted(self._places, moving)
@@ -114,11 +133,11 @@ class Descent:
             pair = np.array([change / np.sqrt(found), expected / np.sqrt(foreseen)])
             self._hessian += pair.T * [1, -1] @ pair
 
-    def _gradient_steps(self, norm: Norm, allowed: Array) -> None:
+    def _gradient_steps(self, norm: Norm, allowed: Array, count: int) -> None:
         """Wright, Nowak and Figueiredo's SpaRSA: proximal steps of Barzilai and Borwein's size."""
         squares, penalised = self.working.layout.sizes**2, self._penalised
         recent = deque([self.value(norm)], maxlen=10)
-        for _ in range(_GRADIENT_STEPS):
+        for _ in range(count):
             rates = 1 / (self._steepness * squares)
             trial = self.coefficients - rates * self.gradient
             trial = norm.shrunk(trial, rates * norm.l1 * penalised)
@@ -170,7 +189,6 @@ def _bounded_minimum(
     def solve(right: Array, *, transposed: bool = False) -> Array:
         return linalg.lapack.dtrtrs(root, right, lower=True, trans=transposed)[0]
 
-    groups = np.unique(groups, return_inverse=True)[1]
     scaled = solve(slopes)
     target = here - solve(scaled, transposed=True)
     met, normals = np.zeros(0, dtype=np.intp), np.zeros((len(here), 0))
@@ -179,8 +197,8 @@ def _bounded_minimum(
         crossed = np.bincount(groups, units * target) < 0
         crossed[met] = False
         if not crossed.any():
-            target[np.isin(groups, met[multipliers > 0])] = 0
-            return target
+            crossed[met] = multipliers > 0
+            return np.where(crossed[groups], 0, target)
         new = np.flatnonzero(crossed)
         met = np.concatenate([met, new])
         normals = np.hstack([normals, solve(units[:, None] * (groups[:, None] == new))])

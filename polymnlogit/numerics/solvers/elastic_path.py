@@ -15,6 +15,7 @@ from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.softmax.loss import Softmax, fit_block
 from polymnlogit.numerics.solvers.elastic_descent import (
+    LARGEST_HESSIAN,
     Descent,
     add_penalty_curvature,
     damped_root,
@@ -22,9 +23,9 @@ from polymnlogit.numerics.solvers.elastic_descent import (
 from polymnlogit.numerics.solvers.elastic_objective import Layout, Norm, WorkingSet
 from polymnlogit.numerics.solvers.folds import part_of
 
-# How nearly the optimality conditions must hold, relative to alpha: for coefficients that are
-# reported, and for a fold or a fit on the way, whose error is then far below a step of the path.
-EXACT, ROUGH = 1e-8, 5e-3
+# How nearly the optimality conditions must hold, relative to alpha: for a fit; for a row of a
+# path; and for a fold or a fit on the way, whose error is then far below one step of the path.
+EXACT, CLOSE, ROUGH = 1e-8, 1e-6, 5e-3
 MAXITER = 200
 # A column's slope carries rounding of about this share of its size times the total weight.
 _ROUNDING = 1e-13
@@ -34,8 +35,8 @@ _LENGTH, _LAST_IF_TALL, _LAST_IF_WIDE = 100, 1e-4, 1e-2
 _EXPLAINED, _NO_GAIN = 0.999, 1e-5
 # Ridge zeroes nothing at any strength, so its path starts as if it had this share of lasso.
 _LEAST_LASSO = 1e-3
-# The effective degrees of freedom need a matrix of this many nonzero coefficients squared.
-_MOST_FOR_DF = 4000
+# The working set is dense even if the data are not, and this many numbers take 2 GB.
+_MOST_NUMBERS = 250_000_000
 
 
 class Stop(NamedTuple):
@@ -78,7 +79,7 @@ class Net:
         """The fit of the intercepts alone, and its gradient by all the columns."""
         chosen = np.flatnonzero(~self.layout.penalised)
         working = WorkingSet(self.loss.rows, self.layout, chosen)
-        descent = Descent(working, np.zeros(working.layout.free.shape))
+        descent = Descent(working, np.zeros(working.layout.free.shape), self.loss.totals.n_rows)
         if len(chosen):
             descent.run(self.norm, self._allowed(np.inf, EXACT)[chosen], MAXITER)
         return descent, working.whole_gradient(descent.coefficients)
@@ -97,18 +98,18 @@ class Net:
     def walk(
         self, alphas: Sequence[float] | Array, tolerance: float, maxiter: int = MAXITER
     ) -> Iterator[Stop]:
-        """The fits at falling strengths. Only the last of a long way down gets `tolerance`."""
+        """The fits at falling strengths. A long way down is taken in rough steps."""
         null, gradient = self._null
         coefficients = np.zeros(self.layout.free.shape)
         coefficients[:, null.working.chosen] = null.coefficients
-        descent, previous = None, self.first_alpha
+        previous, descent = self.first_alpha, None
+        behind: list[Array] = []
         for wanted in alphas:
-            used = 0
             halvings = max(0, int(np.log2(previous / wanted) - 0.5))
             for alpha in wanted * 2.0 ** np.arange(halvings, -1, -1):
-                norm = self.norm.times(alpha)
+                norm, used = self.norm.times(alpha), 0
                 allowed = self._allowed(alpha, tolerance if alpha == wanted else ROUGH)
-                limit, used, converged = maxiter, 0, True
+                behind = [*behind[-1:], coefficients]
                 while True:
                     # A zero column whose slope is beyond the penalty's has to join the set.
                     urge = self.norm.lengths(gradient).max(axis=0)
@@ -120,7 +121,11 @@ class Net:
                     elif used:
                         break
                     chosen = descent.working.chosen
-                    iterations, converged = descent.run(norm, allowed[chosen], max(limit - used, 0))
+                    if not used and len(behind) == 2:
+                        descent.try_from(_ahead(*(b[:, chosen] for b in behind), norm), norm)
+                    iterations, converged = descent.run(
+                        norm, allowed[chosen], max(maxiter - used, 0)
+                    )
                     used += max(iterations, 1)
                     coefficients = np.zeros_like(coefficients)
                     coefficients[:, chosen] = descent.coefficients
@@ -136,15 +141,24 @@ class Net:
         kept = coefficients.any(axis=0) | ~self.layout.penalised
         count = 2 * np.count_nonzero(kept) + 60 if norm.l1 else len(kept)
         chosen = np.sort(np.argsort(-np.where(kept, np.inf, urge), kind="stable")[:count])
-        return Descent(WorkingSet(self.loss.rows, self.layout, chosen), coefficients[:, chosen])
+        if len(chosen) > LARGEST_HESSIAN and len(chosen) * self.loss.totals.n_rows > _MOST_NUMBERS:
+            raise ValueError(
+                f"at this strength the elastic net works on {len(chosen):,} columns at once, too "
+                "many for so many rows; raise alpha or l1_ratio, or use penalty='ridge'"
+            )
+        working = WorkingSet(self.loss.rows, self.layout, chosen)
+        return Descent(working, coefficients[:, chosen], self.loss.totals.n_rows)
 
-    def default_path(self, tolerance: float) -> Iterator[Stop]:
-        """From `first_alpha` down, in equal ratios, until there is nothing more to see."""
+    def path(self, alphas: Array | None) -> Iterator[Stop]:
+        """By default from `first_alpha` down, in equal ratios, until nothing more is gained."""
+        if alphas is not None:
+            yield from self.walk(alphas, CLOSE)
+            return
         totals, mass = self.loss.totals, self.loss.mass
         last = _LAST_IF_TALL if mass > len(self.layout.sizes) else _LAST_IF_WIDE
         last *= 1 if self.norm.l1 else _LEAST_LASSO
         null, gained = self._null[0].loss, 0.0
-        for stop in self.walk(self.first_alpha * np.geomspace(1, last, _LENGTH), tolerance):
+        for stop in self.walk(self.first_alpha * np.geomspace(1, last, _LENGTH), CLOSE):
             yield stop
             gain, gained = null - stop.loss - gained, null - stop.loss
             if gained > _EXPLAINED * (null + totals.saturated) or 0 < gain < _NO_GAIN * gained:
@@ -185,7 +199,7 @@ class Net:
         active = (norm.lengths(stop.coefficients) > 0) | ~layout.penalised
         chosen, found = np.flatnonzero(active.any(axis=0)), np.zeros(len(layout.sizes))
         places = np.flatnonzero((active & layout.free)[:, chosen])
-        if not len(places) or len(places) > _MOST_FOR_DF:
+        if not len(places) or len(places) > LARGEST_HESSIAN:
             found[chosen] = np.nan
             return found
         coefficients, column = stop.coefficients[:, chosen], places % len(chosen)
@@ -198,6 +212,12 @@ class Net:
         parts = np.nan if root is None else np.diag(linalg.cho_solve((root, True), hessian))
         np.add.at(found, chosen[column], parts)
         return found
+
+
+def _ahead(before: Array, last: Array, norm: Norm) -> Array:
+    """The path continued in a straight line, but not through zero."""
+    guess = 2 * last - before
+    return guess * ((guess * last).sum(axis=0) > 0 if norm.grouped else guess * last > 0)
 
 
 def _split(loss: Softmax, share: Array) -> tuple[Rows[Block], Rows[Block]]:
