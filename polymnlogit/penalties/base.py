@@ -118,6 +118,12 @@ class Penalty(ABC):
     def solve(self, problem: Problem) -> Solved:
         """Fit. Called on the penalty that it returned, it keeps what was settled."""
 
+    def deferred_root(
+        self, data: TrainingData, parameters: ParameterMap, loss: Softmax, point: Array
+    ) -> Array:
+        """The root of the inverse Hessian, if `solve` left it for its first use."""
+        raise NotImplementedError
+
     def profiled(self, loss: Softmax) -> Objective:
         """What a profile interval follows. A penalty that shrinks has none."""
         return loss
