@@ -75,7 +75,7 @@ class Resolver(ast.NodeTransformer):
         return ast.unparse(self.visit(tree))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        self._use_ours(node)
+        is_ours = self._use_ours(node)
         name = called(node)
         if name == "Q":
             if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
@@ -86,7 +86,7 @@ class Resolver(ast.NodeTransformer):
             return syntax(column_code(self._by_text[text]))
         if name is None:
             node.func = self.visit(node.func)
-        elif name not in _ALWAYS_OURS and name not in self._bound:
+        elif not is_ours and name not in _ALWAYS_OURS and name not in self._bound:
             self._capture_function(name)
         node.args = [
             self._option(arg) if name == "C" and at else self.visit(arg)
@@ -106,8 +106,8 @@ class Resolver(ast.NodeTransformer):
         finally:
             self._n_rows = n_rows
 
-    def _use_ours(self, node: ast.Call) -> None:
-        """Rename a call of one of the engines' functions, with that function's own defaults."""
+    def _use_ours(self, node: ast.Call) -> bool:
+        """Rename a call of an engine's function, with its own defaults. False for any other."""
         function = self._callers_object(node.func)
         module, name = str(getattr(function, "__module__", "")), getattr(function, "__name__", "")
         of_patsy = [known for known in _OF_PATSY if function is getattr(patsy.builtins, known)]
@@ -123,8 +123,11 @@ class Resolver(ast.NodeTransformer):
                 options |= zip(options, node.args[1:], strict=False)  # type: ignore[arg-type]
                 node.keywords += [ast.keyword(k, v) for k, v in options.items() if k not in given]
                 node.args = node.args[:1]
-        elif called(node) == "poly" and isinstance(function, FunctionType):
-            warn("in a formula, poly is polymnlogit's; to use your own, give it another name")
+        else:
+            if called(node) == "poly" and isinstance(function, FunctionType):
+                warn("in a formula, poly is polymnlogit's; to use your own, give it another name")
+            return False
+        return True
 
     def _callers_object(self, node: ast.expr) -> Any:
         """What a name such as `bs` or `patsy.bs` is to the caller, or None."""

@@ -109,6 +109,11 @@ def test_other_spellings_fit_predict_and_load(term, plain):
     assert_allclose(loaded.predict(data[:3]), expected.fittedvalues[:3])
 
 
+def test_ones_own_center_does_not_stand_in_for_patsys():
+    results = fit("vote ~ patsy.center(age)", DATA, eval_env={"patsy": patsy, "center": np.log})
+    assert_allclose(results.model.exog[:, 1], DATA.age - DATA.age.mean(), atol=1e-12)
+
+
 def test_ones_own_poly_is_not_ignored_in_silence():
     with pytest.warns(ValueWarning, match="give it another name"):
         fit("vote ~ poly(age, 2)", DATA, eval_env={"poly": lambda x, degree: x})
