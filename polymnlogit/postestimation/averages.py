@@ -23,7 +23,8 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import block_size
 from polymnlogit.postestimation.engine import Averaging
 from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
-from polymnlogit.postestimation.samples import Points, Sample, crossed, sample_of
+from polymnlogit.postestimation.samples import Points, Sample, crossed
+from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.postestimation.scenarios import at_values, checked_values
 
 

@@ -21,6 +21,14 @@ from polymnlogit.postestimation.samples import Points, Sample
 from polymnlogit.postestimation.scales import Scale, softmax
 from polymnlogit.postestimation.scenarios import Scenarios
 
+# The numbers in the largest temporary array, 32 MB. Many classes have very many pairs.
+_MOST_LINKS = 2**22
+
+
+def rows_at_once(n_features: int, n_links: int) -> int:
+    """The size of the blocks."""
+    return min(block_size(n_features, n_links), max(_MOST_LINKS // n_links, 1))
+
 
 @dataclass(frozen=True)
 class ScenarioModel:
@@ -39,7 +47,7 @@ class ScenarioModel:
 
     @property
     def block_size(self) -> int:
-        return block_size(len(self.scenarios.free.features), self.scale.n_links)
+        return rows_at_once(len(self.scenarios.free.features), self.scale.n_links)
 
     def block(self, points: Points) -> Block:
         change = self.scenarios.change
@@ -51,11 +59,13 @@ class ScenarioModel:
         reasons, (direction, probe) = np.zeros(len(exponents), dtype=int), self.receding[:, :, at]
         if self.recession is None or not probe.any():
             return exponents, reasons, Gaps()
+        if not probe[:, 1:].any():  # as for a level that lacks a class: one row tells of all
+            block = block.take(slice(1))
         limit = limits.limit_of_rows(direction, probe, self.recession.tie, block)
         if limit is None:
             return exponents, reasons | Reason.SEPARATED, Gaps()
         dead, cells, leader = limit
-        exponents[dead] = -np.inf
+        np.copyto(exponents, -np.inf, where=dead)
         reasons[dead.any(axis=1) & self.scale.log] = Reason.SEPARATED
         if self.proved or not dead.any():
             return exponents, reasons, Gaps()
@@ -76,7 +86,8 @@ class ScenarioModel:
         """(rows, scenarios, classes)."""
         block, function = self.block(points), log_probabilities if self.scale.log else softmax
         values = [function(self.exponents(at, block)[0]) for at in range(len(self.scenarios))]
-        return np.where(np.isnan(block.weights), np.nan, values).transpose(2, 0, 1)
+        # A weight of NaN marks a row for which some factor has no level.
+        return (np.array(values) + block.weighted(np.zeros(len(block)))).transpose(2, 0, 1)
 
     def sums(self, block: Block) -> tuple[Any, ...]:
         """The weight, and by scenario the values, links, reasons and gaps."""
@@ -98,7 +109,7 @@ class ScenarioModel:
             values[at], links[at] = scale.sums(exponents, block)
             reasons[at] |= why
             gaps += more
-        return np.sum(block.weights), values, links, Flags(reasons), gaps
+        return total_weight(block), values, links, Flags(reasons), gaps
 
 
 @dataclass(frozen=True)
@@ -109,6 +120,11 @@ class Flags:
 
     def __add__(self, other: Flags) -> Flags:
         return Flags(self.bits | other.bits)
+
+
+def total_weight(block: Block) -> float:
+    """NaN if a factor has no level for some row."""
+    return float(block.weighted(np.ones(len(block))).sum())
 
 
 def feature_sums(block: Block) -> tuple[Any, ...]:

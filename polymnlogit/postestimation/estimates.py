@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -121,7 +122,7 @@ def announce(names: Sequence[str], reasons: Array, noun: str) -> list[str]:
     """Warn of what is withheld, and give the notes on it. The fit has warned of separation."""
     notes = []
     for reason, cause in _CAUSES.items():
-        if withheld := dict.fromkeys(names[at] for at in np.flatnonzero(reasons & reason)):
+        if withheld := dict.fromkeys(itertools.compress(names, reasons & reason)):
             notes.append(f"No {noun} is given for {listing(withheld)}: {cause}.")
             warn(notes[-1], CollinearityWarning if reason is Reason.OMITTED else ValueWarning)
     if (reasons & Reason.SEPARATED).any():

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from scipy.special import gammaln
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Categorical
@@ -15,11 +16,12 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import sources
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.numerics.blocks import block_size
-from polymnlogit.postestimation.samples import Points, Sample, sample_of
+from polymnlogit.postestimation.samples import Points, Sample
+from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.postestimation.scenarios import Scenarios
 
 # Indicators exclude each other if chance would keep any pair of them apart only this rarely.
-_BY_CHANCE = 1e-3
+_BY_CHANCE = 0.01
 
 Levels = list[tuple[int, int]]  # the position of an axis, and that of one of its levels
 
@@ -77,8 +79,12 @@ class Exclusions:
         design = self.fitted.info.design
         levels = [(at, 1) for at, axis in enumerate(design.axes) if _is_indicator(design, axis)]
         total, together, present = self._counts(levels)
-        expected = np.outer(np.diag(together), np.diag(together)) / total
-        unlikely = expected > math.log(len(levels) ** 2 / _BY_CHANCE)
+        # The hypergeometric chance that two columns with these numbers of zeros share no 1.
+        zeros = total - np.diag(together)
+        neither = np.maximum(zeros + zeros[:, None] - total, 0)
+        ways = gammaln(zeros + 1)
+        log_chance = ways + ways[:, None] - gammaln(neither + 1) - gammaln(total + 1)
+        unlikely = log_chance < math.log(_BY_CHANCE / max(math.comb(len(levels), 2), 1))
         return _Table(levels, (together == 0) & unlikely, present)
 
     def _counts(self, levels: Levels) -> tuple[float, Array, Array]:
@@ -119,4 +125,4 @@ def _pairs(design: Design, levels: Levels, points: Points) -> tuple[float, Array
 
 
 def _present(design: Design, levels: Levels, points: Points) -> Array:
-    return _marks(design, levels, points).any(axis=1)
+    return _marks(design, levels, points).sum(axis=1) > 0

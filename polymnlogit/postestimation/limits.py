@@ -57,13 +57,17 @@ class Gaps:
     found: dict[int, Array | None] = field(default_factory=dict)
 
     def __add__(self, other: Gaps) -> Gaps:
-        found = dict(self.found)
-        for at, gaps in other.found.items():
-            known = found.get(at, gaps)
-            both = None if known is None or gaps is None else np.vstack([known, gaps])
-            both = None if both is None else np.unique(both, axis=0)
+        found = self.found | other.found
+        for at in self.found.keys() & other.found.keys():
+            left, right = self.found[at], other.found[at]
+            both = None if left is None or right is None else _distinct(left, right)
             found[at] = None if both is None or len(both) > _MOST_GAPS else both
         return Gaps(found)
+
+
+def _distinct(*gaps: Array) -> Array:
+    rows = np.vstack(gaps)
+    return rows[list({row.tobytes(): at for at, row in enumerate(rows)}.values())]
 
 
 @dataclass(frozen=True)
@@ -119,7 +123,7 @@ def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
     """For each set of gaps, whether all of them grow in every limit of the fit."""
     existence = fitted.record.result.existence
     assert existence is not None and existence.cone is not None
-    cone, known = existence.cone, {}
+    cone, known = existence.cone, dict[bytes, bool]()
 
     def positive(functionals: Array) -> bool:
         new = [row for row in functionals if row.tobytes() not in known]
@@ -135,5 +139,5 @@ def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
     # The extremes of every set go first, together, as they mostly settle it.
     extremes = [None if g is None else g[[0, -1]] for g in gaps]
     if some := [pair for pair in extremes if pair is not None]:
-        positive(np.unique(np.vstack(some), axis=0))
+        positive(_distinct(*some))
     return [g is not None and positive(g[[0, -1]]) and positive(g) for g in gaps]

@@ -24,7 +24,8 @@ from polymnlogit.postestimation.margins import notes as margin_notes
 from polymnlogit.postestimation.margins.effects import EffectPlan, given_values
 from polymnlogit.postestimation.margins.results import HEADINGS, Margins, labelled, unused_name
 from polymnlogit.postestimation.margins.terms import chosen_terms, list_terms
-from polymnlogit.postestimation.samples import crossed, sample_of
+from polymnlogit.postestimation.samples import crossed
+from polymnlogit.postestimation.sampling import sample_of
 
 _PLACES = ("overall", "mean", "median", "zero", "all")
 
@@ -110,7 +111,7 @@ def get_margeff(
     for caution in (*sample.cautions, *flat):
         warn(caution)
     notes = [] if at == "all" else [*sample.notes, *sample.cautions]
-    notes += [*margin_notes.explanations(design, plan, over is not None), *flat, *rough]
+    notes += [*margin_notes.explanations(fitted, plan, over is not None), *flat, *rough]
     notes += [*announce(names, reasons, "effect"), *margin_notes.reservations(fitted)]
     options = {"at": at, "method": method}
     return Margins(fitted, labelled(fitted, cells), derived, "effect", options, notes, by_row)

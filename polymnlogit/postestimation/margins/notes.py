@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from polymnlogit.common.messages import listing, sentences
-from polymnlogit.design.basis import Design, Predictor
+from polymnlogit.design.basis import Predictor
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.margins.effects import EffectPlan
 
 
-def explanations(design: Design, plan: EffectPlan, grouped: bool) -> list[str]:
+def explanations(fitted: FittedLogit, plan: EffectPlan, grouped: bool) -> list[str]:
     """Where and how the effects were taken."""
-    notes, terms, values = [], plan.terms, plan.values
+    notes, design, terms, values = [], fitted.info.design, plan.terms, plan.values
     bases = [f"{t.name} = {t.levels[t.base]}" for t in terms if t.kind == "level"]
     dates = [t.name for t in terms if t.kind == "slope" and design.predictors[t.name].is_date]
     if grouped and plan.at in ("mean", "median"):
@@ -25,6 +25,8 @@ def explanations(design: Design, plan: EffectPlan, grouped: bool) -> list[str]:
         notes.append(f"At {', '.join(shown)}.")
     if bases and plan.at in ("mean", "median"):
         notes.append("Each level that is not set stands at its share of the rows.")
+        if fitted.validity.separated:
+            notes.append("A class that one level lacks then vanishes; at='overall' avoids that.")
     if bases:
         notes.append(f"The effect of a level is the discrete change from {'; '.join(bases)}.")
     if names := listing(str(term.name) for term in terms if term.kind == "dummy"):
@@ -69,7 +71,7 @@ def reservations(fitted: FittedLogit) -> list[str]:
     elif validity.separated:
         notes.append(
             "The fit is separated. These are its limits, and the errors take the probabilities "
-            "that vanish there as known."
+            "that vanish there as known. A slope does not count the jump where a class vanishes."
         )
     if validity.shrunk_by:
         notes.append(

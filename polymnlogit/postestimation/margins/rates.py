@@ -23,13 +23,15 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_by_column, design_of, with_columns
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.engine import (
     Averaging,
     Flags,
     ScenarioModel,
     feature_sums,
     mean_row,
+    rows_at_once,
+    total_weight,
 )
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.limits import Reason
@@ -145,28 +147,26 @@ class SlopeModel:
     rates: FeatureRates
     exponent_rates: sparse.csr_array
     # Directions that the data leave open, as maps like `exponent_rates`, each with its rounding.
-    open: dict[Reason, tuple[sparse.csr_array, sparse.csr_array]]
+    unseen: tuple[sparse.csr_array, sparse.csr_array] | None
+    receding: tuple[sparse.csr_array, sparse.csr_array] | None
 
     @staticmethod
     def of(averaging: Averaging, names: Sequence[Any], elastic: bool) -> SlopeModel:
         design = averaging.fitted.info.design
         position = averaging.model(at_values(design, averaging.sample.example, {})[0])
-        rates, directions = FeatureRates.of(design, names, elastic), {}
+        rates = FeatureRates.of(design, names, elastic)
+        mapped, unseen, receding = rates.to_exponents, None, None
+        if averaging.unseen is not None:
+            unseen = mapped(averaging.unseen[0][None]), mapped(averaging.unseen[1][None])
         if averaging.recession is not None:
             probe = averaging.recession.probe
-            directions[Reason.SEPARATED] = probe - probe[0], _STILL * (abs(probe) + abs(probe[0]))
-        if averaging.unseen is not None:
-            directions[Reason.OMITTED] = averaging.unseen[0][None], averaging.unseen[1][None]
-        maps = {
-            reason: (rates.to_exponents(direction), rates.to_exponents(rounding))
-            for reason, (direction, rounding) in directions.items()
-        }
-        return SlopeModel(position, rates, rates.to_exponents(averaging.fitted.coefficients), maps)
+            receding = mapped(probe), mapped(_STILL * np.abs(probe).max(axis=0, keepdims=True))
+        return SlopeModel(position, rates, mapped(averaging.fitted.coefficients), unseen, receding)
 
     @property
     def block_size(self) -> int:
         width = len(self.rates.design.features) + len(self.rates.feature)
-        return block_size(width, len(self.rates.names) * self.position.scale.n_links)
+        return rows_at_once(width, len(self.rates.names) * self.position.scale.n_links)
 
     def log_rates(self, shares: Array, rates: Array) -> Array:
         """u, as (classes, variables, rows)."""
@@ -185,16 +185,33 @@ class SlopeModel:
         scale, count = self.position.scale, len(self.rates.names)
         exponents, why, gaps = self.position.exponents(0, block)
         reasons = np.tile(why | Reason.OMITTED * self.position.needs_omitted(block)[0], (count, 1))
-        for reason, (direction, rounding) in self.open.items():
-            moves = (np.abs(direction @ rates) > rounding @ np.abs(rates)).any(axis=1)
-            reasons[moves.reshape(-1, count).any(axis=0)] |= reason
+        if self.unseen is not None:
+            direction, rounding = self.unseen
+            moves = np.abs(direction @ rates) > rounding @ np.abs(rates)
+            reasons[moves.any(axis=1)] |= Reason.OMITTED
+        steepens, infinite = self._steepness(np.isfinite(exponents), rates)
+        reasons[infinite] |= Reason.SEPARATED
         shares = softmax(exponents)
         log_rates, links = self.log_rates(shares, rates), block.weighted(scale.links(shares))
         weights = block.weighted(np.ones_like(shares) if scale.log else shares)
         values = np.einsum("kvi,ki->vk", log_rates, weights)
         link_rates = scale.link_rates(log_rates) * links[:, None]
         by_feature = block.gradient(link_rates.reshape(-1, len(block)))
-        return np.sum(block.weights), values, by_feature, links @ rates.T, Flags(reasons), gaps
+        sums = total_weight(block), values, by_feature, links @ rates.T
+        return *sums, steepens, Flags(reasons), gaps
+
+    def _steepness(self, live: Array, rates: Array) -> tuple[Array, Array]:
+        """By variable, whether a gap's rate diverges: between any classes, and between live ones.
+
+        A class that vanishes does so exponentially, and takes its part of the slope with it.
+        """
+        count = len(self.rates.names)
+        if self.receding is None or not self.receding[0].count_nonzero():
+            return np.zeros(count, dtype=bool), np.zeros(count, dtype=bool)
+        change = (self.receding[0] @ rates).reshape(len(live), count, -1)
+        leading = np.take_along_axis(change, live.argmax(axis=0)[None, None], axis=0)
+        diverges = np.abs(change - leading) > self.receding[1] @ np.abs(rates)
+        return diverges.any(axis=(0, 2)), (diverges & live[:, None]).any(axis=(0, 2))
 
 
 def _sums(model: SlopeModel, at_means: bool, points: Points) -> tuple[Any, ...]:
@@ -215,9 +232,13 @@ def average_slopes(averaging: Averaging, model: SlopeModel) -> Slopes:
     quantity = np.concatenate([np.repeat(np.arange(count), len(parts)), rates.variable])
     feature = np.concatenate([np.tile(np.arange(len(parts)), count), rates.feature])
     unproved, groups = averaging.unproved([group[-1] for group in sums], 1), []
-    for (weight, values, by_feature, by_rate, flags, _), why in zip(sums, unproved, strict=True):
+    for group, why in zip(sums, unproved, strict=True):
+        weight, values, by_feature, by_rate, steepens, flags, _ = group
         links = np.hstack([by_feature[:, parts].reshape(scale.n_links, -1), by_rate]) / weight
         gradients = scale.gradients(links, quantity, feature, (count, len(parts)))
-        groups.append(Averages(values[None] / weight, gradients, (flags.bits | why)[None]))
+        # A class that the variable splits off has no slope at any row: all its change is a jump.
+        jumps = steepens[:, None] & (abs(gradients).sum(axis=1) == 0).reshape(values.shape)
+        reasons = flags.bits | why | jumps * Reason.SEPARATED
+        groups.append(Averages(values[None] / weight, gradients, reasons[None]))
     still = np.bincount(rates.variable, np.any(moving, axis=0), count) == 0
     return Slopes(Averages.join(groups, axis=0), still, np.any(rough, axis=0))

@@ -130,7 +130,10 @@ class Margins:
     def _bounds(self, alpha: float) -> Array:
         if self.kind == "probability":
             return np.array(probability_bounds(self._estimates, alpha))
-        bounds = np.array(self._estimates.wald.bounds(alpha))
+        wald = self._estimates.wald
+        bounds = np.array(wald.bounds(alpha))
+        if self._fitted.validity.separated:  # an error of 0 comes from the limit, not from the data
+            bounds[:, wald.errors == 0] = np.nan
         return np.exp(bounds) if self.kind == "ratio" else bounds
 
     def conf_int(self, alpha: float = 0.05) -> Array:

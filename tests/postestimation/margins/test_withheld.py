@@ -90,6 +90,11 @@ def test_indicators_that_are_set_together_give_the_factors_margins():
     np.testing.assert_allclose(steps.margeff[:, 1], shares)
 
 
+def test_rare_indicators_that_chance_keeps_apart_have_effects():
+    data = ANES.assign(a=ANES.index < 20, b=ANES.index >= 924)
+    assert np.isfinite(fit("vote ~ a + b", data).get_margeff().margeff).all()
+
+
 def test_a_value_outside_every_band_has_no_margin():
     res = fit("vote ~ pd.cut(age, [0, 40, 100]) + np.log(selfLR)")
     with pytest.warns(ValueWarning, match="no finite value"):
@@ -111,6 +116,19 @@ def test_effects_under_separation_are_those_of_the_limiting_model():
     assert vanished.probability == 0 and vanished.iloc[2:].isna().all()
     logs = res.get_margeff(method="eydx", variables="g").margeff
     assert np.argwhere(np.isnan(logs)).tolist() == [[1, 2]]
+
+
+def test_a_slope_has_a_limit_unless_it_is_infinite_or_only_a_jump():
+    data = ANES.assign(g=ANES.educ // 3, y=ANES.PID // 3).query("g != 2 or y != 2")
+    limit = fit("y ~ age * C(g)", data, constraints="2:C(g)[T.2] = -40, 2:age:C(g)[T.2] = 0")
+    ours, expected = (r.get_margeff(variables="age") for r in (fit("y ~ age * C(g)", data), limit))
+    np.testing.assert_allclose(ours.summary_frame(), expected.summary_frame(), 1e-5)
+
+    split = ANES.assign(y=np.where(ANES.age > 70, 2, ANES.vote))
+    young = fit("y ~ age", split[split.y < 2]).get_margeff().margeff[0] * (split.y < 2).mean()
+    np.testing.assert_allclose(fit("y ~ age", split).get_margeff().margeff[0], [*young, np.nan])
+    tied = ANES.assign(y=np.where(ANES.age == 40, ANES.vote, ANES.age > 40))
+    assert np.isnan(fit("y ~ age", tied).get_margeff().margeff).all()
 
 
 def limits(res, data, rng, count=12):
