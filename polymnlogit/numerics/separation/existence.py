@@ -133,9 +133,12 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Existe
 
 
 def through_the_limit(limit: Limit, rest: Existence) -> Existence:
-    """The verdict on a separated model, from that on its limiting model."""
+    """The verdict on a separated model, from that on its limiting model.
+
+    If that is undetermined, the estimate still does not exist, though more cells may die.
+    """
     point, cov_root = limit.embedded(rest.point), limit.embedded(rest.cov_root)
-    if rest.kind == "undetermined":
+    if rest.kind == "undetermined" and rest.loss < VANISHED * limit.loss.mass:
         return Existence("undetermined", limit.approached(rest.point), cov_root, rest.loss)
     cone = limit.joined(rest.cone)
     if rest.kind == "complete":

@@ -72,7 +72,7 @@ def from_the_limit(objective: Softmax, limit: Limit, rest: SolverResult) -> Solv
         cov_root=existence.cov_root,
         converged=False,
         existence=existence,
-        at_supremum=existence.cone is not None and _is_near(objective, loss, existence),
+        at_supremum=rest.existence.exists is not None and _is_near(objective, loss, existence),
     )
 
 
