@@ -148,6 +148,8 @@ def wald_test_terms(
         if not skip_single or len({slots[at].column for at in positions}) > 1
     }
     combined = [combine_terms] if isinstance(combine_terms, str) else list(combine_terms or ())
+    if doubt := fitted.validity.many_restrictions_doubt:
+        warn(doubt, InvalidTestWarning)
     _warn_of_interactions(fitted, [term for term in terms if term not in combined])
     for part in combined:
         terms[part] = tuple(at for term in every if part in term for at in every[term])

@@ -57,6 +57,16 @@ class Validity:
                 f"{self.shrunk_by} estimates are biased, and have no tests; fit without the penalty"
             )
 
+    @property
+    def many_restrictions_doubt(self) -> str | None:
+        """Why a Wald test of all of a term's or a class's coefficients would mislead."""
+        if self.approximate_tests:
+            return (
+                "a penalty leaves fewer degrees of freedom than coefficients, so these p values "
+                "are too large; use anova(), or fit without the penalty"
+            )
+        return None
+
     def wald(self, values: Any, errors: Any) -> Wald:
         """Tests and intervals for estimates of this fit that have these standard errors."""
         return Wald(np.asarray(values), np.asarray(errors), self.has_wald_tests, self.reference_df)

@@ -118,9 +118,8 @@ def goodness_tests(fitted: FittedLogit, n_groups: int) -> GoodnessOfFit:
 def _refusal(fitted: FittedLogit, df: float) -> str | None:
     if fitted.totals.fractional and "var_weights" not in fitted.info.weight_kinds:
         return "fractional targets are not counts, unless var_weights holds their numbers of trials"
-    if df <= 0:
-        return "the model reproduces the counts of its few groups exactly"
-    return fitted.validity.goodness_of_fit_refusal
+    saturated = "the model reproduces the counts of its few groups exactly" if df <= 0 else None
+    return fitted.validity.goodness_of_fit_refusal or saturated
 
 
 def _residual_covariance(fitted: FittedLogit, groups: Array) -> Array:

@@ -182,6 +182,8 @@ def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
     (21, 3)
     """
     fitted.validity.require_wald_tests()
+    if doubt := fitted.validity.many_restrictions_doubt:
+        warn(doubt, InvalidTestWarning)
     classes, slopes = fitted.info.outcome.index, _slopes(fitted)
     pairs = list(combinations(range(len(classes)), 2))
     tests = [joint_test_if_possible(fitted, _equal(slopes[a], slopes[b])) for a, b in pairs]

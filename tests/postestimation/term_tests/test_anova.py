@@ -201,3 +201,17 @@ def test_under_a_design_the_likelihood_ratios_equal_those_of_the_survey_package(
     assert_allclose([*table.statistic, results.llr], R["design"]["statistic"], 1e-7)
     assert_allclose([*table.pvalue, results.llr_pvalue], R["design"]["pvalue"], 1e-6)
     assert_allclose(table.design_effect, list(map(np.mean, R["design"]["effects"][:3])), 1e-6)
+
+
+def test_a_smooth_fit_is_tested_and_compared_by_its_effective_degrees_of_freedom():
+    plain = fit("y ~ poly(x, 6) + z", DATA)
+    smooth = plain.model.fit(penalty="smooth")
+    table = smooth.anova()
+    assert table.df["poly(x, 6)"] < 9 and table.pvalue["poly(x, 6)"] < 1e-10
+    compared = polymnlogit.compare([plain, smooth])
+    assert_allclose(compared.edf, [16, smooth.edf.sum()])
+    assert_allclose(compared.aic, 2 * (compared.edf - compared.llf))
+    assert "edf" not in polymnlogit.compare([plain])
+    for command in (smooth.test_combine, smooth.wald_test_terms):
+        with pytest.warns(InvalidTestWarning, match="too large"):
+            command()
