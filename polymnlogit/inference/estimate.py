@@ -30,6 +30,8 @@ class Estimate:
 
     def delta_root(self, gradients: Any) -> Array:
         """The root of the covariance of functions with these gradients (count, parameters)."""
+        if self.cov_root.shape[1] == 1 and np.isnan(self.cov_root).all():
+            return np.full((gradients.shape[0], 1), np.nan)  # there is none, even for a constant
         return gradients @ self.cov_root
 
     def known_root(self, gradients: Any) -> Array:
