@@ -82,14 +82,14 @@ def held_out(method, table, data, folds):
 
 
 def mgcv(table, data, folds):
-    """NaN if it fails or takes over a minute."""
+    """NaN if it fails or takes over a minute of CPU time."""
     with tempfile.TemporaryDirectory() as folder:
         rows, answer = Path(folder, "rows.csv"), Path(folder, "answer.csv")
         data.assign(y=np.unique(data.y, return_inverse=True)[1], fold=folds).to_csv(rows)
         script = Path(__file__).with_name("prediction_mgcv.R")
         command = ["Rscript", script, rows, answer, str(table.joint)]
         try:
-            seconds = subprocess.run(command, capture_output=True, check=True, timeout=60).stdout
+            seconds = subprocess.run(command, capture_output=True, check=True).stdout
         except subprocess.SubprocessError:
             return np.nan, np.nan
         return log_loss(data, pd.read_csv(answer).to_numpy()), float(seconds)

@@ -7,6 +7,7 @@ factors <- grep("^g", names(rows), value = TRUE)
 rows[factors] <- lapply(rows[factors], factor)
 n_classes <- max(rows$y) + 1
 probabilities <- matrix(NA, nrow(rows), n_classes)
+setTimeLimit(cpu = 60)
 start <- proc.time()
 for (fold in unique(rows$fold)) {
   train <- rows[rows$fold != fold, ]

@@ -17,7 +17,7 @@ from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.numerics.softmax.quadratic import QuadraticTerm, across_classes
-from polymnlogit.numerics.solvers.marginal import Tuned, tune
+from polymnlogit.numerics.solvers.marginal import Tuned, classifies_every_row, tune
 from polymnlogit.numerics.solvers.marginal_step import Prior
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
@@ -121,14 +121,16 @@ class Smooth(Penalty):
         parts, shrunk = parts_of(problem.data), self._shrunk(design)
         random = random_factors(design, shrunk)
         pieces = list(_pieces(problem, parts, shrunk, random))
+        grouped = {part.name for part in parts if part.has_factor}
         keys = list(dict.fromkeys(piece.strength for piece in pieces))
         sizes = [len(piece.rows.shift) for piece in pieces]
         groups = np.repeat([keys.index(piece.strength) for piece in pieces], sizes).astype(int)
+        exact = np.repeat([p.kind == "shrunk" and p.term in grouped for p in pieces], sizes)
         matrix = np.vstack([np.empty((0, problem.loss.size)), *(p.rows.matrix for p in pieces)])
         shift = np.concatenate([np.empty(0), *(piece.rows.shift for piece in pieces)])
         tuned = tune(
             problem.loss,
-            Prior(QuadraticTerm(matrix, shift), groups),
+            Prior(QuadraticTerm(matrix, shift), groups, exact),
             np.full(len(keys), _START) if self.strengths is None else self.strengths,
             problem.start,
             problem.controls,
@@ -141,6 +143,11 @@ class Smooth(Penalty):
             )
         if weak := [p.term for p in pieces if tuned.at_weakest[keys.index(p.strength)]]:
             problem.cautions.warn(f"the penalty on {listing(dict.fromkeys(weak))} {AT_LOWER_BOUND}")
+        elif tuned.result.converged and classifies_every_row(problem.loss, tuned.result.point):
+            problem.cautions.warn(
+                "a penalised term separates the classes completely, so the penalty, not the data, "
+                "decides how steep the fit is"
+            )
         terms = tuple(_found(problem, parts, pieces, keys, random, tuned))
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
         return Solved(tuned.result, settled, bias_root=tuned.bias_root)

@@ -31,27 +31,43 @@ def terms_of(results):
     return pd.DataFrame(rows, columns=header).replace("", None)
 
 
-def laplace_optimum(columns, targets, roughness):
-    """The coefficients and edf at the strength that a plain search of the criterion finds."""
+def penalised_fit(columns, targets, roughness, strength):
+    """Minus the log marginal likelihood, coefficients, edf, and Fellner and Schall's step."""
     n_classes = targets.shape[1]
     design = by_class(columns, n_classes)
-    penalty = np.kron(np.eye(n_classes - 1) - 1 / n_classes, roughness)
-    rank = np.linalg.matrix_rank(penalty)
-
-    def at(log_strength):
-        scaled, params = np.exp(log_strength) * penalty, np.zeros(design.shape[2])
-        for _ in range(10):
-            hessian = information(design, targets, params) + scaled
-            score = row_scores(design, targets, params).sum(axis=0) - scaled @ params
-            params = params + np.linalg.solve(hessian, score)
-        value = params @ scaled @ params / 2 - loglike(design, targets, params)
-        value += (np.linalg.slogdet(hessian)[1] - rank * log_strength) / 2
-        return value, params, len(params) - np.trace(np.linalg.solve(hessian, scaled))
-
-    return at(optimize.minimize_scalar(lambda s: at(s)[0], bounds=(-8, 4)).x)[1:]
+    penalty = strength * np.kron(np.eye(n_classes - 1) - 1 / n_classes, roughness)
+    rank, params = np.linalg.matrix_rank(penalty), np.zeros(design.shape[2])
+    for _ in range(8):
+        hessian = information(design, targets, params) + penalty
+        score = row_scores(design, targets, params).sum(axis=0) - penalty @ params
+        params = params + np.linalg.solve(hessian, score)
+    size, taken = params @ penalty @ params, np.trace(np.linalg.solve(hessian, penalty))
+    value = size + np.linalg.slogdet(hessian)[1] - rank * np.log(strength)
+    value = value / 2 - loglike(design, targets, params)
+    return value, params, len(params) - taken, np.log((rank - taken) / size)
 
 
-def test_a_surface_minimises_the_laplace_criterion_of_the_thin_plate_roughness():
+def fellner_schall(*model):
+    settled = optimize.brentq(lambda s: penalised_fit(*model, np.exp(s))[3], -8, 4, xtol=1e-6)
+    return penalised_fit(*model, np.exp(settled))[1:3]
+
+
+def test_random_intercepts_of_three_classes_maximise_the_laplace_approximation():
+    data = ANES.assign(party=ANES.PID // 3)
+    results = smooth("party ~ C(educ)", data, True)
+    model = (
+        np.c_[np.ones(len(data)), one_hot(data.educ)],
+        one_hot(data.party),
+        np.diag([0] + [1] * 7),
+    )
+    best = optimize.minimize_scalar(lambda s: penalised_fit(*model, np.exp(s))[0], bounds=(-2, 8))
+    assert_allclose(results.params, penalised_fit(*model, np.exp(best.x))[1], atol=1e-4)
+    assert float(terms_of(results)["std dev"][1]) == pytest.approx(
+        np.sqrt(2 / np.exp(best.x)), 1e-3
+    )
+
+
+def test_a_surface_is_the_fixed_point_of_fellner_and_schall_for_the_thin_plate_roughness():
     unit = DATA.assign(
         **{v: np.interp(DATA[v], DATA[v].agg(["min", "max"]), [-1, 1]) for v in "xz"}
     )
@@ -68,7 +84,7 @@ def test_a_surface_minimises_the_laplace_criterion_of_the_thin_plate_roughness()
     mixed = (at(1, 1) - at(1, -1) - at(-1, 1) + at(-1, -1)) / 4
     bends = [at(1, 0) - 2 * at(0, 0) + at(-1, 0), at(0, 1) - 2 * at(0, 0) + at(0, -1), mixed, mixed]
     roughness = np.pad(sum(b.T * weights @ b for b in bends) / step**4, (1, 0))
-    params, edf = laplace_optimum(columns, one_hot(unit.y), roughness)
+    params, edf = fellner_schall(columns, one_hot(unit.y), roughness)
     assert_allclose(results.params, params, atol=1e-3)
     assert results.edf.sum() == pytest.approx(edf, abs=1e-3) and 6.5 < edf < 19
     assert results.aic == pytest.approx(2 * results.edf.sum() - 2 * results.llf)
@@ -90,9 +106,9 @@ def test_random_intercepts_agree_with_mgcv(name, formula, shrink):
     assert results.edf.sum() == pytest.approx(theirs["edf"][0], rel=2e-4)
 
 
-def test_a_cubic_regression_spline_beside_random_intercepts_agrees_with_mgcv():
-    formula = "vote ~ cr(selfLR, knots=[2.5, 4, 5.5], constraints='center') + C(educ)"
-    results = smooth(formula, ANES, "C(educ)")
+def test_a_cubic_regression_spline_agrees_with_mgcv():
+    formula = "vote ~ cr(selfLR, knots=[2.5, 4, 5.5], constraints='center')"
+    results = smooth(formula, ANES)
     assert_allclose(results.fittedvalues[1][:20], MGCV["spline"]["probabilities"], atol=1e-4)
     assert results.edf.sum() == pytest.approx(MGCV["spline"]["edf"][0], abs=2e-3)
 
@@ -271,10 +287,10 @@ def test_ridge_on_counts_standardises_over_the_individuals():
     assert results.params["yes", "x"] == pytest.approx(0.1912, abs=5e-5)
 
 
-def test_ridge_chooses_the_alpha_that_minimises_the_laplace_criterion():
+def test_ridge_chooses_the_fixed_point_of_fellner_and_schall():
     scaled = DATA.assign(**{v: (DATA[v] - DATA[v].mean()) / DATA[v].std(ddof=0) for v in "xzf"})
     results = fit("y ~ x + z + f", scaled, fit_options={"penalty": "ridge", "alpha": "auto"})
-    params, edf = laplace_optimum(results.model.exog, one_hot(DATA.y), np.diag([0.0, 1, 1, 1]))
+    params, edf = fellner_schall(results.model.exog, one_hot(DATA.y), np.diag([0.0, 1, 1, 1]))
     assert_allclose(results.params, params, atol=1e-4)
     assert results.aic == pytest.approx(2 * edf - 2 * results.llf, abs=1e-3)
     given = results.model.fit(penalty="ridge", alpha=results.alpha)

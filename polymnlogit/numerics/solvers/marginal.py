@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     condition,
@@ -17,7 +18,7 @@ from polymnlogit.numerics.linear import (
     triangular_root,
     unit_rows,
 )
-from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
+from polymnlogit.numerics.optimize.newton import TOLERANCE, Iteration, Solution, minimize
 from polymnlogit.numerics.separation.constraints import null_space, without_dead_cells
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.separation.recession import Cone
@@ -34,11 +35,9 @@ from polymnlogit.numerics.solvers.marginal_step import Expansion, Prior, row_spa
 _WEAKEST = 1e-8
 # Between changes of the strengths, a fit stops at this decrement and takes its last step unseen.
 _DECREMENT = 1e-9
-# A criterion that rises by no more than this has only shown its rounding.
-_NOISE = 1e-7
-_MOST_HALVINGS = 6
-# A triangular root of this condition still gives the criterion to about `_NOISE`.
+# A triangular root of this condition gives each degree of freedom to about six digits.
 _WELL_CONDITIONED = 1e5
+_SLOWEST, _FASTEST = 0.1, 4.0
 # Enough for any fit that has a minimum, from zero.
 _FIRST_ITERATIONS = 40
 # Under separation the loss is brought this near its infimum, relative to the total weight.
@@ -53,13 +52,6 @@ class Tuned(NamedTuple):
     shrinkage: Array  # the degrees of freedom that each of the prior's rows takes away
     bias_root: Array  # (parameters, rows): B Bᵀ = V S V, the prior's part of the covariance V
     at_weakest: Array  # which strengths stopped at their lower bound
-
-
-class _Round(NamedTuple):
-    objective: Quadratic
-    solution: Solution
-    expansion: Expansion
-    criterion: float
 
 
 def tune(
@@ -92,7 +84,7 @@ def tune(
         loss.moments,
         totals=loss.totals,
     )
-    held = Prior(QuadraticTerm(prior.term.matrix[:, kept], prior.term.shift), prior.groups)
+    held = prior._replace(term=QuadraticTerm(prior.term.matrix[:, kept], prior.term.shift))
     tuned = _search(limiting, held, strengths, verdict.point[kept], controls, fixed)
     return _along_the_cone(loss, tuned, verdict, kept)
 
@@ -102,33 +94,26 @@ def _search(
 ) -> Tuned:
     """Each round fits, then moves the strengths as far as its expansion says is best."""
     log, weakest = Log(controls), strengths * _WEAKEST
-    here = _fit(loss, prior, strengths, start, None)
-    span = row_span(prior, strengths, here.expansion.cov_root)
-    if span is not None:
-        here = _fit(loss, prior, strengths, here.expansion.point, span)
+    change = step = np.zeros(len(strengths))
     while True:
-        solution = here.solution
+        objective = Quadratic(loss, prior.at(strengths))
+        solution, here = _fit(loss, objective, prior, strengths, start)
+        if not log.rows:
+            span = row_span(prior, strengths, here.cov_root)
         log(Iteration(solution.point, solution.derivatives.value, solution.decrement, 0.0))
-        change = 0 * strengths if fixed else here.expansion.best_change(weakest)
+        here, before = replace(here, span=span), change
+        change = change if fixed else here.best_change(weakest)
         if not (change.any() and log.iterations_left):
             break
-        for _ in range(_MOST_HALVINGS):
-            moved = here.expansion.strengths * np.exp(change)
-            tried = _fit(loss, prior, moved, here.expansion.point_after(change), span)
-            if tried.criterion < here.criterion + _NOISE:
-                break
-            change /= 2
-        else:
-            change[:] = 0
-            break
-        here = tried
+        step = np.maximum(change * _pace(change, before, step), np.log(weakest / strengths))
+        strengths, start = strengths * np.exp(step), here.point_after(step)
 
-    final = minimize(here.objective, here.expansion.point, tol=controls.tol)
-    result = conclude(here.objective, final, log, as_asked=controls.tol is not None)
+    final = minimize(objective, here.point, tol=controls.tol)
+    result = conclude(objective, final, log, as_asked=controls.tol is not None)
     if change.any():
         result = replace(result, converged=False, at_supremum=False, stop="maxiter")
     found = Existence("none", result.point, result.cov_root, result.loss)
-    last = replace(here.expansion, point=result.point, cov_root=result.cov_root)
+    last = replace(here, point=result.point, cov_root=result.cov_root)
     return Tuned(
         replace(result, existence=found),
         last.strengths,
@@ -138,18 +123,40 @@ def _search(
     )
 
 
-def _fit(loss: Softmax, prior: Prior, strengths: Array, start: Array, span: Array | None) -> _Round:
-    objective = Quadratic(loss, prior.at(strengths))
-    solution = minimize(objective, start, tol=max(_DECREMENT / loss.mass, 1e-20))
-    here = solution.derivatives
+def classifies_every_row(loss: Softmax, point: Array) -> bool:
+    """Whether the classes are completely separated, by what this point shows."""
+    return not loss.rows.map_reduce(partial(_errs, loss.coefficient_map.coefficients(point)))
+
+
+def _errs(coefficients: Array, block: Block) -> int:
+    exponents = block.exponents(coefficients)
+    return np.count_nonzero((exponents == exponents.max(axis=0)) != block.observed(len(exponents)))
+
+
+def _fit(
+    loss: Softmax, objective: Quadratic, prior: Prior, strengths: Array, start: Array
+) -> tuple[Solution, Expansion]:
+    solution = minimize(objective, start, tol=max(_DECREMENT / loss.mass, TOLERANCE))
+    point, here, drift = solution.point, solution.derivatives, None
     if not here.accurate and condition(here.root) > _WELL_CONDITIONED:
-        here = objective.refined(solution.point, here)
+        here = objective.refined(point, here)
     cov_root = inverse_root(here.root)
-    drift = log_det_gradient(loss, solution.point, cov_root)
-    step = solution.step if solution.stop == "converged" else 0 * solution.point
-    expansion = Expansion(prior, strengths, solution.point + step, cov_root, span, drift)
-    value = here.value + (here.gradient / 2 + drift) @ step
-    return _Round(objective, solution, expansion, expansion.criterion(value))
+    if prior.exact is not None and prior.exact.any():
+        drift = log_det_gradient(loss, point, cov_root)
+    point = point + solution.step if solution.stop == "converged" else point
+    return solution, Expansion(prior, strengths, point, cov_root, drift=drift)
+
+
+def _pace(change: Array, before: Array, step: Array) -> float:
+    """The multiple of a proposed change to take, from what the last step did to the proposal.
+
+    This secant damps strengths that swing to and fro, and hurries those that crawl.
+    """
+    answered = step @ (before - change)
+    if answered <= 0:
+        return 1.0
+    fastest = _FASTEST if np.abs(before).max() < 1 else 1.0
+    return float(np.clip(step @ step / answered, _SLOWEST, fastest))
 
 
 def _verdict_on_free_part(loss: Softmax, rows: Array) -> Existence:

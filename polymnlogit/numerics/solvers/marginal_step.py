@@ -4,7 +4,12 @@ Minus the log of the marginal likelihood is, by Laplace's approximation,
 
     penalised loss + ½ log det(H + Σ λS) − ½ log pseudo-det(Σ λS).
 
-With the loss held to its quadratic expansion, that is a function of the strengths alone.
+With the loss held to its quadratic expansion, that is a function of the strengths alone. Minimising
+it and fitting in turn ends where Fellner and Schall's updates do, in fewer rounds.
+
+That leaves out how H changes with the strengths, which shrinks the variance of small clusters too
+far. So a strength can be `exact`, and allow for it. The others do not: near separation the exact
+criterion rewards a vanishing H, and gives steep fits that predict badly.
 """
 
 from __future__ import annotations
@@ -34,6 +39,7 @@ class Prior(NamedTuple):
 
     term: QuadraticTerm
     groups: Array
+    exact: Array | None = None  # the rows whose strengths allow for the change of H
 
     def at(self, strengths: Array) -> QuadraticTerm:
         roots = np.sqrt(strengths)[self.groups]
@@ -98,8 +104,8 @@ class _Gaussian:
 class Expansion:
     """The criterion near a fit, whose covariance (H + Σ λS)⁻¹ is `cov_root` times its transpose.
 
-    `span` is the prior's `row_span`. `drift` is the gradient of ½ log det(H + Σ λS) by θ; without
-    it the strengths settle where Fellner and Schall's updates do.
+    `span` is the prior's `row_span`. `drift`, which exact strengths need, is the gradient of
+    ½ log det(H + Σ λS) by θ.
     """
 
     prior: Prior
@@ -125,7 +131,9 @@ class Expansion:
     @cached_property
     def _posterior(self) -> _Gaussian:
         mean = self._term.matrix @ self.point + self._term.shift
-        tilt = 0 * mean if self.drift is None else self.whitened @ (self.drift @ self.cov_root)
+        tilt = np.zeros(len(mean))
+        if self.drift is not None:
+            tilt = self.whitened @ (self.drift @ self.cov_root) * self.prior.exact
         return _Gaussian(self.whitened @ self.whitened.T, mean, tilt)
 
     @cached_property
