@@ -79,7 +79,7 @@ def test_units_shifts_and_the_reference_class_change_no_probability():
 
 @pytest.mark.parametrize("coding", ["", ", Sum", ", Helmert", ", Treatment(5)"])
 def test_zeros_are_exact_in_any_coding_and_are_counted_out(coding):
-    res = lasso(f"vote ~ selfLR + C(educ{coding})", 6)
+    res = lasso(f"vote ~ selfLR + C(educ{coding})", 9)
     zero = res.params == 0
     assert 0 < zero.sum() < 6 and (res.params[~zero].abs() > 1e-4).all()
     assert res.edf.sum() == (~zero).sum() == res.df_model + 1

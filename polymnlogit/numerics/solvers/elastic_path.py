@@ -87,7 +87,10 @@ class Net:
     @property
     def first_alpha(self) -> float:
         """The least strength that leaves only the intercepts."""
-        steepest = (self.norm.lengths(self._null[1]) * self.layout.penalised).max()
+        return self._first_alpha(self._null[1])
+
+    def _first_alpha(self, gradient: Array) -> float:
+        steepest = (self.norm.lengths(gradient) * self.layout.penalised).max()
         steepest = max(steepest, _ROUNDING * self.loss.mass)
         return float(steepest / max(self.norm.l1, _LEAST_LASSO * self.norm.l2)) * (1 + EXACT)
 
@@ -154,14 +157,18 @@ class Net:
         if alphas is not None:
             yield from self.walk(alphas, CLOSE)
             return
-        totals, mass = self.loss.totals, self.loss.mass
-        last = _LAST_IF_TALL if mass > len(self.layout.sizes) else _LAST_IF_WIDE
+        layout, (null, gradient) = self.layout, self._null
+        # A high power is large, and enters long before the rest. The end must not depend on it.
+        smallest = layout.sizes[layout.penalised & layout.free.any(axis=0)].min()
+        level = self._first_alpha(gradient * (smallest / layout.sizes))
+        last = level * (_LAST_IF_TALL if self.loss.mass > len(layout.sizes) else _LAST_IF_WIDE)
         last *= 1 if self.norm.l1 else _LEAST_LASSO
-        null, gained = self._null[0].loss, 0.0
-        for stop in self.walk(self.first_alpha * np.geomspace(1, last, _LENGTH), CLOSE):
+        gained = 0.0
+        for stop in self.walk(np.geomspace(self.first_alpha, last, _LENGTH), CLOSE):
             yield stop
-            gain, gained = null - stop.loss - gained, null - stop.loss
-            if gained > _EXPLAINED * (null + totals.saturated) or 0 < gain < _NO_GAIN * gained:
+            gain, gained = null.loss - stop.loss - gained, null.loss - stop.loss
+            settled = stop.alpha < level / 10 and gain < _NO_GAIN * gained
+            if settled or gained > _EXPLAINED * (null.loss + self.loss.totals.saturated):
                 return
 
     def cross_validate(

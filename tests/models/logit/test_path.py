@@ -56,6 +56,11 @@ def test_the_held_out_loss_is_that_of_refits_to_the_other_folds():
         np.testing.assert_allclose(table.loc[alpha, ["cv_error", "cv_se"]], expected, atol=2e-4)
 
 
+def test_a_large_column_does_not_end_the_path_before_the_others_enter():
+    model = smf.polymnlogit("vote ~ I(1e9 * age) + selfLR", DF)
+    assert model.fit_path(standardize=False, folds=2).best.params[1, "selfLR"] > 0.5
+
+
 def test_a_class_of_one_row_is_never_held_out():
     rare = DF.assign(party=DF.party.mask(DF.index == 0, 9))
     table = smf.polymnlogit("party ~ selfLR", rare).fit_path(alphas=[5]).table
