@@ -2,7 +2,7 @@
 
 All three get the same strengths and five folds, and one thread. Times are CPU seconds. Ours runs
 from the array to the fit at the best strength. glmnet needs Rscript. saga is stopped once it has
-used ten times our time, and is then shown with a ">".
+used six times our time, and is then shown with a ">".
 """
 
 import multiprocessing
@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from polymnlogit import PolyMNLogit
 
-FOLDS, SAGA_CAP = 5, 10
+FOLDS, SAGA_CAP = 5, 6
 
 GLMNET = """
 suppressMessages(library(glmnet))

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
+from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import Cautions
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.solvers.conclusion import SolverResult
@@ -141,7 +144,7 @@ class ElasticNet(Penalty):
         if not isinstance(self.alpha, str):
             return self
         shares = checked_folds(problem.data, 5, np.random.default_rng(0))
-        alphas = np.array([stop.alpha for stop in net.path(None)])
+        alphas = np.array([stop.alpha for stop in checked_path(net, None, problem.cautions)])
         best = net.cross_validate(alphas, shares, lambda: None).best
         return replace(self, alpha=float(alphas[best]), cross_validated=True)
 
@@ -173,6 +176,20 @@ def point_and_zeros(net: Net, stop: Stop, parameters: ParameterMap) -> tuple[Arr
     point = parameters.point_of(by_class @ layout.columns)
     sizes = abs(parameters.jacobian) @ parameters.point_of(np.abs(by_class) @ abs(layout.columns))
     return point, np.abs(parameters.jacobian @ point) <= _CANCELLED * sizes
+
+
+def checked_path(net: Net, alphas: Array | None, cautions: Cautions) -> Iterator[Stop]:
+    """The fits of a path, with a warning at the first that did not converge."""
+    warned = False
+    for stop in net.path(alphas):
+        if not (stop.converged or warned):
+            cautions.warn(
+                f"the path did not converge at alpha={stop.alpha:.3g}, so it says nothing reliable "
+                "of weaker penalties. Lower the degree, or leave standardize at True",
+                ConvergenceWarning,
+            )
+            warned = True
+        yield stop
 
 
 def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:

@@ -8,17 +8,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arguments import generator, whole_number
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import warn
+from polymnlogit.common.messages import Cautions
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import loss_of
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.parameters.specification import coefficient_index
-from polymnlogit.penalties.elastic_net import ElasticNet, checked_folds, point_and_zeros
+from polymnlogit.penalties.elastic_net import (
+    ElasticNet,
+    checked_folds,
+    checked_path,
+    point_and_zeros,
+)
 from polymnlogit.reports.path_plot import plot_path
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
@@ -105,22 +109,15 @@ def fit_path(
         shares = checked_folds(data, folds, rng)
         parameters = penalty.parameter_map(data, state.specification)
         net = penalty.net(data, state.specification, loss_of(data, parameters))
-        rows, coefficients, unfinished = {}, [], []
-        for stop in net.path(given):
+        rows, coefficients = {}, []
+        for stop in checked_path(net, given, Cautions()):
             point, zeros = point_and_zeros(net, stop, parameters)
             coefficients.append(np.where(zeros, 0, parameters.jacobian @ point))
             used = stop.coefficients.any(axis=0) & net.layout.penalised
             rows[stop.alpha] = {"columns": np.count_nonzero(used), "llf": -stop.loss}
-            unfinished += [] if stop.converged else [stop.alpha]
             advance("all rows")
         index = pd.Index(list(rows), name="alpha")
         held_out = net.cross_validate(index.to_numpy(), shares, lambda: advance("folds"))
-    if unfinished:
-        warn(
-            f"{len(unfinished)} of the path's fits did not converge, the first at alpha="
-            f"{unfinished[0]:.3g}; lower the degree, or give larger alphas",
-            ConvergenceWarning,
-        )
     table = pd.DataFrame(list(rows.values()), index)
     return PenaltyPath(
         table.assign(cv_error=held_out.errors, cv_se=held_out.standard_errors),

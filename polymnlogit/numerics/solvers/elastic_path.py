@@ -168,7 +168,8 @@ class Net:
             yield stop
             gain, gained = null.loss - stop.loss - gained, null.loss - stop.loss
             settled = stop.alpha < level / 10 and gain < _NO_GAIN * gained
-            if settled or gained > _EXPLAINED * (null.loss + self.loss.totals.saturated):
+            exact = gained > _EXPLAINED * (null.loss + self.loss.totals.saturated)
+            if settled or exact or not stop.converged:
                 return
 
     def cross_validate(
