@@ -45,7 +45,7 @@ CASES = [
     (margins, "poly(x, z0, 4)", None, (250_000, 3)),
     (margins, "poly(x, z0, 4)", None, (1_000_000, 3)),
     (effects, "x + g", "400 levels", (60_000, 2, 400)),
-    (effects, "poly(x, 3) + g", "400 levels", (100_000, 4, 400)),
+    (effects, "poly(x, 3) + g", "400 levels", (40_000, 4, 400)),
     (effects, "x + g", "400 levels, separated", (6_000, 3, 400)),
     (effects, WIDE, "300 numeric columns", (20_000, 3, 3, 300)),
 ]

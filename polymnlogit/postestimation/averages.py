@@ -124,8 +124,8 @@ def _given(design: Design, at: Any) -> dict[Any, list[Any]]:
         given[name] = (
             list(values) if pd.api.types.is_list_like(values) and not is_level else [values]
         )
-        if not given[name]:
-            raise ValueError(f"at gives no value for {name!r}; give at least one")
+        if not given[name] or not all(map(pd.api.types.is_hashable, given[name])):
+            raise ValueError(f"at gives no value for {name!r}; give one, or a flat list of them")
     return given
 
 

@@ -43,7 +43,10 @@ def sample_of(
         key if isinstance(key, str) else str(getattr(key, "name", "") or "over") for key in keys
     ]
     if len(set(names)) < len(names):
-        raise ValueError(f"over has the names {listing(names)}; give each column once")
+        raise ValueError(
+            f"over has the names {listing(names)}; give each column once, and a label for each row as "
+            "a Series or an array"
+        )
     wanted = [("over", key) for key in keys]
     if weights is not None and not isinstance(weights, Real):
         wanted.append(("weights", weights))

@@ -1,4 +1,4 @@
-"""Pairs of rows of a table, and the differences and ratios of their estimates."""
+"""Pairs of rows of a table, their differences and ratios, and the joint test of those."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.wald import JointTest
 
 # The pairs (earlier, later) among some positions.
 PAIRINGS = {
@@ -20,6 +21,10 @@ PAIRINGS = {
     "sequential": lambda count: itertools.pairwise(range(count)),
 }
 SIGNS = {"difference": "-", "ratio": "/"}
+
+# Curvature alone gives the root of a covariance singular values of about 1 / the rarest class's
+# size, beside the largest. A joint test keeps those this many times larger, within these bounds.
+_BEYOND_CURVATURE, _LEAST_CUT, _GREATEST_CUT = 3, 0.01, 0.1
 
 
 def pair_rows(
@@ -75,3 +80,22 @@ def _log_ratios(later: Array, earlier: Array, values: Array) -> tuple[Array, Any
 def exponentials(derived: Derived) -> Derived:
     """Ratios, from their logarithms."""
     return derived.mapped(lambda logs: (np.exp(logs), sparse.diags_array(np.exp(logs))))
+
+
+def joint_test(derived: Derived, rarest: float) -> JointTest:
+    """That all the estimates are zero. The `rarest` class has this many individuals.
+
+    Differences at many values of a variable are all set by its few coefficients. Where those are
+    zero their covariance is singular, but at the estimate curvature leaves it only nearly so, and
+    the usual statistic then rejects a true hypothesis almost always. So the test is of the
+    leading principal components.
+    """
+    errors = derived.errors
+    if not np.isfinite(errors).all() or not errors.any():
+        return derived.joint_test()
+    scales = np.where(errors > 0, errors, np.inf)
+    axes, singular, _ = np.linalg.svd(derived.root / scales[:, None], full_matrices=False)
+    kept = singular > singular[0] * np.clip(_BEYOND_CURVATURE / rarest, _LEAST_CUT, _GREATEST_CUT)
+    if kept.sum() >= (derived.validity.covariance.df or np.inf):
+        return derived.joint_test()  # few clusters are the cause, and leave no test
+    return derived.combined(axes[:, kept].T / scales).joint_test()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -27,7 +26,6 @@ _COLUMNS = ["Std. Err.", "{0}", "Pr(>|{0}|)", "Conf. Int. Low", "Cont. Int. Hi."
 
 
 @stored_as("MarginTable")
-@dataclass(init=False, eq=False, repr=False)
 class Margins:
     """What `margins`, `get_margeff` and `contrast` return. Arrays have statsmodels' shapes.
 
@@ -40,18 +38,6 @@ class Margins:
         How the estimates were made, and why any is NaN.
     """
 
-    _fitted: FittedLogit
-    # A row for each estimate, class by class, in categorical columns. The first is the class.
-    _labels: pd.DataFrame
-    _derived: Derived  # of ratios, the logarithms
-    kind: str
-    margeff_options: dict[str, str]
-    notes: list[str]
-    _by_row: Array | None  # with at="all"
-    # For ratios of probabilities, the differences. Those sum to zero over the classes, so that a
-    # joint test finds its degrees of freedom; log ratios do so only if the hypothesis holds.
-    _tested: Derived | None
-
     def __init__(
         self,
         fitted: FittedLogit,
@@ -63,9 +49,15 @@ class Margins:
         by_row: Array | None = None,
         tested: Derived | None = None,
     ) -> None:
-        self._fitted, self._labels, self._derived = fitted, labels, derived
         self.kind, self.margeff_options, self.notes = kind, dict(margeff_options), notes
-        self._by_row, self._tested = by_row, tested
+        self._fitted = fitted
+        # A row for each estimate, class by class, in categorical columns. The first is the class.
+        self._labels = labels
+        self._derived = derived  # of ratios, the logarithms
+        self._by_row = by_row  # with at="all"
+        # For ratios, the differences. Those sum to zero over the classes, so a joint test finds
+        # its degrees of freedom. Log ratios are so tied only where the hypothesis holds exactly.
+        self._tested = tested
 
     @property
     def results(self) -> Any:
@@ -231,7 +223,8 @@ class Margins:
     def wald_test(self, *, classes: Any = None) -> ContrastResults:
         """Test that all effects or differences are 0, or that all ratios are 1.
 
-        Estimates that follow from the others, as the last class's do, add no degree of freedom.
+        Estimates that follow from the others, exactly or nearly, add no degree of freedom: the last
+        class's, and those of a grid with more values than the variable has coefficients.
 
         Parameters
         ----------
@@ -249,7 +242,8 @@ class Margins:
             if unknown := [label for label in chosen if label not in self.classes]:
                 raise ValueError(f"classes has {listing(unknown)}; choose among {self.classes}")
             derived = derived.take(self._labels.iloc[:, 0].isin(chosen).to_numpy())
-        test = derived.joint_test()
+        totals = self._fitted.totals.class_totals
+        test = contrasts.joint_test(derived, float(totals.min()))
         if np.isnan(test.statistic):
             warn(
                 "the joint test has no value: some estimates are NaN, or there are more of them "

@@ -145,6 +145,16 @@ def test_contrasts_chain_on_either_scale_and_across_classes(res):
     assert ratios.wald_test().df_denom == 4 and ratios.wald_test(classes=2).df_denom == 2
 
 
+@pytest.mark.parametrize("count", [3, 4, 9, 200])
+def test_a_finer_grid_adds_nothing_to_a_joint_test(count):
+    data = ANES.assign(noise=np.random.default_rng(0).normal(size=len(ANES)))
+    res = fit("party ~ poly(noise, 2) + age", data)
+    test = res.margins(at={"noise": np.linspace(-1, 2, count)}).contrast("noise").wald_test()
+    coefficients = res.wald_test("1:noise = 0, 1:noise^2 = 0, 2:noise = 0, 2:noise^2 = 0")
+    assert test.df_denom == 4
+    assert test.pvalue == pytest.approx(float(coefficients.pvalue), abs=0.05)
+
+
 def test_a_ratio_of_effects_of_opposite_sign_has_no_value(res):
     with pytest.warns(ValueWarning, match="differ in sign"):
         ratios = res.get_margeff(variables="selfLR").contrast("class", scale="ratio")
