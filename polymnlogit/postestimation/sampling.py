@@ -44,8 +44,8 @@ def sample_of(
     ]
     if len(set(names)) < len(names):
         raise ValueError(
-            f"over has the names {listing(names)}; give each column once, and a label for each row as "
-            "a Series or an array"
+            f"over has the names {listing(names)}; give each column once, and a label for each "
+            "row as a Series or an array"
         )
     wanted = [("over", key) for key in keys]
     if weights is not None and not isinstance(weights, Real):
