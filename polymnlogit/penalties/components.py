@@ -65,9 +65,13 @@ class TermPart:
         return np.diag(self._roughness) > 0 if self.curved_in else np.zeros(len(self.rows), bool)
 
     def roughness_rows(self) -> Array:
-        """The root of the roughness, by the features. That of the gentlest coordinate is one."""
+        """The root of the roughness, by the features. A gentle curve in the bulk has about one.
+
+        The scale only places the start of the search, which stalls where every curve is too dear.
+        """
         form = self._roughness[np.ix_(self.curved, self.curved)]
-        return linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
+        bulk = min(self.bases[at].bulk for at in self.curved_in)
+        return bulk**2 * linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
 
 
 # They take two passes over the rows, and every refit of a bootstrap asks for them again.

@@ -10,6 +10,7 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
@@ -28,6 +29,8 @@ from polymnlogit.training.data import TrainingData
 _STRAIGHT = 0.05
 # A combination of a spline's columns that varies less than this, relatively, is constant.
 _CONSTANT = 1e-9
+# A normal sample reaches about this many typical deviations from its mean.
+_BULK_IN_SPREADS = 5.0
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class Basis:
     axes: tuple[int, ...]
     from_working: Array  # (new, working): from the working functions' coefficients to the new ones'
     grams: tuple[Array, Array, Array]
+    # The share of the range over which the data could show a curve: small if they have a long tail.
+    bulk: float = 1.0
 
     @property
     def outline(self) -> Array:
@@ -60,9 +65,12 @@ class _Powers:
     low: float
     high: float
 
+    def unit(self, evaluated: FactorValues) -> Array:
+        """The variable, mapped to [−1, 1]."""
+        return (self.axis.values(evaluated) - self.low) / (self.high - self.low) * 2 - 1
+
     def values(self, evaluated: FactorValues) -> Array:
-        unit = (self.axis.values(evaluated) - self.low) / (self.high - self.low) * 2 - 1
-        return legendre.legvander(unit, self.axis.degree) * self._norms
+        return legendre.legvander(self.unit(evaluated), self.axis.degree) * self._norms
 
     @property
     def _norms(self) -> Array:
@@ -116,7 +124,9 @@ class _Spline:
         from_working[0, 1:] = self.means
         slopes = linalg.block_diag(0, self.slopes.T @ self.slopes)
         grams = np.eye(len(slopes)), slopes, np.diag([0, *self.bends**2])
-        return Basis("spline", self.places, from_working, grams)
+        bends = self.bends[self.bends > 0]
+        bulk = np.sqrt(bends.min() / np.median(bends)) if len(bends) else 1.0
+        return Basis("spline", self.places, from_working, grams, float(bulk))
 
 
 def bases_of(data: TrainingData) -> list[Basis]:
@@ -144,7 +154,14 @@ def bases_of(data: TrainingData) -> list[Basis]:
     for places, start, end in zip(splines.values(), starts, starts[1:], strict=False):
         curves.append(_Spline(design, places, ranges[start:end]))
     moments = data.factor_values.map_reduce(partial(_moments, curves))
-    return [_standardised(c.basis(), m) for c, m in zip(curves, moments, strict=True)] + factors
+    bases = [_standardised(c.basis(), m) for c, m in zip(curves, moments, strict=True)]
+    polynomials = [at for at, axis in enumerate(variables.values()) if axis.degree > 1]
+    centred = [(curves[at], moments[at][0, 1] / moments[at][0, 0] / 3**0.5) for at in polynomials]
+    sums = data.factor_values.map_reduce(partial(_root_deviations, centred))
+    for at, total in zip(polynomials, sums, strict=True):
+        spread = (total / moments[at][0, 0]) ** 2
+        bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
+    return bases + factors
 
 
 def _levels(at: int, count: int) -> Basis:
@@ -177,6 +194,14 @@ def _moments(curves: Sequence[_Powers | _Spline], evaluated: FactorValues) -> tu
     weights = row_masses(evaluated)
     tables = (curve.values(evaluated) for curve in curves)
     return tuple(np.array([weights @ table, weights @ table**2]) for table in tables)
+
+
+def _root_deviations(centred: Sequence[tuple[Any, float]], evaluated: FactorValues) -> Array:
+    """Sums of √|x − mean|, which far values move little."""
+    if not len(evaluated):
+        return np.zeros(len(centred))
+    roots = (np.sqrt(np.abs(curve.unit(evaluated) - mean)) for curve, mean in centred)
+    return np.array([row_masses(evaluated) @ values for values in roots])
 
 
 def _standardised(basis: Basis, sums: Array) -> Basis:

@@ -207,16 +207,16 @@ def _found(
         [slot.column for at, slot in enumerate(parameters.slots) if at not in bound],
         minlength=len(problem.data.info.design.columns),
     )
-    owners = np.repeat(
-        np.array([p.term for p in pieces], dtype=object), [len(p.rows.shift) for p in pieces]
-    )
+    ends = np.cumsum([0, *(len(piece.rows.shift) for piece in pieces)])
+    places = {(p.term, p.kind): slice(*ends[at : at + 2]) for at, p in enumerate(pieces)}
     for part in parts:
         own = {piece.kind: piece for piece in pieces if piece.term == part.name}
         count, std = int(free[list(part.columns)].sum()), None
         if "shrunk" in own:
             std = math.sqrt(2 / tuned.strengths[keys.index(own["shrunk"].strength)])
-        edf = max(count - float(tuned.shrinkage[owners == part.name].sum()), 0) if own else count
+        rows = [places.get((part.name, kind), slice(0)) for kind in ("smooth", "shrunk")]
+        edf = max(count - sum(float(tuned.shrinkage[at].sum()) for at in rows), 0.0)
         words = "random" if part.name in random else ", ".join(own) or "none"
         effects = across_classes(parameters.working, part.rows)
-        test = null_hypothesis(effects, tuned.result, tuned.bias_root[:, owners == part.name])
+        test = null_hypothesis(effects, tuned.result, *(tuned.bias_root[:, at] for at in rows))
         yield SmoothTerm(part.name, edf, count, words, std, random.get(part.name), test)

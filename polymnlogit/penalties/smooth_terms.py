@@ -3,7 +3,8 @@
 The statistic is Wald's, with the Bayesian covariance. Were the term zero, its estimate would vary
 less than that covariance says, by the share that is its own prior's. So the statistic is a weighted
 sum of χ², with weights from 1 where nothing is shrunk to 0 where all is. Satterthwaite's scaled χ²
-stands for that sum.
+stands for that sum. A curve's weights w are raised to 2w − w², like the reference degrees of
+freedom of mgcv. With w itself, the choice of the strength makes the test reject too often.
 """
 
 from __future__ import annotations
@@ -66,9 +67,9 @@ class SmoothTerm:
 
 
 def null_hypothesis(
-    effects: QuadraticTerm, result: SolverResult, bias_root: Array
+    effects: QuadraticTerm, result: SolverResult, smooth: Array, shrunk: Array
 ) -> TermHypothesis | None:
-    """That all these effects are zero. `bias_root` has the columns of the term's own penalties."""
+    """That these effects are zero. The last two are the term's own columns of the `bias_root`."""
     cone = result.existence and result.existence.cone
     if cone and np.abs(unit_rows(effects.matrix) @ unit_rows(cone.basis.T).T).max(initial=0) > 1e-9:
         return None
@@ -81,8 +82,9 @@ def null_hypothesis(
     kept = singular > _DEPENDENT
     whitening = (left[:, kept] / singular[kept]).T / lengths
     matrix = whitening @ effects.matrix
-    bias = matrix @ bias_root
-    return TermHypothesis(matrix, whitening @ effects.shift, bias @ bias.T)
+    by_smoothing, by_shrinking = (part @ part.T for part in (matrix @ smooth, matrix @ shrunk))
+    own_prior = by_smoothing @ by_smoothing + by_shrinking
+    return TermHypothesis(matrix, whitening @ effects.shift, own_prior)
 
 
 def term_tests(

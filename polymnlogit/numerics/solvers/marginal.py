@@ -20,7 +20,7 @@ from polymnlogit.numerics.linear import (
 )
 from polymnlogit.numerics.optimize.newton import TOLERANCE, Iteration, Solution, minimize
 from polymnlogit.numerics.separation.constraints import null_space, without_dead_cells
-from polymnlogit.numerics.separation.existence import Existence
+from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH, Existence
 from polymnlogit.numerics.separation.recession import Cone
 from polymnlogit.numerics.softmax.firth import log_det_gradient
 from polymnlogit.numerics.softmax.loss import Softmax
@@ -99,19 +99,25 @@ def _search(
         objective = Quadratic(loss, prior.at(strengths))
         solution, here = _fit(loss, objective, prior, strengths, start)
         if not log.rows:
-            span = row_span(prior, strengths, here.cov_root)
+            finite = np.isfinite(here.cov_root).all()
+            span = row_span(prior, strengths, here.cov_root) if finite else None
         log(Iteration(solution.point, solution.derivatives.value, solution.decrement, 0.0))
         here, before = replace(here, span=span), change
-        change = change if fixed else here.best_change(weakest)
+        stuck = not solution.decrement <= CLOSE_ENOUGH * loss.mass + _DECREMENT
+        change = 0 * change if fixed or stuck else here.best_change(weakest)
         if not (change.any() and log.iterations_left):
             break
         step = np.maximum(change * _pace(change, before, step), np.log(weakest / strengths))
         strengths, start = strengths * np.exp(step), here.point_after(step)
+        # Far from the fit, or where precision runs out, the expansion can mislead.
+        moved = Quadratic(loss, prior.at(strengths))
+        start = start if moved.value(start) < moved.value(solution.point) else solution.point
 
     final = minimize(objective, here.point, tol=controls.tol)
     result = conclude(objective, final, log, as_asked=controls.tol is not None)
-    if change.any():
-        result = replace(result, converged=False, at_supremum=False, stop="maxiter")
+    if change.any() or stuck and not fixed:
+        stop = "maxiter" if change.any() else solution.stop
+        result = replace(result, converged=False, at_supremum=False, stop=stop)
     found = Existence("none", result.point, result.cov_root, result.loss)
     last = replace(here, point=result.point, cov_root=result.cov_root)
     return Tuned(
