@@ -18,6 +18,8 @@ from oracles import draw
 
 import polymnlogit
 
+pytestmark = pytest.mark.filterwarnings("ignore:a penalty leaves fewer degrees of freedom")
+
 SIDE = "poly(center(x), 3) + g * z"
 CLASSES, LEVELS = list("ABC"), list("abc")
 NEW = pd.DataFrame({"x": [1990.0, 2001.5], "z": [1, 3], "g": ["c", "a"], "y": ["A", "C"]})
