@@ -238,8 +238,8 @@ class SubclassResults(ClassResults):
         notes = sentences(self._core.cautions)
         if chosen:
             notes.append(
-                f"BIC chose the subclasses, of at most {MOST_SUBCLASSES} in a class. Standard "
-                "errors take their numbers as known."
+                f"BIC searched up to {MOST_SUBCLASSES} subclasses a class. Standard errors take "
+                "the numbers chosen as known."
             )
         if self._core.agreeing == 1 < len(self._core.starts):
             notes.append("Only one start found this optimum, so more may find a better one.")

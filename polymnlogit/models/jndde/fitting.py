@@ -158,6 +158,12 @@ class Problem:
 
     def _note_choices(self, found: Found, cautions: Cautions) -> None:
         given, shrinkage = self.specification, self.request.shrinkage
+        if found.declined:
+            wanted = dict(zip(self.data.info.outcome.classes, found.declined.counts, strict=True))
+            cautions.note(
+                f"BIC alone would take the subclasses {wanted}. On these few rows held-out labels "
+                "did not bear them out, so each class has one"
+            )
         if given.n_components is None:
             cautions.note(f"BIC chose the number of components, of at most {MOST_COMPONENTS}")
         if self.request.unlabelled_weight is None and self.block.outcome[-1].any():

@@ -146,7 +146,8 @@ class JNDDE(ClassModel):
             The least variance of a component in any direction, as a share of the data's.
         shrinkage : float or "auto", optional
             A number s below 1 makes the covariance (1 - s) S + s diag(S). "auto" chooses s by
-            marginal likelihood, and widens the covariance for the error of a small sample.
+            marginal likelihood, and widens the covariance for the error of a small sample. On few
+            rows it also keeps subclasses that BIC chose only if held-out labels bear them out.
         unlabelled_weight : float or "auto"
             What an unlabelled row counts for beside a labelled one, from 0 to 1. "auto" takes
             the weight that best predicts held-out labels, and 0 unless the gain is clear.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +31,7 @@ class Found(NamedTuple):
     unlabelled_weight: float
     best: Candidate
     ends: list[Candidate]
+    declined: Subclasses | None = None  # as in `Choice`
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,12 +65,9 @@ class Searcher:
         choices = [choice]
         if not given.subclasses and given.n_components != 1 and max(choice.subclasses.counts) > 1:
             # Subclasses may have stood in for skew or heavy tails, which components describe.
-            undivided = replace(
-                chooser, subclasses=Subclasses((1,) * len(choice.subclasses.counts))
-            )
-            choices.append(undivided.at_weight(choice.unlabelled_weight))
+            choices.append(chooser.undivided().at_weight(choice.unlabelled_weight))
         fits = [self._with_components(c.subclasses, c.unlabelled_weight, c) for c in choices]
-        return min(fits, key=self._criterion)
+        return min(fits, key=self._criterion)._replace(declined=choice.declined)
 
     def _with_components(
         self, subclasses: Subclasses, weight: float, pilot: Choice | None

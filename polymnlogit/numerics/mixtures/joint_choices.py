@@ -5,7 +5,7 @@ All are judged with one central component, on the rows of the search sample.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,8 +26,10 @@ _FOLDS = 10
 _STEP, _MOST_STEPS = 4.0, 6
 # The standard errors by which unlabelled rows must lower the held-out loss. They help only if the
 # densities are about right, and on real tables a laxer rule lets through fits that do much harm.
-_EVIDENCE, _EVIDENCE_IF_TRUSTED = 1.5, 0.5
-# With fewer rows, BIC would overlook even a plain misfit of the densities.
+_EVIDENCE, _EVIDENCE_IF_TRUSTED = 2.0, 0.5
+# The same for subclasses on few rows, where BIC also spends them on skew and on tied values.
+_EVIDENCE_FOR_SUBCLASSES = 1.0
+# With fewer rows, BIC alone cannot be relied on to judge the densities.
 _ROWS_FOR_A_PARAMETER = 20
 # With the five rows that a subclass needs, this makes two labels.
 _ROWS_FOR_A_LABEL = 2.5
@@ -38,11 +40,12 @@ _MOVES = 2
 
 
 class Choice(NamedTuple):
-    """The settings, and the fit that they gave."""
+    """The settings, and the fit that they gave. `declined` are subclasses that only BIC wanted."""
 
     subclasses: Subclasses
     unlabelled_weight: float
     fit: TiedFit
+    declined: Subclasses | None = None
 
 
 def reweighted(block: Block, unlabelled_weight: float) -> Block:
@@ -75,14 +78,17 @@ class Chooser:
         else:
             subclasses, fit = self.subclasses, self._judged(block, self.subclasses)[1]
         fit = self._model(block, subclasses).split_and_merge(fit, _MOVES * self.n_starts, self.rng)
-        return Choice(subclasses, weight, fit)
+        choice = Choice(subclasses, weight, fit)
+        return self._confirmed(choice) if self._is_doubtful(block, subclasses) else choice
+
+    def undivided(self) -> Chooser:
+        """The same search with one subclass a class."""
+        return replace(self, subclasses=Subclasses((1,) * (len(self.block.outcome) - 1)))
 
     def by_held_out_labels(self) -> Choice:
         """The fit whose weight best predicts held-out labels; 0 unless the gain is clear."""
         labels, unlabelled = self.block.outcome[:-1], self.block.outcome[-1].sum()
-        held, choices = held_out_labels(labels, self.rng), [self.at_weight(0.0)]
-        if not held.any():
-            return choices[0]
+        choices = [self.at_weight(0.0)]
         steps = np.clip(round(np.log(unlabelled / labels.sum()) / np.log(_STEP)), 1, _MOST_STEPS)
         for weight in _STEP ** np.arange(-steps, 1):
             choices.append(self._continued(choices[-1], float(weight)))
@@ -90,12 +96,37 @@ class Chooser:
         choices.append(self.at_weight(1.0))
         needed = np.full(len(choices), _EVIDENCE_IF_TRUSTED if trusted else _EVIDENCE)
         needed[-1] *= 2  # a fresh search has fitted its clusters to the labels of every fold
+        return self._surest(choices, needed)
+
+    def _is_doubtful(self, block: Block, subclasses: Subclasses) -> bool:
+        """Whether BIC chose these on few labelled rows, for a fit that is tuned to predict."""
+        return (
+            self.subclasses is None
+            and max(subclasses.counts) > 1
+            and self.shrinkage == Shrinkage(None)
+            and not block.outcome[-1].any()
+            and not self._has_many_rows(block, subclasses)
+        )
+
+    def _confirmed(self, choice: Choice) -> Choice:
+        """BIC's choice if held-out labels bear it out, and else one subclass a class."""
+        labelled = replace(self, block=reweighted(self.block, 0.0))
+        plain = self.undivided().at_weight(0.0)._replace(declined=choice.subclasses)
+        rivals = [plain, choice._replace(unlabelled_weight=0.0)]  # hidden rows take no part
+        surest = labelled._surest(rivals, _EVIDENCE_FOR_SUBCLASSES)
+        return surest._replace(unlabelled_weight=choice.unlabelled_weight)
+
+    def _surest(self, choices: list[Choice], needed: Array | float) -> Choice:
+        """The choice whose held-out gain on the first, less `needed` standard errors, is most."""
+        held = held_out_labels(self.block.outcome[:-1], self.rng)
+        if not held.any():
+            return choices[0]
         cells = np.nonzero(held)
         losses = np.array([self._losses(choice, held)[cells] for choice in choices])
         gains, weights = losses[0] - losses, held[cells]
         means = gains @ weights / weights.sum()
         errors = np.sqrt((gains - means[:, None]) ** 2 @ weights) / weights.sum()
-        return choices[int(np.where(means > needed * errors, means, 0).argmax())]
+        return choices[int(np.argmax(means - needed * errors))]
 
     def _judged(self, block: Block, subclasses: Subclasses) -> tuple[tuple[bool, float], TiedFit]:
         """A fit with its BIC, less a constant. Fits on the floor come last, by size."""
@@ -106,13 +137,16 @@ class Chooser:
 
     def _describes_the_rows(self, subclasses: Subclasses) -> bool:
         """Whether the rows are enough to show that more subclasses are needed, and do not."""
-        block, size = self.block, self.block.n_features
-        n_parameters = self.shape.size(size) + (len(subclasses) - 1) * (size + 1)
-        if block.outcome.sum() < _ROWS_FOR_A_PARAMETER * n_parameters:
+        if not self._has_many_rows(self.block, subclasses):
             return False
         more = Subclasses(tuple(count + 1 for count in subclasses.counts))
-        own, rival = (self._judged(block, sizes)[0] for sizes in (subclasses, more))
+        own, rival = (self._judged(self.block, sizes)[0] for sizes in (subclasses, more))
         return own < rival and not rival[0]  # a collapse shows tied values, which are not Gaussian
+
+    def _has_many_rows(self, block: Block, subclasses: Subclasses) -> bool:
+        size = block.n_features
+        n_parameters = self.shape.size(size) + (len(subclasses) - 1) * (size + 1)
+        return block.outcome.sum() >= _ROWS_FOR_A_PARAMETER * n_parameters
 
     def _model(self, block: Block, subclasses: Subclasses) -> Tied:
         return Tied(block, subclasses, self.shape, self.shrinkage)
@@ -121,7 +155,7 @@ class Chooser:
         """The optimum that a fit slides into when the weight is raised."""
         model = self._model(reweighted(self.block, weight), choice.subclasses)
         fit = model.climb(model.allocation_of(choice.fit.mixture)[:, None])[0]
-        return Choice(choice.subclasses, weight, fit)
+        return choice._replace(unlabelled_weight=weight, fit=fit)
 
     def _losses(self, choice: Choice, held: Array) -> Array:
         """-log P(class | x) as (classes, folds, rows), fitted without each fold's labels."""

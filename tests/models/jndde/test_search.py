@@ -137,3 +137,13 @@ def test_the_summary_describes_a_cluster_covariance_as_the_logits_does():
     logit = polymnlogit.PolyMNLogit.from_formula("species ~ sepal_length", IRIS).fit(**options)
     text, covariance = " ".join(str(results.summary()).split()), logit._fit.covariance
     assert all(part in text for part in (covariance.label, *covariance.notes, "P>|t|"))
+
+
+def test_on_few_rows_subclasses_that_only_split_a_tied_variable_are_declined():
+    data = clusters([(0, 0), (1, 0)], "AB", 60)
+    data["b"] = data.b / 10 + (data.index % 4 < 2)
+    model = JNDDE.from_formula("y ~ a + b", data, subclasses="bic")
+    assert min(model.fit(n_starts=3).subclasses.values()) > 1
+    tuned = model.fit(**AUTO)
+    assert tuned.subclasses == {"A": 1, "B": 1}
+    assert "BIC alone would take" in str(tuned.summary())
