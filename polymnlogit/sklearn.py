@@ -385,7 +385,8 @@ class JNDDEClassifier(_Classifier):
     """
 
     # For the pickles of release 1, which lack these.
-    unlabelled = shrinkage = unlabelled_weight = None
+    unlabelled = shrinkage = None
+    unlabelled_weight: float | str = 1.0
 
     def __init__(
         self,
@@ -398,7 +399,7 @@ class JNDDEClassifier(_Classifier):
         random_state: Any = 0,
         unlabelled: Any = None,
         shrinkage: float | str | None = None,
-        unlabelled_weight: float | str | None = None,
+        unlabelled_weight: float | str = 1.0,
     ) -> None:
         self.subclasses = subclasses
         self.n_components = n_components
@@ -439,9 +440,14 @@ class JNDDEClassifier(_Classifier):
         )
         seed = self.random_state
         seed = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
-        options = {"shrinkage": self.shrinkage, "unlabelled_weight": self.unlabelled_weight}
-        given = {option: value for option, value in options.items() if value is not None}
-        return model.fit(method=self.method, n_starts=self.n_starts, rng=seed, disp=False, **given)
+        return model.fit(
+            method=self.method,
+            n_starts=self.n_starts,
+            rng=seed,
+            shrinkage=self.shrinkage,
+            unlabelled_weight=self.unlabelled_weight,
+            disp=False,
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""

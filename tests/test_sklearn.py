@@ -205,3 +205,10 @@ def test_score_samples_is_the_log_density_of_the_gaussians():
     lda = LinearDiscriminantAnalysis(solver="lsqr").fit(PETALS, CODES)
     densities = [stats.multivariate_normal(m, lda.covariance_).pdf(PETALS) for m in lda.means_]
     np.testing.assert_allclose(fitted.score_samples(PETALS), np.log(np.mean(densities, 0)), 1e-5)
+
+
+def test_jnddes_automatic_settings_reach_the_model():
+    options = {"shrinkage": 0.3, "unlabelled_weight": 0.5, "n_components": "bic"}
+    fitted = JNDDEClassifier("bic", n_starts=1, unlabelled=-1, **options)
+    res = fitted.fit(PETALS[50:], np.where(IRIS.index % 3, CODES, -1)[50:]).results_
+    assert (res.shrinkage, res.unlabelled_weight, list(res.subclasses)) == (0.3, 0.5, [1, 2])

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.polynomial.chebyshev import chebvander
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.basis import Design, infinite_values
+from polymnlogit.design.axes import Variable
+from polymnlogit.design.basis import Design, Feature, infinite_values
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.execution.threads import quietly, threads
 from polymnlogit.formula.factor_values import FactorValues
@@ -23,6 +25,8 @@ from polymnlogit.training.data import DataInfo
 
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
 _FEW_ROWS = 5_000  # beyond these, a copy of the columns costs more than it saves
+_HANDFUL = 32  # beyond these rows, a loop over the features is as fast
+_FAR = 1e100  # a larger feature is left to `Design.encode`, which guards against overflow
 
 
 @dataclass(frozen=True)
@@ -111,7 +115,9 @@ def on_evaluated(
 
     def work(part: FactorValues) -> Array:
         offset = take_rows(offsets, slice(part.span.start, part.span.stop))
-        block = Block(design.encode(part, bounded=True), np.full(len(part), -1), offset=offset)
+        features = _features_of_a_handful(design, part)
+        features = design.encode(part, bounded=True) if features is None else features
+        block = Block(features, np.full(len(part), -1), offset=offset)
         values = function(block).T
         if offset is not None:
             values = np.where(np.isnan(offset).any(axis=0)[:, None], np.nan, values)
@@ -122,6 +128,25 @@ def on_evaluated(
         return quietly(work, evaluated)
     with threads():
         return np.concatenate(LocalRows[FactorValues]([evaluated]).split(size).map(work).collect())
+
+
+def _features_of_a_handful(design: Design, evaluated: FactorValues) -> Array | None:
+    """`Design.encode` for all variables at once, where its loop over features would be the cost."""
+    axes = [axis for axis in design.axes if isinstance(axis, Variable)]
+    if not 0 < len(evaluated) <= _HANDFUL or not axes or len(axes) < len(design.axes):
+        return None
+    centers, scales = np.array([(axis.center, axis.scale) for axis in axes]).T[:, :, None]
+    scaled = (np.array([axis.values(evaluated) for axis in axes]) - centers) * (1 / scales)
+    axis, order = _factors(design.features)
+    features = chebvander(scaled, order.max())[axis, :, order].prod(axis=0)
+    return features if np.abs(features).max() < _FAR else None
+
+
+@lru_cache(maxsize=8)
+def _factors(features: tuple[Feature, ...]) -> Array:
+    """The axes and the orders (2, factors, features) of each feature's factors, padded with T₀."""
+    most = max(map(len, features))
+    return np.array([[*feature, *[(0, 0)] * (most - len(feature))] for feature in features]).T
 
 
 def spread(values: Array, rows: Array, n_rows: int) -> Array:

@@ -195,6 +195,6 @@ def checked_path(net: Net, alphas: Array | None, cautions: Cautions) -> Iterator
 def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
     """The `fold_shares` of the training rows."""
     data.require_memory("Cross-validation")
-    if count > data.sample_size:
-        raise ValueError(f"{count} folds are more than the {data.sample_size:g} rows; use fewer")
+    if count > (size := max(data.sample_size, data.info.n_rows)):
+        raise ValueError(f"{count} folds are more than the {size:g} rows; use fewer")
     return fold_shares(data.blocks, count, rng, data.fold_groups)

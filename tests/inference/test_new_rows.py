@@ -128,3 +128,23 @@ def test_a_few_plain_rows_equal_the_same_rows_among_many(df):
     res = smf.polymnlogit("y ~ poly(x, z, w, degree=2)", df).fit()
     many = pd.concat([df] * 6)
     np.testing.assert_allclose(res.predict(df[:3]), res.predict(many)[:3], rtol=1e-13)
+
+
+def test_a_row_too_far_for_its_powers_still_gets_probabilities(df):
+    res = smf.polymnlogit("y ~ poly(x, z, degree=2)", df).fit()
+    assert sorted(res.predict({"x": 1e200, "z": -1e180}).iloc[0]) == [0, 0, 1]
+
+
+@pytest.mark.parametrize("unseen", ["raise", "average"])
+def test_a_shrunk_factors_new_level_has_the_effect_zero(df, unseen):
+    res = smf.polymnlogit("y ~ z + g", df).fit(penalty="smooth", shrink=["g"])
+    assert res.coef.filter(like="g[", axis=0).abs().to_numpy().max() > 0.5
+    found = res.predict({"z": 2, "g": "new"}, which="linear", unseen=unseen)
+    expected = res.coef.loc["Intercept"] + 2 * res.coef.loc["z"]
+    np.testing.assert_allclose(found.iloc[0], [0, *expected], atol=1e-7)
+
+
+def test_the_model_predicts_from_its_own_columns(df, res):
+    model = res.model
+    for exog in (model.exog, pd.DataFrame(model.exog, columns=model.exog_names), df):
+        np.testing.assert_allclose(model.predict(res.params, exog), res.predict(), atol=1e-10)
