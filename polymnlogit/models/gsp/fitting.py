@@ -123,7 +123,8 @@ class Problem:
             ridge = RidgeTerm(self._ridge_rows, self.total * request.unit, strength)
             if request.ridge.alpha is None:
                 first = fit(tol=_ROUGH_TOL, ridge=ridge, pilot=pilot)
-                ridge, pilot = tune_strength(self.perceptron, ridge, first.params)
+                convex = len(self.perceptron.subclasses) == self.n_classes
+                ridge, pilot = tune_strength(self.perceptron, ridge, first.params, convex=convex)
         return fit(tol=search.tol, ridge=ridge, pilot=pilot)
 
     def _encode(self, block: Block) -> Block:

@@ -216,7 +216,7 @@ def _search(model: ModelState[Logic], request: Request) -> _Optimum:
         )
         found = descend(starts, ridge=ridge)
         if ridge and request.ridge and request.ridge.alpha is None:
-            ridge, point = tune_strength(error, ridge, found.point)
+            ridge, point = tune_strength(error, ridge, found.point, convex=convex)
             found = descend([point, *starts[1:]], ridge=ridge)
     lost = np.repeat(found.undetermined, [gate.parameters.size for gate in gates])
     cone = np.eye(len(lost))[:, lost] if lost.any() else None

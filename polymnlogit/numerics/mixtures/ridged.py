@@ -20,6 +20,8 @@ from polymnlogit.numerics.solvers.marginal_step import Expansion, Prior, row_spa
 
 # The search begins on the weak side: a strong penalty merges subclasses, which then stay merged.
 FIRST_STRENGTH = 0.1
+# A prior this wide says nothing about standardised coefficients.
+_WEAKEST = 1e-8
 # Of the log strength. Longer steps may jump to another optimum; shorter ones move no prediction.
 _LONGEST_STEP, _SHORTEST_STEP = 1.5, 1e-3
 _ROUNDS = 40
@@ -67,34 +69,43 @@ class Ridged:
         )
 
 
-def tune_strength(loss: Objective, term: RidgeTerm, params: Array) -> tuple[RidgeTerm, Array]:
+def tune_strength(
+    loss: Objective, term: RidgeTerm, params: Array, *, convex: bool
+) -> tuple[RidgeTerm, Array]:
     """Follow a local minimum to the strength of greatest marginal likelihood.
 
-    It stays above 1 / mass. Where few rows can be separated, Laplace's approximation would send it
-    to zero, and the predictions to 0 and 1.
+    A `convex` loss gets the logit's rule, which holds the Hessian still. On others that rule is
+    too strong and merges subclasses, so the Hessian's drift counts. Where few rows can be
+    separated that would send the strength to zero, so it then stays above 1 / mass.
     """
-    prior = Prior(QuadraticTerm(term.rows, np.zeros(len(term.rows))), np.zeros(len(term.rows), int))
-    term = replace(term, strength=max(term.strength, 1 / term.mass))
-    reach, last = _LONGEST_STEP, 0.0
+    zeros = np.zeros(len(term.rows))
+    prior = Prior(QuadraticTerm(term.rows, zeros), zeros.astype(int), exact=zeros == 0)
+    weakest = _WEAKEST if convex else 1 / term.mass
+    term, reach, last = replace(term, strength=max(term.strength, weakest)), _LONGEST_STEP, 0.0
     for _ in range(_ROUNDS):
         params = minimize(Ridged(loss, term), params, tol=_TOL, maxiter=_MAXITER)[0]
         strengths, (root, hessian) = np.array([term.strength]), _posterior(loss, term, params)
-        # With one strength θ can only move one way, so one more Hessian gives the whole drift.
-        pull = term.mass * term.hessian @ params
-        path = root @ (pull @ root)
-        moved = _posterior(loss, term, params + _PROBE * path)[1]
-        slope = np.vdot(root, (moved - hessian) @ root) / (2 * _PROBE)
-        drift = slope * pull / (pull @ path) if pull.any() else None
-        expansion = Expansion(
-            prior, strengths, params, root, row_span(prior, strengths, root), drift
-        )
-        change = float(expansion.best_change(np.array([1 / term.mass]))[0])
+        span = row_span(prior, strengths, root)
+        drift = None if convex else _drift(loss, term, params, root, hessian)
+        expansion = Expansion(prior, strengths, params, root, span, drift)
+        change = float(expansion.best_change(np.array([weakest]))[0])
         reach = min(reach, abs(last)) / 2 if change * last < 0 else reach
         last = float(np.clip(change, -reach, reach))
         if abs(last) < _SHORTEST_STEP:
             break
         term = replace(term, strength=term.strength * np.exp(last))
     return term, params
+
+
+def _drift(loss: Objective, term: RidgeTerm, params: Array, root: Array, hessian: Array) -> Array:
+    """The gradient of ½ log det(Hessian), along the one path that the strength moves θ on."""
+    pull = term.mass * term.hessian @ params
+    if not pull.any():
+        return pull
+    path = root @ (pull @ root)
+    moved = _posterior(loss, term, params + _PROBE * path)[1]
+    slope = np.vdot(root, (moved - hessian) @ root) / (2 * _PROBE)
+    return slope * pull / (pull @ path)
 
 
 def _posterior(loss: Objective, term: RidgeTerm, params: Array) -> tuple[Array, Array]:
