@@ -82,7 +82,7 @@ def held_out(method, table, data, folds):
 
 
 def mgcv(table, data, folds):
-    """NaN if it fails or takes over a minute of CPU time."""
+    """NaN if it fails or takes over 30 CPU seconds."""
     with tempfile.TemporaryDirectory() as folder:
         rows, answer = Path(folder, "rows.csv"), Path(folder, "answer.csv")
         data.assign(y=np.unique(data.y, return_inverse=True)[1], fold=folds).to_csv(rows)

@@ -39,7 +39,7 @@ def one_sample(truth, rng):
 
 
 if __name__ == "__main__":
-    rng, count = np.random.default_rng(0), int(sys.argv[1]) if sys.argv[1:] else 300
+    rng, count = np.random.default_rng(0), int(sys.argv[1]) if sys.argv[1:] else 200
     for name, truth in TRUTHS.items():
         found = pd.DataFrame([one_sample(truth, rng) for _ in range(count)])
         print(f"{name}\n{found.agg(['mean', 'sem', 'median']).round(3)}\n", flush=True)

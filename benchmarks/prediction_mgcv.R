@@ -7,7 +7,7 @@ factors <- grep("^g", names(rows), value = TRUE)
 rows[factors] <- lapply(rows[factors], factor)
 n_classes <- max(rows$y) + 1
 probabilities <- matrix(NA, nrow(rows), n_classes)
-setTimeLimit(cpu = 60)
+setTimeLimit(cpu = 30)
 start <- proc.time()
 for (fold in unique(rows$fold)) {
   train <- rows[rows$fold != fold, ]
@@ -22,7 +22,8 @@ for (fold in unique(rows$fold)) {
     found <- cbind(1 - second, second)
   } else {
     sides <- lapply(c(paste("y", side), rep(side, n_classes - 2)), as.formula)
-    found <- predict(gam(sides, multinom(n_classes - 1), train), test, type = "response")
+    fit <- gam(sides, multinom(n_classes - 1), train, optimizer = "efs")
+    found <- predict(fit, test, type = "response")
   }
   probabilities[rows$fold == fold, ] <- found
 }

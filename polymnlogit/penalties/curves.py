@@ -102,16 +102,18 @@ class _Spline:
         columns = (grid.values[:, parts] - centres) / scales
         self.means = grid.weights @ columns
         centred = (columns - self.means) * np.sqrt(grid.weights)[:, None]
-        _, sizes, directions = np.linalg.svd(centred, full_matrices=False)
+        lengths = np.linalg.norm(centred, axis=0)
+        lengths[lengths == 0] = 1
+        _, sizes, directions = np.linalg.svd(centred / lengths, full_matrices=False)
         varying = sizes > _CONSTANT * sizes[0]
         sizes, directions = sizes[varying], directions[varying]
-        whitening = directions.T / sizes
+        whitening = (directions / lengths).T / sizes
         _, self.bends, turn = np.linalg.svd(
             grid.bends[:, parts] / scales @ whitening, full_matrices=False
         )
         self.bends, turn = np.where(self.bends < _STRAIGHT, 0, self.bends)[::-1], turn[::-1]
         self.combinations = whitening @ turn.T
-        self.inverse = turn * sizes @ directions
+        self.inverse = turn * sizes @ directions * lengths
         self.slopes = grid.slopes[:, parts] / scales @ self.combinations
 
     def values(self, evaluated: FactorValues) -> Array:
