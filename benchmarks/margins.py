@@ -33,7 +33,7 @@ def margins(res):
     return res.margins(at=GRID).summary_frame()
 
 
-def effects(res):
+def get_margeff(res):
     return res.get_margeff().summary_frame()
 
 
@@ -44,10 +44,10 @@ CASES = [
     (margins, "poly(x, 3) * g + z0", None, (1_000_000, 3)),
     (margins, "poly(x, z0, 4)", None, (250_000, 3)),
     (margins, "poly(x, z0, 4)", None, (1_000_000, 3)),
-    (effects, "x + g", "400 levels", (60_000, 2, 400)),
-    (effects, "poly(x, 3) + g", "400 levels", (40_000, 4, 400)),
-    (effects, "x + g", "400 levels, separated", (6_000, 3, 400)),
-    (effects, WIDE, "300 numeric columns", (20_000, 3, 3, 300)),
+    (get_margeff, "x + g", "400 levels", (60_000, 2, 400)),
+    (get_margeff, "poly(x, 3) + g", "400 levels", (40_000, 4, 400)),
+    (get_margeff, "x + g", "400 levels, separated", (6_000, 3, 400)),
+    (get_margeff, WIDE, "300 numeric columns", (20_000, 3, 3, 300)),
 ]
 
 
@@ -81,8 +81,8 @@ def main():
         seconds, _ = timed(function, res)
         model = name if right is WIDE else f"`{right}`" + (f", {name}" if name else "")
         print(
-            f"| {function.__name__} | {model} | {sizes[0]:,} | {sizes[1]} | {fitting:.2f} | "
-            f"{seconds:.2f} | {seconds / fitting:.1f} | {peak_megabytes(function, res):.0f} |",
+            f"| `{function.__name__}` | {model} | {sizes[0]:,} | {sizes[1]} | {fitting:.2f} | "
+            f"{seconds:.2f} | {seconds / fitting:.2g} | {peak_megabytes(function, res):.0f} |",
             flush=True,
         )
 

@@ -22,7 +22,8 @@ from polymnlogit.storage.schema import stored_as
 
 # The headings are statsmodels' own, its misprint included, so that code written for it runs.
 HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
-_COLUMNS = ["Std. Err.", "{0}", "Pr(>|{0}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+_EFFECT_COLUMNS = ["Std. Err.", "{0}", "Pr(>|{0}|)", "Conf. Int. Low", "Cont. Int. Hi."]
+_COLUMNS = ["std_err", "{0}", "p_value", "ci_lower", "ci_upper"]
 
 
 @stored_as("MarginTable")
@@ -145,9 +146,10 @@ class Margins:
         return table.rename(columns={"coef": heading})
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """A row for each estimate, with statsmodels' columns. The index has the class first."""
+        """A row for each estimate, by class first. `get_margeff` has statsmodels' headings."""
         table = self._table(alpha)
-        names = [name.format(table.columns[2]) for name in _COLUMNS]
+        columns = _EFFECT_COLUMNS if self.kind == "effect" else _COLUMNS
+        names = [name.format(table.columns[2]) for name in columns]
         return table.set_axis([table.columns[0], *names], axis=1)
 
     def summary(self, alpha: float = 0.05) -> Summary:
@@ -205,8 +207,10 @@ class Margins:
                     "are zero; use scale='difference'"
                 )
                 warn(cautions[0])
-        what = "Ratios" if scale == "ratio" else "Differences"
-        notes = [*self.notes, f"{what} in {name}.", *sentences(cautions)]
+        notes, steps = list(self.notes), f"{scale}s in {name}."
+        if self.kind in contrasts.SIGNS:  # then the last note lists the earlier steps
+            steps = f"{notes.pop()[:-1]}, then {steps}"
+        notes += [*sentences(cautions), steps[0].upper() + steps[1:]]
         options = self.margeff_options
         return Margins(self._fitted, labels, compared, scale, options, notes, tested=tested)
 

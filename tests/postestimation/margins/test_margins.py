@@ -137,6 +137,7 @@ def test_contrasts_chain_on_either_scale_and_across_classes(res):
     np.testing.assert_allclose(ratios.contrast("watches").margeff[0], risks[:, 1] - risks[:, 0])
     twice = ratios.contrast("watches", scale="ratio")
 
+    assert twice.notes == ["Ratios in age, then ratios in watches."]
     other_way = margins.contrast("watches", scale="ratio").contrast("age", scale="ratio")
     np.testing.assert_allclose(numbers(twice), numbers(other_way))
     by_class = margins.contrast("class", how="sequential")
@@ -229,7 +230,12 @@ def test_imputations_are_pooled_as_margins():
     pooled = polymnlogit.fit_imputed("party ~ age + selfLR", frames).margins(**options)
     variance = (each[..., 1] ** 2).mean(axis=0) + 4 / 3 * each[..., 0].var(axis=0, ddof=1)
     np.testing.assert_allclose(numbers(pooled), np.c_[each[..., 0].mean(axis=0), variance**0.5])
-    assert "Pr(>|t|)" in pooled.contrast("age").summary_frame()
+    assert list(pooled.contrast("age").summary_frame())[:4] == [
+        "difference",
+        "std_err",
+        "t",
+        "p_value",
+    ]
 
 
 def test_a_float32_column_is_set_and_labelled_as_it_prints():
