@@ -181,15 +181,27 @@ def known_cubic(n_seeds=200, n_rows=5000):
     show("A known cubic", ["criterion", f"picks degree 3, of {n_seeds} seeds"], rows)
 
 
-def survey():
-    """The README's picture."""
+def voters():
     data = datasets.load("anes96")
-    parties = ["Democrat", "Independent", "Republican"]
-    data["Party"] = pd.cut(data.PID, [-1, 1, 4, 6], labels=parties)
-    figure, (ax,) = panels(1, width=6.8, height=3.4)
-    fit("Party ~ poly(selfLR, 3) + educ + income", data).plot_probabilities(ax=ax)
-    ax.set_xlabel("selfLR, from 1 (extremely liberal) to 7 (extremely conservative)")
+    data["party"] = pd.cut(
+        data.PID, [-1, 1, 4, 6], labels=["Democrat", "Independent", "Republican"]
+    )
+    data["schooling"] = pd.cut(data.educ, [0, 4, 7], labels=["school", "college"])
+    return data
+
+
+def readme():
+    """The README's picture."""
+    figure, (ax,) = panels(1, width=6.8, height=3.0)
+    model = PolyMNLogit.from_formula("party ~ poly(selfLR, 6) + poly(age, 8) + educ", voters())
+    model.fit(penalty="smooth").plot_probabilities("selfLR", ax=ax)
     return figure
+
+
+def tutorial():
+    """The tutorial's picture."""
+    res = fit("party ~ poly(selfLR, 2) * schooling + age + income", voters())
+    return res.plot_probabilities("selfLR", by="schooling", average=True)
 
 
 def main():
@@ -201,7 +213,7 @@ def main():
     known_cubic()
     if folder is not None:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, figure in {**figures, "readme": survey()}.items():
+        for name, figure in {**figures, "readme": readme(), "tutorial": tutorial()}.items():
             figure.savefig(folder / f"{name}.png", dpi=110)
 
 

@@ -20,6 +20,8 @@ from polymnlogit.parameters.map import ParameterMap, feature_vectors
 _ROUNDING = 1e-6
 # Rounding in V that can move a variance in the working basis by this share is worth a warning.
 _NOTICEABLE = 1e-4
+# A covariance that the free parameters miss by this share of a standard error is not theirs.
+_MISMATCH = 1e-3
 
 
 def given_covariance(
@@ -54,6 +56,25 @@ def given_covariance(
     return CovarianceResult(
         working, CovarianceInfo("given", "given", df, notes, use_t=df is not None)
     )
+
+
+def _completed(working: Array, root: Array, jacobian: Any, unknown: Array) -> Array:
+    """With what the features cannot show, as how a shrunk factor trades with the intercept."""
+
+    def falls_short(candidate: Array) -> bool:
+        misses = np.linalg.norm(jacobian @ candidate - root, axis=1)
+        return bool((misses > _MISMATCH * np.linalg.norm(root, axis=1))[~unknown].any())
+
+    if falls_short(working):
+        working = (
+            working + np.linalg.lstsq(jacobian.toarray(), root - jacobian @ working, rcond=None)[0]
+        )
+    if falls_short(working):
+        raise ValueError(
+            "V does not respect the ties or constraints: tied coefficients need equal rows, and "
+            "fixed ones zeros"
+        )
+    return working
 
 
 def _checked(matrix: Any, index: pd.Index, unknown: Array) -> Array:

@@ -8,18 +8,25 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference import predicting
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.prediction import Output
 from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import slices
+from polymnlogit.numerics.linear import CoefficientMap, slices
 from polymnlogit.numerics.softmax.loss import log_probabilities
 from polymnlogit.storage.schema import stored_as
+
+# With fewer classes, taking each on its own is as quick.
+_MANY_CLASSES = 8
+# A variance below this share of its terms has lost five digits, and is computed the long way.
+_CANCELLED = 1e-5
 
 
 @stored_as("PredictionResults")
@@ -70,13 +77,50 @@ def predict_with_errors(fitted: AnyFitted, exog: Any, offset: Any = None) -> Pre
 def _logits_with_errors(fitted: AnyFitted, block: Block) -> Array:
     """Each class's log odds against the rest, then their errors, then degrees of freedom."""
     logs = fitted.log_probabilities(block)
-    found = np.empty((3, *logs.shape))
-    for rows in slices(len(block), len(logs) * block.n_features):
-        for cls in range(len(logs)):
+    with np.errstate(divide="ignore"):
+        logits = logs - np.log(-np.expm1(logs))
+    errors, df = (
+        _errors_at_once(fitted, block, logs),
+        np.full(logs.shape, fitted.validity.reference_df),
+    )
+    width = len(fitted.estimate.point)
+    for cls in range(len(logs)):
+        pending = np.flatnonzero(np.isnan(errors[cls]))
+        for rows in (pending[part] for part in slices(len(pending), width)):
             wald = delta_method(fitted, partial(_linearised_logit, cls, block.take(rows))).wald
-            found[0, cls, rows] = _logit(logs[:, rows], cls)[0]
-            found[1, cls, rows], found[2, cls, rows] = wald.errors, wald.df
-    return found.reshape(3 * len(logs), len(block))
+            logits[cls, rows] = _logit(logs[:, rows], cls)[0]
+            errors[cls, rows], df[cls, rows] = wald.errors, wald.df
+    return np.vstack([logits, errors, df])
+
+
+def _errors_at_once(fitted: AnyFitted, block: Block, logs: Array) -> Array:
+    """The errors of all classes' log odds in a few products, or NaN where that will not do."""
+    estimate = fitted.estimate
+    simple = isinstance(fitted, FittedLogit) and len(fitted.members) == 1 and estimate.cone is None
+    if not simple or len(logs) < _MANY_CLASSES or sparse.issparse(estimate.cov_root):
+        return np.full(logs.shape, np.nan)
+    assert isinstance(fitted, FittedLogit)
+    spread = partial(_spreads, fitted.parameters.working, block, np.exp(logs))
+    errors = spread(np.asarray(estimate.cov_root))
+    if estimate.floor is not None:
+        errors[~(errors > 2 * spread(estimate.floor))] = np.nan
+    return errors / -np.expm1(logs)
+
+
+def _spreads(working: CoefficientMap, block: Block, shares: Array, root: Array) -> Array:
+    """The standard deviation of log Sₖ, from var qₖ − 2 cov(qₖ, q̄) + var q̄ with q̄ = Σ Sⱼ qⱼ."""
+    whitening = working.change(root)  # (classes, features, directions)
+    flat, own = whitening.reshape(-1, root.shape[1]), whitening @ whitening.swapaxes(1, 2)
+    spreads = np.empty(shares.shape)
+    for rows in slices(len(block), len(flat), 2**21):
+        features = block.take(rows).dense()
+        mean = flat.T @ (shares[:, None, rows] * features).reshape(len(flat), -1)
+        cross = (flat @ mean).reshape(len(shares), *features.shape)
+        mean_square = (mean**2).sum(axis=0)
+        variances = ((own @ features - 2 * cross) * features).sum(axis=1) + mean_square
+        sizes = ((np.abs(own) @ np.abs(features)) * np.abs(features)).sum(axis=1) + mean_square
+        spreads[:, rows] = np.sqrt(np.where(variances > _CANCELLED * sizes, variances, np.nan))
+    return spreads
 
 
 def _logit(logs: Array, cls: int) -> tuple[Array, Array]:

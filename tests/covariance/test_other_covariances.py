@@ -93,6 +93,11 @@ def test_a_given_covariance_serves_every_command(options):
     assert plain.cov_type == "nonrobust" and np.isnan(given.llr_pvalue)
 
 
+def test_a_shrunk_factor_takes_its_own_covariance_back():
+    res = MODEL.fit(penalty="smooth", shrink=["g"])
+    assert_allclose(res.with_covariance(res.cov_params()).bse, res.bse, rtol=1e-7)
+
+
 def test_a_wrong_covariance_is_refused():
     res = fit("y ~ x", DATA, tie=["x"])
     for matrix, message in [
