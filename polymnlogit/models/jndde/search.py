@@ -13,10 +13,11 @@ from polymnlogit.models.options import Search
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Shape
 from polymnlogit.numerics.mixtures.joint import Candidate, Fitter
-from polymnlogit.numerics.mixtures.joint_choices import Choice, Chooser, reweighted
+from polymnlogit.numerics.mixtures.joint_choices import Chooser, reweighted
 from polymnlogit.numerics.mixtures.joint_family import Family
-from polymnlogit.numerics.mixtures.starts import search_sample
+from polymnlogit.numerics.mixtures.starts import SEARCH_ROWS, search_sample
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.numerics.mixtures.tied import TiedFit
 
 MOST_COMPONENTS = 6
 # BIC tries no more components beyond this many parameters, as Newton's method would take minutes.
@@ -60,22 +61,26 @@ class Searcher:
             self.search.n_starts,
             request.rng,
             self.individuals,
+            self.block if len(self.block) > SEARCH_ROWS else None,
         )
         choice = chooser.by_held_out_labels() if weight is None else chooser.at_weight(weight)
         choices = [choice]
         if not given.subclasses and given.n_components != 1 and max(choice.subclasses.counts) > 1:
             # Subclasses may have stood in for skew or heavy tails, which components describe.
             choices.append(chooser.undivided().at_weight(choice.unlabelled_weight))
-        fits = [self._with_components(c.subclasses, c.unlabelled_weight, c) for c in choices]
+        fits = [
+            self._with_components(c.subclasses, c.unlabelled_weight, chooser.on_all_rows(c))
+            for c in choices
+        ]
         return min(fits, key=self._criterion)._replace(declined=choice.declined)
 
     def _with_components(
-        self, subclasses: Subclasses, weight: float, pilot: Choice | None
+        self, subclasses: Subclasses, weight: float, pilot: TiedFit | None
     ) -> Found:
         """The number of components that was given, or more until two in a row bring no gain."""
         given, request, search = self.specification, self.request, self.search
         block = reweighted(self.block, weight)
-        shape = Shape(given.covariance, request.floor, pilot and pilot.fit.prior)
+        shape = Shape(given.covariance, request.floor, pilot and pilot.prior)
         affordable = min(_SEARCHED_PARAMETERS, self.individuals * block.outcome.sum())
         fits: list[Found] = []
         for count in [given.n_components] if given.n_components else range(1, MOST_COMPONENTS + 1):
@@ -89,7 +94,7 @@ class Searcher:
                 search.maxiter,
                 request.stochastic,
                 advance=self.advance,
-                pilot=pilot and pilot.fit.mixture,
+                pilot=pilot and pilot.mixture,
             )
             fits.append(Found(family, block, weight, *fitter.search(block, search.n_starts)))
             fits.sort(key=self._criterion)

@@ -1,6 +1,6 @@
 """What JNDDE can choose for itself: subclasses, shrinkage and the weight of unlabelled rows.
 
-All are judged with one central component, on the rows of the search sample.
+All are judged with one central component.
 """
 
 from __future__ import annotations
@@ -13,7 +13,9 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.mixtures.gaussian import Shape
+from polymnlogit.numerics.mixtures.gaussian import Shape, in_blocks
+from polymnlogit.numerics.mixtures.joint_family import Network
+from polymnlogit.numerics.mixtures.joint_objective import loglike
 from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
 from polymnlogit.numerics.mixtures.sizes import choose_subclasses, most_subclasses
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
@@ -35,6 +37,8 @@ _ROWS_FOR_A_PARAMETER = 20
 _ROWS_FOR_A_LABEL = 2.5
 # A fold starts from the fit to all rows, and has forgotten its own after this many passes of EM.
 _FOLD_PASSES = 20
+# From the fit to a sample, these passes over all rows settle the pooled covariance.
+_LAST_PASSES = 5
 # Split-and-merge moves in a round, for each start that was asked for.
 _MOVES = 2
 
@@ -56,7 +60,10 @@ def reweighted(block: Block, unlabelled_weight: float) -> Block:
 
 @dataclass(frozen=True, eq=False)
 class Chooser:
-    """`subclasses` is None if BIC is to choose them. A unit of weight is so many `individuals`."""
+    """`subclasses` is None if BIC is to choose them. A unit of weight is so many `individuals`.
+
+    `block` is the search sample. If that leaves rows out, `all_rows` has them all.
+    """
 
     block: Block
     subclasses: Subclasses | None
@@ -64,7 +71,8 @@ class Chooser:
     shrinkage: Shrinkage | None
     n_starts: int
     rng: np.random.Generator
-    individuals: float = 1.0
+    individuals: float
+    all_rows: Block | None
 
     def at_weight(self, weight: float) -> Choice:
         """The best fit with the unlabelled rows at this weight."""
@@ -74,12 +82,19 @@ class Chooser:
             # A cluster among unlabelled rows needs labels of its own to be given to a class.
             rows = labels * min(block.outcome.sum() / labels.sum(), _ROWS_FOR_A_LABEL)
             most = most_subclasses(rows, (MAX_PARAMETERS - self.shape.size(size)) // (size + 1))
-            subclasses, fit = choose_subclasses(partial(self._judged, block), most)
+            subclasses, fit = choose_subclasses(partial(self._judged, weight), most)
         else:
-            subclasses, fit = self.subclasses, self._judged(block, self.subclasses)[1]
+            subclasses, fit = self.subclasses, self._judged(weight, self.subclasses)[1]
         fit = self._model(block, subclasses).split_and_merge(fit, _MOVES * self.n_starts, self.rng)
         choice = Choice(subclasses, weight, fit)
         return self._confirmed(choice) if self._is_doubtful(block, subclasses) else choice
+
+    def on_all_rows(self, choice: Choice) -> TiedFit:
+        """The choice's fit, with a shrinkage that does not rest on the sample."""
+        if not (self.all_rows and self.shrinkage):
+            return choice.fit
+        model = self._model(reweighted(self.all_rows, choice.unlabelled_weight), choice.subclasses)
+        return model.climb(model.allocation_of(choice.fit.mixture)[:, None], passes=_LAST_PASSES)[0]
 
     def undivided(self) -> Chooser:
         """The same search with one subclass a class."""
@@ -94,6 +109,8 @@ class Chooser:
             choices.append(self._continued(choices[-1], float(weight)))
         trusted = self._describes_the_rows(choices[0].subclasses)
         choices.append(self.at_weight(1.0))
+        if not self.shrinkage:  # too few labels then leave no fit to measure a gain against
+            choices = [choice for choice in choices if not choice.fit.floored] or choices
         needed = np.full(len(choices), _EVIDENCE_IF_TRUSTED if trusted else _EVIDENCE)
         needed[-1] *= 2  # a fresh search has fitted its clusters to the labels of every fold
         return self._surest(choices, needed)
@@ -128,11 +145,16 @@ class Chooser:
         errors = np.sqrt((gains - means[:, None]) ** 2 @ weights) / weights.sum()
         return choices[int(np.argmax(means - needed * errors))]
 
-    def _judged(self, block: Block, subclasses: Subclasses) -> tuple[tuple[bool, float], TiedFit]:
+    def _judged(self, weight: float, subclasses: Subclasses) -> tuple[tuple[bool, float], TiedFit]:
         """A fit with its BIC, less a constant. Fits on the floor come last, by size."""
+        block = reweighted(self.block, weight)
         fit = self._model(block, subclasses).search(self.n_starts, self.rng)
         total, size = block.outcome.sum(), len(subclasses) * (block.n_features + 1)
-        bic = size * np.log(self.individuals * total) - 2 * total * fit.loglike
+        llf = total * fit.loglike
+        if self.all_rows:  # the sample's own noise, scaled up to all rows, would pass for clusters
+            network = Network.from_tied(fit.mixture, subclasses)
+            llf = in_blocks(reweighted(self.all_rows, weight)).map_reduce(partial(loglike, network))
+        bic = size * np.log(self.individuals * total) - 2 * llf
         return (fit.floored, size if fit.floored else bic), fit
 
     def _describes_the_rows(self, subclasses: Subclasses) -> bool:
@@ -140,7 +162,7 @@ class Chooser:
         if not self._has_many_rows(self.block, subclasses):
             return False
         more = Subclasses(tuple(count + 1 for count in subclasses.counts))
-        own, rival = (self._judged(self.block, sizes)[0] for sizes in (subclasses, more))
+        own, rival = (self._judged(1.0, sizes)[0] for sizes in (subclasses, more))
         return own < rival and not rival[0]  # a collapse shows tied values, which are not Gaussian
 
     def _has_many_rows(self, block: Block, subclasses: Subclasses) -> bool:

@@ -144,7 +144,7 @@ class Moves:
         rng, moved = self.rng, self.allocation.copy()
         classes = [own for own in self.subclasses.slices if own.stop - own.start > 1]
         rng.shuffle(classes)  # type: ignore[arg-type]
-        kind, scores = rng.integers(4), None
+        kind, scores = int(rng.integers(4)), None
         for own in classes[: len(classes) if rng.random() < 0.5 else 1]:
             freed, *others = own.start + rng.permutation(own.stop - own.start)
             moved[others[0]] += moved[freed]

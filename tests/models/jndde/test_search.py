@@ -147,3 +147,19 @@ def test_on_few_rows_subclasses_that_only_split_a_tied_variable_are_declined():
     tuned = model.fit(**AUTO)
     assert tuned.subclasses == {"A": 1, "B": 1}
     assert "BIC alone would take" in str(tuned.summary())
+
+
+def test_the_noise_of_the_search_sample_enters_no_choice():
+    data = clusters([(0, 0), (2, 1)], "AB", 40_000)
+    data = data.assign(b=data.a + data.b)
+    model = JNDDE.from_formula("y ~ a + b", data, subclasses="bic")
+    results = model.fit(shrinkage=0.001, n_starts=1)
+    assert results.subclasses == {"A": 1, "B": 1}
+    model = JNDDE.from_formula("y ~ a + b", data, subclasses=1)
+    assert_allclose(*(model.fit(shrinkage=0.5, rng=seed).params for seed in (0, 1)))
+
+
+def test_unlabelled_rows_are_taken_where_the_labels_alone_give_no_covariance():
+    few = IRIS.assign(species=IRIS.species.where(IRIS.index % 25 == 0))
+    model = JNDDE.from_formula("species ~ .", few, subclasses=1)
+    assert not model.fit(unlabelled_weight="auto", n_starts=2).floor_binds
