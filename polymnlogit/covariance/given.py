@@ -45,13 +45,8 @@ def given_covariance(
             "and margins are not reliable. Centre the variables inside poly",
             PrecisionWarning,
         )
-    elif (np.linalg.norm(parameters.jacobian @ working - root, axis=1) > 1e-3 * errors)[
-        ~unknown
-    ].any():
-        raise ValueError(
-            "V does not respect the ties or constraints: tied coefficients need equal rows, "
-            "and fixed ones zeros"
-        )
+    else:
+        working = _completed(working, root, parameters.jacobian, unknown)
     notes = tuple(sentences(cautions.texts))
     return CovarianceResult(
         working, CovarianceInfo("given", "given", df, notes, use_t=df is not None)
