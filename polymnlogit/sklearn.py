@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import keyword
 import re
 import warnings
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,17 +13,9 @@ from scipy import sparse
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 try:
-    from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.metrics import accuracy_score
     from sklearn.utils.class_weight import compute_class_weight
-    from sklearn.utils.multiclass import check_classification_targets
-    from sklearn.utils.validation import (
-        check_array,
-        check_consistent_length,
-        check_is_fitted,
-        column_or_1d,
-        validate_data,
-    )
+    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 except ImportError as error:
     raise ImportError(
         "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn"
@@ -35,15 +26,13 @@ from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.inference.new_rows import OUTSIDE, UNSEEN, NewRows
-from polymnlogit.inference.prediction import most_likely
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.separation.warning import SeparationWarning
+from polymnlogit.sklearn_base import Classifier, in_formula
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
-
-Self = TypeVar("Self", bound="_Classifier")
 
 # The penalties that take each option.
 _TAKEN_BY = {
@@ -54,120 +43,7 @@ _TAKEN_BY = {
 }
 
 
-class _Classifier(ClassifierMixin, BaseEstimator):
-    """scikit-learn's conventions around a formula model. A subclass gives `_fit_model`."""
-
-    _columns: pd.Index  # the names that the columns of X have in `results_`
-
-    def _fit_model(self, outcome: str, data: pd.DataFrame, weights: Any) -> Any:
-        """The results of a fit to `data`. `weights` are frequencies, or None."""
-        raise NotImplementedError
-
-    def _labelled(self, y: np.ndarray) -> np.ndarray:
-        return np.ones(len(y), dtype=bool)
-
-    def _new_rows(self) -> NewRows:
-        return NewRows.of(fitted_of(self.results_), "extrapolate", "raise")
-
-    def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to columns and labels. A row of weight 2 counts as two rows."""
-        data, y = self._frame(X, reset=True), column_or_1d(y, warn=True)
-        check_consistent_length(data, y)
-        labelled, codes = self._labelled(y), np.full(len(y), -1)
-        labels = y[labelled]
-        if labels.dtype == object and not labelled.all():  # as numbers are beside None
-            labels = pd.Series(labels).infer_objects().to_numpy()
-        if count := pd.isna(labels).sum():
-            raise ValueError(f"y is missing (NaN) in {rows_phrase(count)}; drop them first")
-        check_classification_targets(labels)
-        self.classes_, codes[labelled] = np.unique(labels, return_inverse=True)
-        weights = _checked_weights(sample_weight, len(y))
-        if len(np.unique(codes[labelled if weights is None else labelled & (weights > 0)])) < 2:
-            raise ValueError("y has only 1 class with any weight; a classifier needs at least two")
-        outcome = "y"
-        while outcome in self._columns:
-            outcome += "_"
-        data[outcome] = pd.Categorical.from_codes(codes, self.classes_)
-        self.results_ = self._fit_model(outcome, data, weights)
-        return self
-
-    def _checked(self, X: Any, reset: bool) -> Any:
-        """X as an array of finite numbers."""
-        return validate_data(self, X, dtype=np.float64, reset=reset)
-
-    def _frame(self, X: Any, *, reset: bool = False) -> pd.DataFrame:
-        """X with the user's column names, or else x0, x1, …"""
-        X = self._checked(X, reset)
-        if reset:
-            self._columns = pd.Index(getattr(self, "feature_names_in_", _numbered(X.shape[1])))
-        if isinstance(X, pd.DataFrame):
-            return X.set_axis(self._columns, axis=1)
-        return pd.DataFrame(X, columns=self._columns, copy=reset)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "results_" in state and "_columns" not in state:
-            # Release 1 numbered all the columns if any name was awkward.
-            names = list(state.get("feature_names_in_", [""]))
-            names = names if all(map(_is_plain, names)) else _numbered(state["n_features_in_"])
-            state = {**state, "_columns": pd.Index(names)}
-        super().__setstate__(state)
-
-    def predict_log_proba(self, X: Any) -> np.ndarray:
-        """The logarithms of `predict_proba`, finite even where a probability rounds to 0."""
-        check_is_fitted(self, "results_")
-        logs = self._new_rows().output("log", self._frame(X), None)
-        return self._for_all_classes(logs, -np.inf)
-
-    def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:
-        """A class whose rows all had zero weight is no part of `results_`, and gets `absent`."""
-        if values.shape[1] == len(self.classes_):
-            return values
-        complete = np.full((len(values), len(self.classes_)), absent)
-        complete[:, pd.Index(self.classes_).get_indexer(self.results_.classes)] = values
-        return complete
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Probabilities, with a column for each of `classes_`."""
-        return np.exp(self.predict_log_proba(X))
-
-    def decision_function(self, X: Any) -> np.ndarray:
-        """The log odds of the second of two classes; with more, the log probabilities."""
-        logs = self.predict_log_proba(X)
-        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
-
-    def predict(self, X: Any) -> np.ndarray:
-        """The most probable label of each row, and NaN for a row without probabilities."""
-        logs = self.predict_log_proba(X)
-        if np.isnan(logs).any():
-            return most_likely(logs, pd.Index(self.classes_), pd.RangeIndex(len(logs))).to_numpy()
-        return self.classes_[logs.argmax(axis=1)]
-
-
-def _numbered(count: int) -> list[str]:
-    return [f"x{at}" for at in range(count)]
-
-
-def _is_plain(name: str) -> bool:
-    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
-
-
-def _in_formula(name: str) -> str:
-    return name if _is_plain(name) else f"Q({name!r})"
-
-
-def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    given = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-    if weights.shape != (n_rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}; give one for each row of X")
-    if weights.min() < 0 or not weights.any():
-        raise ValueError("sample_weight must not be negative, and some weight must be above zero")
-    return weights
-
-
-class PolyMNLogitClassifier(_Classifier):
+class PolyMNLogitClassifier(Classifier):
     """Multinomial logit on all monomials of the columns up to a total degree, or on a formula.
 
     The columns need no scaling.
@@ -257,15 +133,16 @@ class PolyMNLogitClassifier(_Classifier):
         one_of(self.unseen, "unseen", UNSEEN)
         one_of(self.on_separation, "on_separation", ["warn", "raise", "ignore"])
         options = self._penalty_options()
+        factors = self._class_weights(data[outcome].cat.codes.to_numpy(), weights)
         model = PolyMNLogit.from_formula(
             f"{outcome} ~ {self._right_side()}",
             data,
             freq_weights=weights,
-            # Not frequencies, whose copies of a row would be dealt to different folds.
-            var_weights=self._class_weights(data[outcome].cat.codes.to_numpy(), weights),
+            var_weights=factors,  # not frequencies, whose copies would go to different folds
             eval_env={},
         )
-        if count := model._info.dropped.missing:
+        kinds = [np.ones(len(data)), *(kind for kind in (weights, factors) if kind is not None)]
+        if count := np.all(kinds, axis=0).sum() - len(model.endog):
             raise ValueError(
                 f"X is missing, or a term of the formula is undefined, in {rows_phrase(count)}; "
                 "drop or impute them first"
@@ -280,7 +157,7 @@ class PolyMNLogitClassifier(_Classifier):
             degree = whole_number(self.degree, "degree")
             # I() keeps the name of a column "x^2" apart from that of the square of x.
             variables = (
-                f"I({_in_formula(name)})" if {"^", "*"} & set(name) else _in_formula(name)
+                f"I({in_formula(name)})" if {"^", "*"} & set(name) else in_formula(name)
                 for name in self._columns
             )
             return f"poly({', '.join(variables)}, degree={degree})"
@@ -350,7 +227,7 @@ class PolyMNLogitClassifier(_Classifier):
         return self._as_rows(intercepts.to_numpy(), -np.inf)[:, 0]
 
 
-class JNDDEClassifier(_Classifier):
+class JNDDEClassifier(Classifier):
     """Gaussian mixtures for each class that share one central density. See `JNDDE`.
 
     Constant columns are ignored.
@@ -430,7 +307,7 @@ class JNDDEClassifier(_Classifier):
         used = data if weights is None else data[weights > 0]
         varying = [name for name in self._columns if used[name].min() < used[name].max()]
         model = JNDDE.from_formula(
-            f"{outcome} ~ {' + '.join(map(_in_formula, varying or self._columns))}",
+            f"{outcome} ~ {' + '.join(map(in_formula, varying or self._columns))}",
             data,
             subclasses=self.subclasses,
             n_components=self.n_components,
