@@ -93,6 +93,11 @@ class Penalty(ABC):
         """Whether `effective_df` allows for it, so that AIC can compare it with other fits."""
         return False
 
+    @property
+    def shrunk_std(self) -> dict[str, float]:
+        """The standard deviation that it learned for each shrunk term."""
+        return {}
+
     def term_tests(self, estimate: Any, df: float) -> pd.DataFrame | None:
         """An approximate test of each term, if it has its own. `df` is infinite for χ²."""
         return None

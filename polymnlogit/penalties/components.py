@@ -74,7 +74,7 @@ class TermPart:
         return bulk**2 * linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
 
 
-# They take two passes over the rows, and every refit of a bootstrap asks for them again.
+# They take three passes over the rows, and every refit of a bootstrap asks for them again.
 _KNOWN: WeakKeyDictionary[TrainingData, list[TermPart]] = WeakKeyDictionary()
 
 
@@ -104,29 +104,11 @@ def _split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
         for column in design.columns
     ]
     terms = term_columns(design)
-    curved = {
-        term: _curved_in(
-            term, (at for c in columns for at in design.columns[c].expansion), features, bases
-        )
-        for term, columns in terms.items()
-    }
-    owners: dict[Component, str] = {}
-    claims = [
-        (
-            len(top) - len(component),
-            not curved[term],
-            len(curved[term]),
-            -len(columns),
-            at,
-            term,
-            component,
-        )
-        for at, (term, columns) in enumerate(terms.items())
-        for top in {highest[column] for column in columns}
-        for component in [(), *_subsets(top)]
-    ]
-    for *_, term, component in sorted(claims):
-        owners.setdefault(component, term)
+    curved = {}
+    for term, columns in terms.items():
+        used_features = {at for column in columns for at in design.columns[column].expansion}
+        curved[term] = _curved_in(term, [features[at] for at in used_features], bases)
+    owners = _owners({term: [highest[at] for at in terms[term]] for term in terms}, curved)
 
     parts, nothing = [], np.empty((0, len(features)))
     matrices = [basis.from_working for basis in bases], [basis.outline for basis in bases]
@@ -152,6 +134,26 @@ def _split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
     return parts
 
 
+def _owners(
+    highest: dict[str, list[Component]], curved: dict[str, list[int]]
+) -> dict[Component, str]:
+    """The term of each component, from the highest component of each of the terms' columns.
+
+    A term that smooths it comes first, then the smallest that has it, then the one of most columns.
+    """
+    claims = []
+    for term, tops in highest.items():
+        for top in dict.fromkeys(tops):
+            for component in [(), *_subsets(top)]:
+                unsmoothed = set(component).isdisjoint(curved[term])
+                rank = unsmoothed, len(top), len(curved[term]), -len(tops)
+                claims.append((rank, component, term))
+    owners: dict[Component, str] = {}
+    for _, component, term in sorted(claims, key=lambda claim: claim[0]):
+        owners.setdefault(component, term)
+    return owners
+
+
 def _products(design: Design, bases: Sequence[Basis]) -> list[Product]:
     """Each feature as a product of the bases' working functions."""
     place = {axis: (at, nth) for at, b in enumerate(bases) for nth, axis in enumerate(b.axes)}
@@ -166,16 +168,14 @@ def _subsets(items: Iterable[int]) -> list[Component]:
     return [c for size in range(1, len(ordered) + 1) for c in combinations(ordered, size)]
 
 
-def _curved_in(
-    term: str, used: Iterable[int], features: Sequence[Product], bases: Sequence[Basis]
-) -> list[int]:
+def _curved_in(term: str, features: Iterable[Product], bases: Sequence[Basis]) -> list[int]:
     """The term's splines, and if it has a `poly`, the variables in which it is more than linear."""
     is_poly = _POLY.search(term)
     return sorted(
         {
             at
-            for feature in set(used)
-            for at, order in features[feature].items()
+            for feature in features
+            for at, order in feature.items()
             if bases[at].kind == "spline" or is_poly and bases[at].kind == "powers" and order > 1
         }
     )

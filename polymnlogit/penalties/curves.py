@@ -10,7 +10,6 @@ import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
@@ -133,13 +132,32 @@ class _Spline:
 
 def bases_of(data: TrainingData) -> list[Basis]:
     """One for each variable, spline and factor of the design."""
-    design = data.info.design
+    curves = _curves(data)
+    sums = data.factor_values.map_reduce(partial(_moments, curves))
+    moments = [each / each[0, 0] for each in sums]
+    bases = [_standardised(curve.basis(), m) for curve, m in zip(curves, moments, strict=True)]
+    # Function 1 of a polynomial is √3 times its variable.
+    centres = {
+        at: (curve, moments[at][0, 1] / 3**0.5)
+        for at, curve in enumerate(curves)
+        if isinstance(curve, _Powers) and curve.axis.degree > 1
+    }
+    roots = data.factor_values.map_reduce(partial(_root_deviations, list(centres.values())))
+    for at, total in zip(centres, roots, strict=True):
+        spread = (total / sums[at][0, 0]) ** 2
+        bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
+    axes = enumerate(data.info.design.axes)
+    return bases + [_levels(at, len(a.levels)) for at, a in axes if isinstance(a, Categorical)]
+
+
+def _curves(data: TrainingData) -> list[_Powers | _Spline]:
+    """The numeric axes, with those of a spline together, each on its variables' ranges."""
+    design, variables = data.info.design, {}
     splines: dict[str, list[int]] = {}
-    variables, factors = {}, []
     for at, axis in enumerate(design.axes):
         if isinstance(axis, Categorical):
-            factors.append(_levels(at, len(axis.levels)))
-        elif axis.degree == 1 and spline_arguments(axis.expression.code):
+            continue
+        if axis.degree == 1 and spline_arguments(axis.expression.code):
             splines.setdefault(axis.expression.code, []).append(at)
         else:
             variables[at] = axis
@@ -148,22 +166,13 @@ def bases_of(data: TrainingData) -> list[Basis]:
     ranges = data.factor_values.map_reduce(work, np.maximum) * [-1, 1]
     # A constant has no range; any will do.
     ranges[:, 1] += (ranges[:, 0] == ranges[:, 1]) * np.maximum(np.abs(ranges[:, 0]), 1)
+    each = iter(ranges)
     curves: list[_Powers | _Spline] = [
-        _Powers(at, axis, *ends)
-        for (at, axis), ends in zip(variables.items(), ranges, strict=False)
+        _Powers(at, axis, *next(each)) for at, axis in variables.items()
     ]
-    starts = np.cumsum([len(variables), *map(len, arguments)])
-    for places, start, end in zip(splines.values(), starts, starts[1:], strict=False):
-        curves.append(_Spline(design, places, ranges[start:end]))
-    moments = data.factor_values.map_reduce(partial(_moments, curves))
-    bases = [_standardised(c.basis(), m) for c, m in zip(curves, moments, strict=True)]
-    polynomials = [at for at, axis in enumerate(variables.values()) if axis.degree > 1]
-    centred = [(curves[at], moments[at][0, 1] / moments[at][0, 0] / 3**0.5) for at in polynomials]
-    sums = data.factor_values.map_reduce(partial(_root_deviations, centred))
-    for at, total in zip(polynomials, sums, strict=True):
-        spread = (total / moments[at][0, 0]) ** 2
-        bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
-    return bases + factors
+    for places, codes in zip(splines.values(), arguments, strict=True):
+        curves.append(_Spline(design, places, np.array([next(each) for _ in codes])))
+    return curves
 
 
 def _levels(at: int, count: int) -> Basis:
@@ -198,7 +207,7 @@ def _moments(curves: Sequence[_Powers | _Spline], evaluated: FactorValues) -> tu
     return tuple(np.array([weights @ table, weights @ table**2]) for table in tables)
 
 
-def _root_deviations(centred: Sequence[tuple[Any, float]], evaluated: FactorValues) -> Array:
+def _root_deviations(centred: Sequence[tuple[_Powers, float]], evaluated: FactorValues) -> Array:
     """Sums of √|x − mean|, which far values move little."""
     if not len(evaluated):
         return np.zeros(len(centred))
@@ -206,9 +215,9 @@ def _root_deviations(centred: Sequence[tuple[Any, float]], evaluated: FactorValu
     return np.array([row_masses(evaluated) @ values for values in roots])
 
 
-def _standardised(basis: Basis, sums: Array) -> Basis:
+def _standardised(basis: Basis, moments: Array) -> Basis:
     """Centred on the data, with each straight function at a standard deviation of one."""
-    means, squares = sums / sums[0, 0]
+    means, squares = moments
     variances = squares - means**2
     straight = (np.diag(basis.grams[2]) == 0) & (variances > 1e-12 * squares)
     spreads = np.sqrt(np.where(straight, variances, 1))

@@ -2,48 +2,35 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
-from polymnlogit.numerics.softmax.quadratic import QuadraticTerm, across_classes
 from polymnlogit.numerics.solvers.marginal import Tuned, classifies_every_row, tune
-from polymnlogit.numerics.solvers.marginal_step import Prior
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
-from polymnlogit.penalties.components import TermPart, parts_of, term_columns
+from polymnlogit.penalties.components import parts_of, term_columns
 from polymnlogit.penalties.free_part import dependence_beyond
 from polymnlogit.penalties.random_intercepts import (
     map_with_every_level,
     random_factors,
     with_every_level,
 )
-from polymnlogit.penalties.smooth_terms import SmoothTerm, null_hypothesis, term_table, term_tests
+from polymnlogit.penalties.smooth_prior import SmoothPrior
+from polymnlogit.penalties.smooth_terms import SmoothTerm, term_table, term_tests
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
 # Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
 _START = 1.0
-
-
-class _Piece(NamedTuple):
-    """Some rows of the prior."""
-
-    term: str
-    kind: str  # "smooth" or "shrunk"
-    strength: object  # pieces with the same share one
-    rows: QuadraticTerm
 
 
 @stored_as("Smooth")
@@ -69,12 +56,20 @@ class Smooth(Penalty):
 
     @property
     def notes(self) -> list[str]:
-        return [
+        spread = (
+            "std dev is that of a shrunk term's effects on the log odds between two classes: among "
+            "a factor's levels, or among the slopes of the standardised variables."
+        )
+        return [spread] * bool(self.shrunk_std) + [
             "The data chose each penalty's strength, by the marginal likelihood. AIC and BIC count "
             "the effective degrees of freedom (edf). Errors and tests are approximate, as they "
             "take the strengths as known. Read a smooth term from its plot or margins, not from "
             "its coefficients."
         ]
+
+    @property
+    def shrunk_std(self) -> dict[str, float]:
+        return {term.name: term.std for term in self.terms if term.std is not None}
 
     def _shrunk(self, design: Design) -> list[str]:
         terms = [term for term in term_columns(design) if term != INTERCEPT]
@@ -117,38 +112,14 @@ class Smooth(Penalty):
         return map_with_every_level(design, n_classes, specification, random, dependent)
 
     def solve(self, problem: Problem) -> Solved:
-        design = problem.data.info.design
-        parts, shrunk = parts_of(problem.data), self._shrunk(design)
-        random = random_factors(design, shrunk)
-        pieces = list(_pieces(problem, parts, shrunk, random))
-        grouped = {part.name for part in parts if part.has_factor}
-        keys = list(dict.fromkeys(piece.strength for piece in pieces))
-        sizes = [len(piece.rows.shift) for piece in pieces]
-        groups = np.repeat([keys.index(piece.strength) for piece in pieces], sizes).astype(int)
-        exact = np.repeat([p.kind == "shrunk" and p.term in grouped for p in pieces], sizes)
-        matrix = np.vstack([np.empty((0, problem.loss.size)), *(p.rows.matrix for p in pieces)])
-        shift = np.concatenate([np.empty(0), *(piece.rows.shift for piece in pieces)])
+        shrunk, fixed = self._shrunk(problem.data.info.design), self.strengths is not None
+        prior = SmoothPrior(problem, shrunk)
+        start = np.full(prior.n_strengths, _START) if self.strengths is None else self.strengths
         tuned = tune(
-            problem.loss,
-            Prior(QuadraticTerm(matrix, shift), groups, exact),
-            np.full(len(keys), _START) if self.strengths is None else self.strengths,
-            problem.start,
-            problem.controls,
-            fixed=self.strengths is not None,
+            problem.loss, prior.stacked(), start, problem.start, problem.controls, fixed=fixed
         )
-        if not pieces:
-            problem.cautions.warn(
-                "penalty='smooth' has nothing to penalise: the formula has no spline and no poly "
-                "above degree 1. Add one, or pass shrink="
-            )
-        if weak := [p.term for p in pieces if tuned.at_weakest[keys.index(p.strength)]]:
-            problem.cautions.warn(f"the penalty on {listing(dict.fromkeys(weak))} {AT_LOWER_BOUND}")
-        elif tuned.result.converged and classifies_every_row(problem.loss, tuned.result.point):
-            problem.cautions.warn(
-                "a penalised term separates the classes completely, so the penalty, not the data, "
-                "decides how steep the fit is"
-            )
-        terms = tuple(_found(problem, parts, pieces, keys, random, tuned))
+        _warn(problem, prior, tuned)
+        terms = tuple(prior.terms(tuned))
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
         return Solved(tuned.result, settled, bias_root=tuned.bias_root)
 
@@ -167,56 +138,17 @@ class Smooth(Penalty):
         return {term.name: term.edf for term in self.terms}
 
 
-def _pieces(
-    problem: Problem, parts: Sequence[TermPart], shrunk: Sequence[str], random: dict[str, int]
-) -> Iterator[_Piece]:
-    for part in parts:
-        if part.curved.any():
-            rows = across_classes(problem.parameters.working, part.roughness_rows())
-            yield _Piece(part.name, "smooth", ("smooth", part.name), rows)
-        if part.name in random:
-            yield _Piece(part.name, "shrunk", part.name, _level_effects(problem, part))
-        elif part.name in shrunk and not part.curved.all():
-            rows = across_classes(problem.parameters.working, part.rows[~part.curved])
-            # One slope says too little about a strength, so all standardised slopes share one.
-            yield _Piece(part.name, "shrunk", part.name if part.has_factor else None, rows)
-
-
-def _level_effects(problem: Problem, part: TermPart) -> QuadraticTerm:
-    """A row for each contrast of classes and each level. Alone, a level meets only its own θ."""
-    parameters, count = problem.parameters, len(part.rows) + 1
-    centred = across_classes(parameters.working, linalg.helmert(count).T @ part.rows)
-    slots = list(problem.specification.terms[part.name])
-    contrasts = linalg.helmert(parameters.working.shape[0])
-    by_slot = contrasts[:, [parameters.slots[at].cls for at in slots]] / count
-    matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
-    return QuadraticTerm(np.where(np.abs(matrix) < 1e-13, 0, matrix), centred.shift)
-
-
-def _found(
-    problem: Problem,
-    parts: Sequence[TermPart],
-    pieces: Sequence[_Piece],
-    keys: list[object],
-    random: dict[str, int],
-    tuned: Tuned,
-) -> Iterator[SmoothTerm]:
-    parameters = problem.parameters
-    bound = {*problem.specification.solved().rows, *parameters.omitted}
-    free = np.bincount(
-        [slot.column for at, slot in enumerate(parameters.slots) if at not in bound],
-        minlength=len(problem.data.info.design.columns),
-    )
-    ends = np.cumsum([0, *(len(piece.rows.shift) for piece in pieces)])
-    places = {(p.term, p.kind): slice(*ends[at : at + 2]) for at, p in enumerate(pieces)}
-    for part in parts:
-        own = {piece.kind: piece for piece in pieces if piece.term == part.name}
-        count, std = int(free[list(part.columns)].sum()), None
-        if "shrunk" in own:
-            std = math.sqrt(2 / tuned.strengths[keys.index(own["shrunk"].strength)])
-        rows = [places.get((part.name, kind), slice(0)) for kind in ("smooth", "shrunk")]
-        edf = max(count - sum(float(tuned.shrinkage[at].sum()) for at in rows), 0.0)
-        words = "random" if part.name in random else ", ".join(own) or "none"
-        effects = across_classes(parameters.working, part.rows)
-        test = null_hypothesis(effects, tuned.result, *(tuned.bias_root[:, at] for at in rows))
-        yield SmoothTerm(part.name, edf, count, words, std, random.get(part.name), test)
+def _warn(problem: Problem, prior: SmoothPrior, tuned: Tuned) -> None:
+    pieces = zip(prior.pieces, prior.groups, strict=True)
+    if not prior.pieces:
+        problem.cautions.warn(
+            "penalty='smooth' has nothing to penalise: the formula has no spline and no poly "
+            "above degree 1. Add one, or pass shrink="
+        )
+    elif weak := dict.fromkeys(piece.part.name for piece, at in pieces if tuned.at_weakest[at]):
+        problem.cautions.warn(f"the penalty on {listing(weak)} {AT_LOWER_BOUND}")
+    elif tuned.result.converged and classifies_every_row(problem.loss, tuned.result.point):
+        problem.cautions.warn(
+            "a penalised term separates the classes completely, so the penalty, not the data, "
+            "decides how steep the fit is"
+        )

@@ -59,7 +59,6 @@ class SmoothTerm:
 
     name: str
     edf: float
-    n_parameters: int
     penalty: str  # in words
     std: float | None  # of its shrunk effects on the log odds between two classes
     axis: int | None  # of the factor, if it has random intercepts

@@ -205,7 +205,7 @@ def test_only_what_no_penalty_identifies_is_omitted():
 
 @pytest.mark.parametrize("curve", ["poly(x, 6)", "bs(x, df=5)"])
 def test_an_empty_level_diverges_and_leaves_the_fit_of_the_other_rows(curve):
-    data = DATA.assign(y=(DATA.y == "B") & (DATA.g != "c"))
+    data = DATA.assign(y=((DATA.y == "B") | (DATA.x.abs() < 0.5)) & (DATA.g != "c"))
     data = data.assign(x=data.x.where(data.g != "c", np.median(data.x)))
     curve = curve.replace("df=5", "knots=[-0.5, 0.5]")
     with pytest.warns(polymnlogit.SeparationWarning, match="shrink=True"):
@@ -220,6 +220,36 @@ def test_an_empty_level_diverges_and_leaves_the_fit_of_the_other_rows(curve):
     assert smooth(f"y ~ {curve} + g", data, True).separation.kind == "none"
 
 
+@pytest.mark.parametrize("curve", ["poly(x, 8)", "bs(x, df=8)"])
+def test_one_far_value_does_not_hide_a_curve_in_the_bulk(curve):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    data = pd.DataFrame({"x": [1000, *x], "y": [True, *(rng.random(400) < expit(x**2 - 1))]})
+    bulk = fit("y ~ poly(x, 2)", data[1:])
+    assert smooth(f"y ~ {curve}", data).llf == pytest.approx(bulk.llf, abs=3)
+
+
+def test_a_linear_term_does_not_take_the_mean_curve_from_its_interaction():
+    with pytest.warns(CollinearityWarning):
+        beside = smooth("y ~ x + g + poly(x, 4):g")
+    assert_allclose(beside.fittedvalues, smooth("y ~ g + poly(x, 4):g").fittedvalues, atol=1e-7)
+
+
+def test_soft_targets_recover_their_curve_and_sampling_weights_have_no_scale():
+    x = np.linspace(-2, 2, 200)
+    data = pd.DataFrame({"x": x, "p": expit(np.sin(2 * x)), "w": 1 + x**2}).eval("q = 1 - p")
+    sharp = smooth("q + p ~ poly(x, 10)", data, var_weights=np.full(200, 1e4))
+    assert_allclose(sharp.fittedvalues["p"], data.p, atol=1e-3)
+    one, other = (smooth("q + p ~ poly(x, 10)", data, weights=data.w * c) for c in (1, 1e6))
+    assert_allclose(one.bse, other.bse, rtol=1e-6)
+
+
+def test_a_new_level_of_a_shrunk_factor_has_no_effect():
+    results = smooth("vote ~ age + C(educ)", ANES, "educ")
+    expected = expit(results.params[1, "Intercept"] + 40 * results.params[1, "age"])
+    assert results.predict({"age": [40], "educ": [99]})[1][0] == pytest.approx(expected)
+
+
 def test_separation_by_a_penalised_term_is_told():
     with pytest.warns(ValueWarning, match="separates the classes"):
         results = smooth("y ~ poly(x, 6)", datasets.load("interval"))
@@ -230,8 +260,9 @@ def test_separation_by_a_penalised_term_is_told():
 
 def test_the_test_of_an_unpenalised_term_is_walds():
     results = smooth("y ~ poly(x, 6) + g")
-    wald = results.wald_test_terms().table.loc["g"]
-    assert_allclose(results.anova().loc["g", ["statistic", "df"]], [wald.statistic, 4])
+    own = results.params.filter(like="g[")
+    wald = own @ np.linalg.solve(results.cov_params().loc[own.index, own.index], own)
+    assert_allclose(results.anova().loc["g", ["statistic", "df"]], [wald, 4])
 
 
 def test_a_saved_fit_keeps_its_summary_and_predictions(tmp_path):

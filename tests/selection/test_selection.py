@@ -6,7 +6,16 @@ from scipy import stats
 from scipy.special import expit
 from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 
-from polymnlogit import GSP, JNDDE, PolyMNLogit, SeparationWarning, compare, datasets, select_degree
+from polymnlogit import (
+    GSP,
+    JNDDE,
+    PolyMNLogit,
+    SeparationWarning,
+    SurveyDesign,
+    compare,
+    datasets,
+    select_degree,
+)
 
 ANES = datasets.load("anes96")
 CURVE = "y ~ poly(x, {degree})"
@@ -174,3 +183,38 @@ def test_six_classes_separate_with_30_parameters_but_not_with_14():
     # With the disc separated, what is left is a logit of five classes without the tied terms.
     rest = smf.mnlogit("y ~ x2 + x1:x2 - 1", data[data.y > 0]).fit(disp=False)
     assert table.llf[1] == pytest.approx(rest.llf, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options", [{"penalty": "smooth", "shrink": True}, {"penalty": "firth"}, {"penalty": "ridge"}]
+)
+@pytest.mark.parametrize("criterion", ["bic", "cv"])
+def test_penalised_fits_find_a_cubic(options, criterion):
+    data = cubic(600, 0)
+    selection = select_degree(CURVE, data, [1, 2, 3], criterion, folds=2, **options)
+    assert selection.degree == 3
+    assert selection.table.bic[3] == pytest.approx(fit("y ~ poly(x, 3)", data, **options).bic)
+
+
+def test_counts_choose_as_their_individuals_do():
+    counts = pd.crosstab(ANES.selfLR, ANES.vote).set_axis(["no", "yes"], axis=1).reset_index()
+    grouped = select_degree("no + yes ~ poly(selfLR, {degree})", counts, range(1, 5))
+    single = select_degree("vote ~ poly(selfLR, {degree})", ANES, range(1, 5))
+    pd.testing.assert_frame_equal(grouped.table[["aic", "bic"]], single.table[["aic", "bic"]])
+
+
+def test_a_survey_design_reaches_every_fit():
+    data = ANES.assign(psu=np.arange(len(ANES)) % 30)
+    design = SurveyDesign(weights="income", psu="psu")
+    best = select_degree("vote ~ poly(age, {degree})", data, [2], "cv", survey=design).best
+    direct = PolyMNLogit.from_formula("vote ~ poly(age, 2)", data, survey=design).fit()
+    pd.testing.assert_series_equal(best.bse, direct.bse)
+
+
+@pytest.mark.parametrize(
+    "degrees, message", [(range(1, 10**9), "give fewer"), (range(1, 99), "50")]
+)
+def test_too_many_degrees_are_refused_before_any_fit(degrees, message, monkeypatch):
+    monkeypatch.delattr(PolyMNLogit, "fit")
+    with pytest.raises(ValueError, match=message):
+        select_degree("vote ~ poly(age, {degree})", ANES, degrees)

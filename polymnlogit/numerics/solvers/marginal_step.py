@@ -32,6 +32,7 @@ _REACH = 6.0
 _LONGEST_STEP, _MOST_STEPS, _MOST_HALVINGS = 3.0, 12, 8
 # Unit rows that leave less than this new depend on the others.
 _DEPENDENT = 1e-7
+_SURELY_INDEPENDENT = 1e10  # a condition of their products that spares the SVD
 
 
 class Prior(NamedTuple):
@@ -59,7 +60,7 @@ def row_span(prior: Prior, strengths: Array, cov_root: Array) -> Array | None:
     whitened = prior.at(strengths).matrix @ cov_root
     lengths = np.linalg.norm(whitened, axis=1)
     unit = unit_rows(whitened)
-    if cholesky_root(unit @ unit.T, _DEPENDENT**-2 / 1e4) is not None:
+    if cholesky_root(unit @ unit.T, _SURELY_INDEPENDENT) is not None:
         return None
     left, singular, _ = np.linalg.svd(unit, full_matrices=False)
     return (lengths / np.sqrt(strengths)[prior.groups])[:, None] * left[:, singular > _DEPENDENT]
@@ -137,19 +138,13 @@ class Expansion:
         return _Gaussian(self.whitened @ self.whitened.T, mean, tilt)
 
     @cached_property
-    def _before_data(self) -> tuple[float, _Gaussian | None]:
-        """−log of the prior's normalising constant, and the prior if its rows are dependent."""
+    def _before_data(self) -> _Gaussian | None:
+        """The prior itself, if its rows are dependent."""
         if self.span is None:
-            return float(np.log(self.strengths)[self.prior.groups].sum()) / 2, None
-        basis, triangle = np.linalg.qr(np.sqrt(self.strengths)[self.prior.groups, None] * self.span)
+            return None
+        basis = np.linalg.qr(np.sqrt(self.strengths)[self.prior.groups, None] * self.span)[0]
         fixed = self._term.shift - basis @ (self._term.shift @ basis)
-        constant = np.log(np.abs(np.diag(triangle))).sum() + fixed @ fixed / 2
-        return float(constant), _Gaussian(basis @ basis.T, fixed, 0 * fixed)
-
-    def criterion(self, penalised_loss: float) -> float:
-        """At the fit itself, up to a constant. `cov_root` must be triangular."""
-        log_det = -np.log(np.abs(np.diag(self.cov_root))).sum()
-        return penalised_loss + float(log_det) - self._before_data[0]
+        return _Gaussian(basis @ basis.T, fixed, 0 * fixed)
 
     @cached_property
     def shrinkage(self) -> Array:
@@ -158,7 +153,7 @@ class Expansion:
 
     def slopes(self, change: Array) -> Slopes:
         """The rise of the criterion with this change of the log strengths."""
-        after, (_, before) = self._posterior.slopes(change, self._members), self._before_data
+        after, before = self._posterior.slopes(change, self._members), self._before_data
         if before is not None:
             prior = before.slopes(change, self._members)
         else:
