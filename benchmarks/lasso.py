@@ -1,8 +1,9 @@
 """Time a cross-validated lasso path against glmnet and saga: python benchmarks/lasso.py [TABLE ...]
 
 All three get the same strengths and five folds, and one thread. Times are CPU seconds. Ours runs
-from the array to the fit at the best strength. glmnet needs Rscript. saga is stopped once it has
-used six times our time, and is then shown with a ">".
+from the array to the fit at the best strength, with the part that makes the model in brackets.
+glmnet needs Rscript. saga is stopped once it has used six times our time, and is then
+shown with a ">".
 """
 
 import multiprocessing
@@ -56,7 +57,6 @@ TABLES = {
     "wide": (lambda: simulated(200, 2_000, 4), False),
     "tall-binary": (lambda: simulated(50_000, 50, 2), False),
     "wide-binary": (lambda: simulated(200, 4_000, 2), False),
-    "tall-grouped": (lambda: simulated(20_000, 50, 4), True),
     "wide-grouped": (lambda: simulated(200, 2_000, 4), True),
     "digits": (digits, False),
 }
@@ -64,9 +64,11 @@ TABLES = {
 
 def ours(x, y, grouped):
     start = time.process_time()
-    path = PolyMNLogit(y, np.c_[np.ones(len(x)), x]).fit_path(grouped=grouped, folds=FOLDS)
+    model = PolyMNLogit(y, np.c_[np.ones(len(x)), x])
+    reading = time.process_time() - start
+    path = model.fit_path(grouped=grouped, folds=FOLDS)
     assert path.best.converged
-    return time.process_time() - start, path.table
+    return time.process_time() - start, reading, path.table
 
 
 def glmnet(x, y, alphas, grouped):
@@ -104,18 +106,18 @@ def capped_saga(x, y, alphas, cap):
 
 
 def main(names):
-    print("| table | shape | classes | ours | cv.glmnet | saga | our held-out loss | glmnet's |")
+    print("| table | shape | classes | ours (model) | cv.glmnet | saga | our loss | glmnet's |")
     print("|---" * 8 + "|")
     for name in names:
         make, grouped = TABLES[name]
         x, y = make()
-        seconds, table = ours(x, y, grouped)
-        alphas = table.index.to_numpy()
+        seconds, reading, table = ours(x, y, grouped)
+        alphas, least = table.index.to_numpy(), table["cv_error"].min()
         theirs, loss = glmnet(x, y, alphas, grouped) if shutil.which("Rscript") else [np.nan] * 2
         slow = "" if grouped else capped_saga(x, y, alphas, SAGA_CAP * seconds)
         print(
-            f"| {name} | {len(x):,} × {x.shape[1]:,} | {len(set(y))} | {seconds:.1f} | "
-            f"{theirs:.1f} | {slow} | {table['cv_error'].min():.3f} | {loss:.3f} |",
+            f"| {name} | {len(x):,} × {x.shape[1]:,} | {len(set(y))} | {seconds:.1f} "
+            f"({reading:.1f}) | {theirs:.1f} | {slow} | {least:.3f} | {loss:.3f} |",
             flush=True,
         )
 

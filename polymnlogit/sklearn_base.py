@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import keyword
+import re
 from typing import Any, TypeVar
 
 import numpy as np
@@ -124,7 +125,9 @@ def _is_plain(name: str) -> bool:
 
 def in_formula(name: str) -> str:
     """A column's name as a formula must write it."""
-    return name if _is_plain(name) else f"Q({name!r})"
+    if _is_plain(name):
+        return name
+    return f"`{name}`" if re.fullmatch(r"[A-Za-z][\w .-]*\w", name) else f"Q({name!r})"
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

@@ -119,14 +119,13 @@ class ElasticNet(Penalty):
         (stop,) = net.walk([settled.strength], tolerance, maxiter)
 
         point, zeros = point_and_zeros(net, stop, problem.parameters)
-        history = np.full((stop.iterations + 1, 3), np.nan)
-        history[-1, 0] = stop.value
+        history = np.array([(value, np.nan, np.nan) for value in stop.values])
         if controls.report is not None:
-            controls.report(Iteration(point, stop.value, np.nan, 1.0))
+            controls.report(Iteration(point, stop.values[-1], np.nan, np.nan))
         result = SolverResult(
             point=point,
             loss=stop.loss,
-            value=stop.value,
+            value=stop.values[-1],
             cov_root=np.full((len(point), 1), np.nan),
             converged=stop.converged,
             stop="converged" if stop.converged else "maxiter",

@@ -42,12 +42,16 @@ class Descent:
         if loss + norm.value(guess, self._penalised) < self.value(norm):
             self.coefficients, self.loss, self.gradient = guess, loss, gradient
 
-    def run(self, norm: Norm, allowed: Array, maxiter: int) -> tuple[int, bool]:
-        """Step until each column's slopes are within `allowed`: the iterations, and if they are."""
-        before = np.inf
+    def run(self, norm: Norm, allowed: Array, maxiter: int) -> tuple[list[float], bool]:
+        """Step until each column's slopes are within `allowed`.
+
+        Returns the objective at the start and after each iteration, and whether they now are.
+        """
+        values, before = [], np.inf
         for iteration in range(maxiter + 1):
-            slopes = np.abs(norm.slopes(self.coefficients, self.gradient, self._penalised))
-            excess = (slopes / allowed).max()
+            values.append(self.value(norm))
+            slopes = norm.lengths(norm.slopes(self.coefficients, self.gradient, self._penalised))
+            excess = (slopes / allowed).max(initial=0)
             if excess <= 1 or iteration == maxiter:
                 break
             moving = self._moving(norm, slopes)
@@ -57,7 +61,7 @@ class Descent:
             refresh, before = excess > _GOOD_PROGRESS * before, excess
             if len(moving) > LARGEST_HESSIAN or not self._newton_step(norm, moving, refresh):
                 self._gradient_steps(norm, allowed, _MANY_STEPS)
-        return iteration, bool(excess <= 1)
+        return values, bool(excess <= 1)
 
     def _price(self, size: int) -> int:
         """About how many gradient steps take as long as Newton's method, by measurement.
@@ -73,7 +77,7 @@ class Descent:
     def _moving(self, norm: Norm, slopes: Array) -> Array:
         """The places of the nonzero groups, and of the zero ones that most want to leave zero."""
         active = (norm.lengths(self.coefficients) > 0) | ~self._penalised | (norm.l1 == 0)
-        urge = np.where(active, 0, norm.lengths(slopes))
+        urge = np.where(active, 0, slopes)
         room = 20 + np.count_nonzero(active) // 2
         least = np.partition(urge, -room, axis=None)[-room] if urge.size > room else 0
         return np.flatnonzero((active | (urge > 0) & (urge >= least)) & self.working.layout.free)
@@ -151,7 +155,7 @@ class Descent:
                 self._steepness = bend / np.vdot(step * squares, step)
             self.coefficients, self.loss, self.gradient = trial, loss, gradient
             recent.append(value)
-            if (np.abs(norm.slopes(trial, gradient, penalised)) <= allowed).all():
+            if (norm.lengths(norm.slopes(trial, gradient, penalised)) <= allowed).all():
                 break
         self._places = self._places[:0]
 

@@ -45,8 +45,7 @@ class Stop(NamedTuple):
     alpha: float
     coefficients: Array  # (owners, columns)
     loss: float
-    value: float
-    iterations: int
+    values: list[float]  # of the objective, from the last start on
     converged: bool
 
 
@@ -80,8 +79,7 @@ class Net:
         chosen = np.flatnonzero(~self.layout.penalised)
         working = WorkingSet(self.loss.rows, self.layout, chosen)
         descent = Descent(working, np.zeros(working.layout.free.shape), self.loss.totals.n_rows)
-        if len(chosen):
-            descent.run(self.norm, self._allowed(np.inf, EXACT)[chosen], MAXITER)
+        descent.run(self.norm, self.allowed(np.inf, EXACT)[chosen], MAXITER)
         return descent, working.whole_gradient(descent.coefficients)
 
     @property
@@ -94,7 +92,8 @@ class Net:
         steepest = max(steepest, _ROUNDING * self.loss.mass)
         return float(steepest / max(self.norm.l1, _LEAST_LASSO * self.norm.l2)) * (1 + EXACT)
 
-    def _allowed(self, alpha: float, tolerance: float) -> Array:
+    def allowed(self, alpha: float, tolerance: float) -> Array:
+        """How far from zero each column's slope may end."""
         mass, sizes = self.loss.mass, self.layout.sizes
         return tolerance * np.minimum(alpha, sizes * mass / 100) + _ROUNDING * mass * sizes
 
@@ -105,52 +104,13 @@ class Net:
         null, gradient = self._null
         coefficients = np.zeros(self.layout.free.shape)
         coefficients[:, null.working.chosen] = null.coefficients
-        previous, descent = self.first_alpha, None
-        behind: list[Array] = []
-        for wanted in alphas:
-            halvings = max(0, int(np.log2(previous / wanted) - 0.5))
-            for alpha in wanted * 2.0 ** np.arange(halvings, -1, -1):
-                norm, used = self.norm.times(alpha), 0
-                allowed = self._allowed(alpha, tolerance if alpha == wanted else ROUGH)
-                behind = [*behind[-1:], coefficients]
-                while True:
-                    # A zero column whose slope is beyond the penalty's has to join the set.
-                    urge = self.norm.lengths(gradient).max(axis=0)
-                    wanting = urge > norm.l1 + allowed
-                    if descent is not None:
-                        wanting[descent.working.chosen] = False
-                    if descent is None or wanting.any():
-                        descent = self._descent(coefficients, urge, norm)
-                    elif used:
-                        break
-                    chosen = descent.working.chosen
-                    if not used and len(behind) == 2:
-                        descent.try_from(_ahead(*(b[:, chosen] for b in behind), norm), norm)
-                    iterations, converged = descent.run(
-                        norm, allowed[chosen], max(maxiter - used, 0)
-                    )
-                    used += max(iterations, 1)
-                    coefficients = np.zeros_like(coefficients)
-                    coefficients[:, chosen] = descent.coefficients
-                    if not converged or len(chosen) == len(urge):
-                        break
-                    gradient = descent.working.whole_gradient(descent.coefficients)
-            assert descent is not None
-            yield Stop(wanted, coefficients, descent.loss, descent.value(norm), used, converged)
-            previous = min(previous, wanted)
-
-    def _descent(self, coefficients: Array, urge: Array, norm: Norm) -> Descent:
-        """On the nonzero columns, and enough of the steepest others to last for a while."""
-        kept = coefficients.any(axis=0) | ~self.layout.penalised
-        count = 2 * np.count_nonzero(kept) + 60 if norm.l1 else len(kept)
-        chosen = np.sort(np.argsort(-np.where(kept, np.inf, urge), kind="stable")[:count])
-        if len(chosen) > LARGEST_HESSIAN and len(chosen) * self.loss.totals.n_rows > _MOST_NUMBERS:
-            raise ValueError(
-                f"at this strength the elastic net works on {len(chosen):,} columns at once, too "
-                "many for so many rows; raise alpha or l1_ratio, or use penalty='ridge'"
-            )
-        working = WorkingSet(self.loss.rows, self.layout, chosen)
-        return Descent(working, coefficients[:, chosen], self.loss.totals.n_rows)
+        descent = Descent(null.working, null.coefficients, self.loss.totals.n_rows)
+        walker, previous = _Walker(self, descent, coefficients, gradient), self.first_alpha
+        for alpha in alphas:
+            for halvings in range(int(np.log2(previous / alpha) - 0.5), 0, -1):
+                walker.go_to(alpha * 2.0**halvings, ROUGH, maxiter)
+            yield walker.go_to(alpha, tolerance, maxiter)
+            previous = min(previous, alpha)
 
     def path(self, alphas: Array | None) -> Iterator[Stop]:
         """By default from `first_alpha` down, in equal ratios, until nothing more is gained."""
@@ -220,6 +180,54 @@ class Net:
         parts = np.nan if root is None else np.diag(linalg.cho_solve((root, True), hessian))
         np.add.at(found, chosen[column], parts)
         return found
+
+
+class _Walker:
+    """Where a walk along the path stands, and the working set that it has come to."""
+
+    def __init__(self, net: Net, descent: Descent, coefficients: Array, gradient: Array) -> None:
+        self._net, self._descent, self._gradient = net, descent, gradient
+        self._before = self._coefficients = coefficients
+
+    def go_to(self, alpha: float, tolerance: float, maxiter: int) -> Stop:
+        """Fit on the working set, and widen it until no other column would leave zero."""
+        norm, allowed = self._net.norm.times(alpha), self._net.allowed(alpha, tolerance)
+        self._widen(norm, allowed)
+        chosen, before = self._descent.working.chosen, self._before
+        self._before = self._coefficients
+        self._descent.try_from(_ahead(before[:, chosen], self._before[:, chosen], norm), norm)
+        values = [self._descent.value(norm)]
+        while True:
+            descent, chosen = self._descent, self._descent.working.chosen
+            reached, converged = descent.run(norm, allowed[chosen], maxiter + 1 - len(values))
+            values += reached[1:]
+            self._coefficients = np.zeros_like(self._coefficients)
+            self._coefficients[:, chosen] = descent.coefficients
+            if len(chosen) < len(allowed):
+                self._gradient = descent.working.whole_gradient(descent.coefficients)
+            if not converged or not self._widen(norm, allowed):
+                return Stop(alpha, self._coefficients, descent.loss, values, converged)
+
+    def _widen(self, norm: Norm, allowed: Array) -> bool:
+        """If a column outside is steeper than the penalty, make a set that will last a while."""
+        loss, layout = self._net.loss, self._net.layout
+        slopes = norm.lengths(self._gradient).max(axis=0)
+        wanting = slopes > norm.l1 + 2 * allowed  # beyond doubt, so that the next run moves
+        wanting[self._descent.working.chosen] = False
+        if not wanting.any():
+            return False
+        kept = self._coefficients.any(axis=0) | ~layout.penalised
+        count = 2 * np.count_nonzero(kept) + 60 if norm.l1 else len(kept)
+        order = np.argsort(-np.where(kept, np.inf, slopes - 2 * allowed), kind="stable")
+        chosen = np.sort(order[:count])
+        if len(chosen) > LARGEST_HESSIAN and len(chosen) * loss.totals.n_rows > _MOST_NUMBERS:
+            raise ValueError(
+                f"at this strength the elastic net works on {len(chosen):,} columns at once, too "
+                "many for so many rows; raise alpha or l1_ratio, or use penalty='ridge'"
+            )
+        working = WorkingSet(loss.rows, layout, chosen)
+        self._descent = Descent(working, self._coefficients[:, chosen], loss.totals.n_rows)
+        return True
 
 
 def _ahead(before: Array, last: Array, norm: Norm) -> Array:
