@@ -163,7 +163,7 @@ def _curves(data: TrainingData) -> list[_Powers | _Spline]:
             variables[at] = axis
     arguments = [[ast.unparse(node) for node in spline_arguments(code)] for code in splines]
     work = partial(_ranges, design, list(variables.values()), sum(arguments, []))
-    ranges = data.factor_values.map_reduce(work, np.maximum) * [-1, 1]
+    ranges = data.factor_values.map_reduce(work, lambda a, b: np.maximum(a, b)) * [-1, 1]
     # A constant has no range; any will do.
     ranges[:, 1] += (ranges[:, 0] == ranges[:, 1]) * np.maximum(np.abs(ranges[:, 0]), 1)
     each = iter(ranges)

@@ -136,7 +136,8 @@ def classifies_every_row(loss: Softmax, point: Array) -> bool:
 
 def _errs(coefficients: Array, block: Block) -> int:
     exponents = block.exponents(coefficients)
-    return np.count_nonzero((exponents == exponents.max(axis=0)) != block.observed(len(exponents)))
+    leading = exponents == exponents.max(axis=0)
+    return int(np.count_nonzero(leading != block.observed(len(exponents))))
 
 
 def _fit(
