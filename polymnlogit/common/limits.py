@@ -1,10 +1,18 @@
-"""Sizes beyond which a model is refused, before anything is allocated for it."""
+"""Sizes beyond which a model or a fit is refused, before anything is allocated for it."""
 
 from __future__ import annotations
 
-MAX_COLUMNS = 5_000
-MAX_CLASSES = 1_000
+# Work that holds the whole information matrix.
 MAX_PARAMETERS = 10_000
+# Columns that are slow to make: splines, contrasts other than treatment, and terms of high degree.
+MAX_COLUMNS = 5_000
+# Up to this degree a column is a sum of at most eight features, and so is quick to make.
+MAX_WIDE_DEGREE = 3
+# All columns but those of the largest factor, or of a sparse matrix. A row has a number for each.
+MAX_WIDE_COLUMNS = 20_000
+MAX_ALL_COLUMNS = 200_000
+MAX_COEFFICIENTS = 1_000_000
+MAX_CLASSES = 1_000
 MAX_DEGREE = 50
 # Python's tools walk code by recursion, a few calls for each level, and stop at 1,000 calls.
 MAX_NESTING = 250
@@ -14,21 +22,26 @@ def _information_size(parameters: int) -> str:
     return f"{8 * min(parameters, 10**100) ** 2 / 1e9:,.3g} GB"
 
 
-def check_columns(count: int, what: str) -> None:
+def check_columns(count: int, what: str, limit: int = MAX_COLUMNS) -> None:
     """Refuse a design with too many columns. `what` names their source."""
-    if count > MAX_COLUMNS:
+    if count > limit:
         raise ValueError(
             f"{what} would need {count:,} columns, and at least {_information_size(count)} for "
-            f"the information matrix; the limit is {MAX_COLUMNS:,} columns. Lower the degree, "
-            "use fewer variables, or merge levels"
+            f"the information matrix; the limit is {limit:,} columns of this kind. Lower the "
+            "degree, use fewer variables, or merge levels"
         )
 
 
-def check_terms(count: int) -> None:
+def column_limit(degree: float) -> int:
+    """The most columns that terms of this degree may have."""
+    return MAX_WIDE_COLUMNS if degree <= MAX_WIDE_DEGREE else MAX_COLUMNS
+
+
+def check_terms(count: int, limit: int = MAX_WIDE_COLUMNS) -> None:
     """Refuse to expand a formula further. Twice the limit leaves room for terms it takes away."""
-    if count > 2 * MAX_COLUMNS:
+    if count > 2 * limit:
         raise ValueError(
-            f"the formula has more than {2 * MAX_COLUMNS:,} terms; the limit is {MAX_COLUMNS:,} "
+            f"the formula has more than {2 * limit:,} terms; the limit is {limit:,} "
             "columns. Use fewer variables, or fewer interactions, as in (a + b + c)**2"
         )
 
@@ -43,10 +56,21 @@ def check_classes(count: int, outcome: str) -> None:
         )
 
 
+def check_coefficients(count: int, limit: int = MAX_COEFFICIENTS, of: str = "") -> None:
+    """Refuse a model that is too large for any fit."""
+    if count > limit:
+        raise ValueError(
+            f"the model would have {count:,} coefficients{of}; the limit is {limit:,}. Use fewer "
+            "terms or classes"
+        )
+
+
 def check_parameters(count: int) -> None:
-    """Refuse a model with too many coefficients."""
+    """Refuse work that would hold the information matrix of too many parameters."""
     if count > MAX_PARAMETERS:
         raise ValueError(
             f"the model would have {count:,} coefficients, and need {_information_size(count)} for "
-            f"their information matrix; the limit is {MAX_PARAMETERS:,}. Use fewer terms or classes"
+            f"their information matrix; the limit is {MAX_PARAMETERS:,}. Use fewer terms or "
+            "classes. penalty='elastic_net' needs no such matrix, nor does penalty='ridge' with a "
+            "number for alpha, if it is standardised and every class has every term"
         )

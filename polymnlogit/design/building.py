@@ -10,7 +10,7 @@ from functools import cache
 from itertools import product
 from typing import Any
 
-from polymnlogit.common.limits import check_columns
+from polymnlogit.common.limits import MAX_COLUMNS, check_columns
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.axes import Axis, Categorical, Variable, place
 from polymnlogit.design.basis import Column, Design, Feature, Predictor
@@ -46,7 +46,8 @@ def build_design(
             warn(f"{listing(empty)} is omitted: its factor has a single level in the rows used")
     if unknown := [name for name in drop_cols if name not in products]:
         raise ValueError(f"drop_cols names {listing(unknown)}; the columns are {listing(products)}")
-    products = {name: column for name, column in products.items() if name not in drop_cols}
+    for name in drop_cols:
+        products.pop(name, None)
     position = {name: at for at, name in enumerate(products)}
     layouts = tuple(
         {
@@ -130,7 +131,8 @@ def _expand(
     for column in products:
         ids = sorted(column.parts, key=position.__getitem__)
         parts = [series(axis, column.parts[axis]) for axis in ids]
-        check_columns(max(len(features), math.prod(map(len, parts))), "the working basis")
+        size = max(len(features), math.prod(map(len, parts)))
+        check_columns(size, "the working basis", MAX_COLUMNS + 2 * len(products))
         expansion = {}
         for chosen in product(*parts):
             feature: Feature = sum((pair for pair, _ in chosen), ())

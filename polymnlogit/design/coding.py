@@ -103,14 +103,14 @@ def _monomial_columns(
     for expression in factor.expressions:
         if len(found[keys[expression]].low) > 1:
             raise ValueError(f"{name}: {expression.name} has several columns; list them one by one")
-    degree = max(map(max, factor.exponents))
+    degree = max(power for monomial in factor.exponents for _, power in monomial)
     if factor.recurrences is None:
         bases = [[(*[_ZERO] * p, _ONE) for p in range(degree + 1)]] * len(factor.expressions)
     else:
         bases = [_orthogonal_polynomials(recurrence) for recurrence in factor.recurrences]
     axes = [AxisId(keys[expression]) for expression in factor.expressions]
     return [
-        Product(label, {axes[at]: bases[at][power] for at, power in enumerate(monomial) if power})
+        Product(label, {axes[at]: bases[at][power] for at, power in monomial})
         for label, monomial in zip(factor.names, factor.exponents, strict=True)
     ]
 
@@ -129,16 +129,17 @@ def _contrast_columns(
     name: str, factor: Plain, full: bool, key: ValueKey, levels: list[Any]
 ) -> list[Product]:
     matrix, suffixes = contrast_matrix(name, factor, full, levels)
-    exact = cache(Fraction)
-    columns = []
-    for suffix, column in zip(suffixes, matrix.T, strict=True):
-        used = np.flatnonzero(column)
-        pairs = zip(used.tolist(), map(exact, column[used].tolist()), strict=True)
-        columns.append(Product(name + suffix, {AxisId(key): tuple(pairs)}))
-    return columns
+    exact, axis, starts = cache(Fraction), AxisId(key), matrix.indptr.tolist()
+    pairs = list(zip(matrix.indices.tolist(), map(exact, matrix.data.tolist()), strict=True))
+    return [
+        Product(name + suffix, {axis: tuple(pairs[start:end])})
+        for suffix, start, end in zip(suffixes, starts, starts[1:], strict=False)
+    ]
 
 
 def _multiply(columns: Sequence[Product]) -> Product:
+    if len(columns) == 1:
+        return columns[0]
     parts: dict[AxisId, tuple[Any, ...]] = {}
     for axis, new in (part for column in columns for part in column.parts.items()):
         if axis not in parts:

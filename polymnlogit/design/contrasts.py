@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import filterfalse
 from numbers import Integral, Real
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 import patsy
+from scipy import sparse
 
-from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.formula.factors import Plain
 
 
+def is_treatment(factor: Plain) -> bool:
+    """Whether each of the factor's columns is the indicator of one level."""
+    contrast = factor.contrast
+    return contrast is None or contrast is patsy.Treatment or type(contrast) is patsy.Treatment
+
+
 def contrast_matrix(
     name: str, factor: Plain, full: bool, levels: Sequence[Any]
-) -> tuple[Array, list[str]]:
+) -> tuple[sparse.csc_array, list[str]]:
     """The matrix (levels, columns) for the levels that have rows, and its columns' suffixes."""
     present = set(levels)
     # The levels of a term such as qcut change with the rows, so those offered may be others.
     offered = factor.offered if present <= set(factor.offered) else levels
     declared = list(dict.fromkeys(offered if factor.levels is None else factor.levels))
-    if unlisted := sorted(present - set(declared), key=levels.index):
+    if unlisted := list(filterfalse(set(declared).__contains__, levels)):
         raise ValueError(f"{name}: the data hold {listing(unlisted)}; add them to levels=")
     kept = [at for at, level in enumerate(declared) if level in present]
     order = [declared[at] for at in kept]
@@ -39,25 +46,45 @@ def contrast_matrix(
         contrast = patsy.Poly(scores[kept] if len(scores) == len(declared) else scores)
     try:
         matrix, suffixes = _coded(contrast, full, order)
-        matrix = matrix[kept] if len(matrix) == len(declared) > len(order) else matrix
-        if len(matrix) != len(order):
-            raise ValueError(f"it has {len(matrix)} rows")
+        matrix = matrix[kept] if matrix.shape[0] == len(declared) > len(order) else matrix
+        if matrix.shape[0] != len(order):
+            raise ValueError(f"it has {matrix.shape[0]} rows")
     except (patsy.PatsyError, ValueError, TypeError, IndexError) as error:
         raise ValueError(
             f"{name}: the contrast does not suit the levels {listing(order)} ({error})"
         ) from None
     position = {level: at for at, level in enumerate(order)}
-    return matrix[[position[level] for level in levels]], suffixes
+    return matrix[[position[level] for level in levels]].tocsc(), suffixes
 
 
-def _coded(contrast: Any, full: bool, order: list[Any]) -> tuple[Array, list[str]]:
+def _coded(contrast: Any, full: bool, order: list[Any]) -> tuple[sparse.csr_array, list[str]]:
+    if type(contrast) is patsy.Treatment:
+        return _indicators(contrast.reference, full, order)
     if hasattr(contrast, "code_with_intercept"):
         code = contrast.code_with_intercept if full else contrast.code_without_intercept
         contrast = code(order)
     elif not isinstance(contrast, patsy.ContrastMatrix):
         width = np.shape(contrast)[1]
         contrast = patsy.ContrastMatrix(contrast, [f"[custom{j}]" for j in range(width)])
-    return contrast.matrix, contrast.column_suffixes
+    return sparse.csr_array(contrast.matrix), contrast.column_suffixes
+
+
+def _indicators(base: Any, full: bool, order: list[Any]) -> tuple[sparse.csr_array, list[str]]:
+    """patsy's treatment coding, without its dense square matrix."""
+    kept = list(range(len(order)))
+    if not full:
+        if base is not None and base not in order:
+            raise ValueError(f"{base!r} is not one of them")
+        del kept[0 if base is None else order.index(base)]
+    places = (np.array(kept, dtype=int), np.arange(len(kept)))
+    matrix = sparse.csr_array((np.ones(len(kept)), places), shape=(len(order), len(kept)))
+    return matrix, [f"[{'' if full else 'T.'}{_printed(order[at])}]" for at in kept]
+
+
+def _printed(label: Any) -> str:
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return label if isinstance(label, str) else repr(label)
 
 
 def _base(

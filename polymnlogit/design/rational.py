@@ -14,11 +14,16 @@ from scipy import sparse
 
 Vector = dict[int, Fraction]
 
+ZERO, ONE = Fraction(0), Fraction(1)
+
 
 def add_multiple(target: Vector, factor: Fraction, vector: Vector) -> None:
     """target += factor × vector, in place, without keeping zeros."""
+    is_one = factor == 1
     for at, value in vector.items():
-        if total := target.get(at, 0) + factor * value:
+        # Arithmetic on fractions is slow, and most of it would be with 0 and 1.
+        step = value if is_one else factor if value is ONE else factor * value
+        if total := target[at] + step if at in target else step:
             target[at] = total
         else:
             target.pop(at, None)
@@ -32,19 +37,19 @@ def combine(factors: Vector, vectors: Sequence[Vector]) -> Vector:
     return total
 
 
-def transpose(vectors: Sequence[Vector], width: int) -> list[Vector]:
-    """The columns of the matrix whose rows are the vectors."""
-    columns: list[Vector] = [{} for _ in range(width)]
+def transpose(vectors: Sequence[Vector]) -> dict[int, Vector]:
+    """The columns, but those of zeros, of the matrix whose rows are the vectors."""
+    columns: dict[int, Vector] = {}
     for row, vector in enumerate(vectors):
         for at, value in vector.items():
-            columns[at][row] = value
+            columns.setdefault(at, {})[row] = value
     return columns
 
 
 def as_sparse(vectors: Sequence[Vector], width: int) -> sparse.csr_array:
     """The vectors as the rows of a matrix of floats."""
     try:
-        values = [float(value) for vector in vectors for value in vector.values()]
+        values = [v.numerator / v.denominator for vector in vectors for v in vector.values()]
     except OverflowError:
         raise ValueError(
             "the raw coefficients lie beyond the range of floating point; rescale the variables "
@@ -70,9 +75,12 @@ class Echelon:
         """Both, less the multiples of the rows that clear the vector at every pivot."""
         vector, companion = dict(vector), dict(companion)
         for pivot in [at for at in vector if at in self.rows]:
-            factor = -vector[pivot]
-            add_multiple(vector, factor, self.rows[pivot][0])
-            add_multiple(companion, factor, self.rows[pivot][1])
+            factor, (row, row_companion) = -vector[pivot], self.rows[pivot]
+            if len(row) == 1:
+                del vector[pivot]
+            else:
+                add_multiple(vector, factor, row)
+            add_multiple(companion, factor, row_companion)
         return vector, companion
 
     def add(self, vector: Vector, companion: Vector) -> tuple[Vector, Vector]:
@@ -80,10 +88,12 @@ class Echelon:
         vector, companion = self.reduce(vector, companion)
         if not vector:
             return vector, companion
-        # The largest entry keeps the rounded rows well-conditioned.
-        pivot = max(vector) if self._pivot_last else max(vector, key=lambda at: abs(vector[at]))
+        if self._pivot_last or len(vector) == 1:
+            pivot = max(vector)
+        else:  # the largest entry keeps the rounded rows well-conditioned
+            pivot = max(vector, key=lambda at: abs(vector[at]))
         if (size := vector[pivot]) != 1:
-            vector = {at: value / size for at, value in vector.items()}
+            vector = {at: ONE if at == pivot else value / size for at, value in vector.items()}
             companion = {at: value / size for at, value in companion.items()}
         changed = {p for p in self._holders.pop(pivot, ()) if pivot in self.rows[p][0]}
         for row, row_companion in (self.rows[p] for p in changed):

@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from polymnlogit.common.limits import MAX_COLUMNS
+from polymnlogit.common.limits import MAX_WIDE_COLUMNS
 from polymnlogit.formula import splines
 from polymnlogit.formula.poly import poly
 from polymnlogit.frames.columns import as_numbers, is_float32, text_remedy
@@ -100,7 +100,7 @@ def columns_in(code: str) -> list[Any]:
     return list(_columns_in(code))
 
 
-@lru_cache(maxsize=4 * MAX_COLUMNS)
+@lru_cache(maxsize=2 * MAX_WIDE_COLUMNS)
 def _columns_in(code: str) -> tuple[Any, ...]:
     nodes = sorted((n for n in ast.walk(syntax(code)) if called(n) == "Q"), key=_position)
     return tuple(dict.fromkeys(map(column_name, nodes)))

@@ -8,14 +8,20 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from polymnlogit.common.limits import MAX_DEGREE, check_columns
 from polymnlogit.formula.evaluation import Scope, called, column_name, columns_in, readable, syntax
-from polymnlogit.formula.poly import checked_degree, learn_recurrence, monomial_name, powers
+from polymnlogit.formula.poly import (
+    Monomial,
+    checked_degree,
+    learn_recurrence,
+    monomial_name,
+    powers,
+)
 from polymnlogit.formula.transforms import Learner, weighted_total
 from polymnlogit.storage.schema import stored_as
 
@@ -42,7 +48,7 @@ class Monomials:
     """`poly(...)`, or a product of powers such as `I(x ** 2)`."""
 
     expressions: tuple[Expression, ...]
-    exponents: tuple[tuple[int, ...], ...]
+    exponents: tuple[Monomial, ...]
     names: tuple[str, ...]
     recurrences: tuple[Any, ...] | None = None  # of orthogonal polynomials
 
@@ -85,17 +91,26 @@ def read_factor(name: str, code: str, learner: Learner) -> Factor:
             if _has_power(node.args[0]) or not all(
                 learner.gives_booleans(q.code) for q in expressions
             ):
-                return Monomials(expressions, (tuple(bases.values()),), (name,))
+                return Monomials(expressions, (tuple(enumerate(bases.values())),), (name,))
     return Plain((read_expression(name, code, "either", learner),))
 
 
-def least_width(code: str, scope: Scope) -> int:
+class FactorSize(NamedTuple):
+    """A factor's columns or levels. The degree is infinite for a spline, as it is for its cost."""
+
+    width: int
+    degree: float = 1
+    is_categorical: bool = False
+
+
+def least_size(code: str, scope: Scope) -> FactorSize:
     """The columns that a factor asks for in so many words, before anything is learned for it."""
     node: Any = syntax(code)
     if called(node) == "poly":
         variables, degree, _ = _poly_arguments(readable(code), node, scope)
-        return math.comb(len(variables) + degree, degree) - 1
-    return _least_width(node, scope)
+        return FactorSize(math.comb(len(variables) + degree, degree) - 1, degree)
+    width = _least_width(node, scope)
+    return FactorSize(width, 1 if width == 1 else math.inf)
 
 
 def _least_width(node: Any, scope: Scope) -> int:

@@ -11,7 +11,7 @@ import patsy
 from patsy.tokens import normalize_token_spacing
 
 from polymnlogit.common.arguments import one_of
-from polymnlogit.common.limits import check_columns, check_terms
+from polymnlogit.common.limits import MAX_WIDE_COLUMNS, check_columns, check_terms
 from polymnlogit.common.messages import warn
 from polymnlogit.formula.terms import Term, Unreadable, expand
 
@@ -57,7 +57,7 @@ def parse(formula: Any, engine: str, columns: Sequence[Any]) -> Formula:
         raise ValueError(f"formula {formula!r} must read like 'y ~ x + z' or 'a + b + c ~ x'")
     others = [_unquoted(f"`{name}`") for name in columns]
     if any(map(_DOT_IN_POLY.match, factors)):
-        check_columns(len(others), "poly of all the columns")
+        check_columns(len(others), "poly of all the columns", MAX_WIDE_COLUMNS)
         listed = f"poly({', '.join(others)}"
         factors = [_DOT_IN_POLY.sub(lambda _: listed, factor) for factor in factors]
     for bare, bracketed, power in _POWER.findall(right):
@@ -76,7 +76,7 @@ def parse(formula: Any, engine: str, columns: Sequence[Any]) -> Formula:
         raise ValueError(
             f"formula {formula!r} cannot be read ({cause}); it should be like 'y ~ poly(x, 2) + z'"
         ) from None
-    check_columns(len(terms), "the formula")
+    check_columns(len(terms), "the formula", MAX_WIDE_COLUMNS)
     return Formula(outcome, tuple(terms))
 
 

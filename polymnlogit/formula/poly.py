@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 from numbers import Integral, Real
@@ -11,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import MAX_DEGREE, check_columns
+from polymnlogit.common.limits import MAX_DEGREE, check_columns, column_limit
 from polymnlogit.frames.columns import as_numbers
+
+Monomial = tuple[tuple[int, int], ...]  # (variable, power) pairs, without powers of zero
 
 # A residual this small, relative to the column before, means too few distinct values.
 _DEGENERATE = 1e-10
@@ -28,26 +31,26 @@ def checked_degree(degree: Any, n_variables: int) -> int:
     degree = int(degree)
     if degree <= 10**6:
         count = math.comb(n_variables + degree, degree) - 1
-        check_columns(count, f"poly of {n_variables} variables at degree {degree}")
+        what = f"poly of {n_variables} variables at degree {degree}"
+        check_columns(count, what, column_limit(degree))
     if degree > MAX_DEGREE:
         raise ValueError(f"poly has degree {degree}; the limit is {MAX_DEGREE}")
     return degree
 
 
-def powers(n_variables: int, degree: int) -> list[tuple[int, ...]]:
+def powers(n_variables: int, degree: int) -> list[Monomial]:
     """The monomials of total degree 1 to `degree`, in graded order."""
     return [
-        tuple(np.bincount(chosen, minlength=n_variables).tolist())
+        tuple(Counter(chosen).items()) if total > 1 else ((chosen[0], 1),)
         for total in range(1, degree + 1)
         for chosen in combinations_with_replacement(range(n_variables), total)
     ]
 
 
-def monomial_name(names: Sequence[str], exponents: Sequence[int], raw: bool = True) -> str:
-    present = [(name, power) for name, power in zip(names, exponents, strict=True) if power]
+def monomial_name(names: Sequence[str], monomial: Monomial, raw: bool = True) -> str:
     if not raw:
-        return "*".join(f"P{power}({name})" for name, power in present)
-    return "*".join(name if power == 1 else f"{name}^{power}" for name, power in present)
+        return "*".join(f"P{power}({names[at]})" for at, power in monomial)
+    return "*".join(names[at] if power == 1 else f"{names[at]}^{power}" for at, power in monomial)
 
 
 def orthogonal_columns(x: Array, recurrence: Sequence[Sequence[float]]) -> list[Array]:
@@ -135,9 +138,7 @@ def poly(
         pairs = zip(variables, state["recurrences"], strict=True)
         bases = [orthogonal_columns(x, recurrence) for x, recurrence in pairs]
     monomials = powers(len(variables), degree)
-    matrix = np.column_stack(
-        [math.prod(basis[p] for basis, p in zip(bases, m, strict=True) if p) for m in monomials]
-    )
+    matrix = np.column_stack([math.prod(bases[at][p] for at, p in m) for m in monomials])
     if _spec is None:
         return matrix
     from formulaic.materializers.types import FactorValues

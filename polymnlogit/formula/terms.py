@@ -13,7 +13,7 @@ from typing import Any
 
 from patsy.parse_formula import parse_formula
 
-from polymnlogit.common.limits import check_terms
+from polymnlogit.common.limits import check_terms, column_limit
 
 Term = tuple[str, ...]  # the factors of an interaction, as typed; the intercept has none
 
@@ -35,7 +35,7 @@ class Terms:
     def add(self, terms: Iterable[Term]) -> Terms:
         for term in terms:
             self.by_factors.setdefault(frozenset(term), term)
-            check_terms(len(self.by_factors))
+            check_terms(len(self.by_factors), column_limit(len(term)))
         return self
 
     def listed(self) -> list[Term]:

@@ -5,19 +5,28 @@ Per-class terms, ties, constraints, omitted columns and the working basis are al
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import check_parameters
+from polymnlogit.common.limits import check_coefficients
 from polymnlogit.design.basis import Design
-from polymnlogit.design.rational import Echelon, Vector, as_sparse, combine, transpose
+from polymnlogit.design.rational import (
+    ONE,
+    Echelon,
+    Vector,
+    add_multiple,
+    as_sparse,
+    combine,
+    transpose,
+)
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.storage.schema import stored_as
 
@@ -32,7 +41,41 @@ class Slot(NamedTuple):
 # Given independent vectors (vectors, classes, features), which depend on earlier ones in the data.
 DependenceTest = Callable[[Callable[[], Array]], Sequence[int]]
 
-_ONE = Fraction(1)
+
+def as_slots(pairs: Iterable[tuple[int, int]]) -> tuple[Slot, ...]:
+    """Pairs (class, column) as slots. A file holds them as plain tuples."""
+    if isinstance(pairs, tuple) and pairs and type(pairs[0]) is Slot:
+        return pairs
+    return tuple(map(partial(tuple.__new__, Slot), pairs))  # thrice as fast as Slot._make
+
+
+def slot_arrays(slots: Sequence[Slot]) -> Array:
+    """The classes and the columns of the slots, as (2, slots)."""
+    return np.fromiter(chain.from_iterable(slots), np.intp, 2 * len(slots)).reshape(-1, 2).T
+
+
+@stored_as("SharedRows")
+@dataclass(frozen=True, eq=False)
+class SharedRows(Sequence[Vector]):
+    """Vectors that are copies of a few, moved along: those of one class serve all like it."""
+
+    distinct: tuple[Vector, ...]
+    which: Array
+    shifts: Array
+
+    def __len__(self) -> int:
+        return len(self.which)
+
+    def __getitem__(self, at: Any) -> Any:
+        return _moved(self.distinct[self.which[at]], int(self.shifts[at]))
+
+    def __iter__(self) -> Iterator[Vector]:
+        return map(_moved, map(self.distinct.__getitem__, self.which), self.shifts.tolist())
+
+    def as_sparse(self, width: int) -> sparse.csr_array:
+        rows = as_sparse(self.distinct, width)[self.which]
+        places = rows.indices + np.repeat(self.shifts, np.diff(rows.indptr))
+        return sparse.csr_array((rows.data, places, rows.indptr), shape=(len(self), width))
 
 
 @stored_as("ParameterMap")
@@ -46,12 +89,12 @@ class ParameterMap:
     slots: tuple[Slot, ...]
     working: CoefficientMap
     pivots: tuple[int, ...]  # where θ stands among the flattened coefficients of the features
-    rows: tuple[Vector, ...]
+    rows: Sequence[Vector]
     fixed: Vector
     omitted: tuple[int, ...]  # the slots held at zero because they depend on earlier ones
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "slots", tuple(map(Slot._make, self.slots)))  # a file has tuples
+        object.__setattr__(self, "slots", as_slots(self.slots))
 
     @property
     def size(self) -> int:
@@ -59,14 +102,20 @@ class ParameterMap:
 
     @cached_property
     def jacobian(self) -> sparse.csr_array:
+        if isinstance(self.rows, SharedRows):
+            return self.rows.as_sparse(self.size)
         return as_sparse(self.rows, self.size)
+
+    @cached_property
+    def _pivot_array(self) -> Array:
+        return np.array(self.pivots, dtype=np.intp)
 
     def reported(self, point: Array) -> Array:
         return self.jacobian @ point + as_sparse([self.fixed], len(self.slots)).toarray()[0]
 
     def point_of(self, coefficients: Array) -> Array:
         """The θ that comes nearest to these coefficients (classes, features)."""
-        return (coefficients.ravel() - self.working.shift)[list(self.pivots)]
+        return (coefficients.ravel() - self.working.shift)[self._pivot_array]
 
     def restrictions(self, equalities: Sequence[tuple[Vector, Fraction]]) -> tuple[Array, Array]:
         """Independent, well-conditioned (R, q) for which R θ = q says what the equalities do."""
@@ -109,40 +158,75 @@ def build_map(
     dependent: DependenceTest | None = None,
 ) -> ParameterMap:
     """`solved` holds the constraints on the slots. `dependent` finds the columns to omit."""
-    check_parameters(len(slots))
-    solved = solved or Echelon()
-    width, vectors = len(design.features), feature_vectors(design, slots)
-    free = {at: {at: _ONE} for at in range(len(slots)) if at not in solved.rows}
-    for pivot, (row, _) in solved.rows.items():
+    check_coefficients(len(slots))
+    bound, width = (solved or Echelon()).rows, len(design.features)
+    followers: dict[int, Vector] = {}  # for a free slot, the bound ones that move with it
+    for pivot, (row, _) in bound.items():
         for at in row.keys() - {pivot}:
-            free[at][pivot] = -row[at]
-    fixed = {pivot: value[0] for pivot, (_, value) in solved.rows.items() if value}
+            followers.setdefault(at, {})[pivot] = -row[at]
+    fixed = {pivot: value[0] for pivot, (_, value) in bound.items() if value}
+    classes, columns = slot_arrays(slots)
 
-    basis: list[tuple[int, Vector, Vector]] = []
-    omitted: list[int] = []
-    known: dict[object, tuple[int, int, list[tuple[int, Vector, Vector]], list[int]]] = {}
-    for classes, members in _linked_groups(slots, free):
-        # Classes with the same free columns need the same elimination, only in other places.
-        pattern = tuple((at - members[0], slots[at].column) for at in members)
-        alike = len(classes) == 1 and all(len(free[at]) == 1 for at in members)
-        key = pattern if alike else members[0]
+    def on_features(moves: Vector) -> Vector:
+        total: Vector = {}
+        for at, factor in moves.items():
+            cls, column = slots[at]
+            add_multiple(total, factor, _moved(design.columns[column].expansion, cls * width))
+        return total
+
+    # θ has a stretch for each group. Groups with the same free columns need the same elimination.
+    known: dict[object, _Eliminated] = {}
+    directions: list[Vector] = []
+    rows: list[Vector] = [{}]
+    row_numbers, row_shifts = np.zeros((2, len(slots)), dtype=np.intp)
+    stretches, omitted, size = [np.empty((3, 0), dtype=np.intp)], [], 0
+    for linked, members in _linked_groups(classes, bound, followers):
+        first, pattern = int(members[0]), (members - members[0], columns[members])
+        is_alone = not followers or followers.keys().isdisjoint(members.tolist())
+        key = np.array(pattern).tobytes() if is_alone else first
         if key not in known:
-            group = {at: (combine(free[at], vectors), free[at]) for at in members}
-            known[key] = (classes[0], members[0], *_eliminate(group, classes, width, dependent))
-        first_class, first_slot, rows, left_out = known[key]
-        across, along = (classes[0] - first_class) * width, members[0] - first_slot
-        basis += [(p + across, _moved(v, across), _moved(c, along)) for p, v, c in rows]
-        omitted += [at + along for at in left_out]
+            moves = {at: {at: ONE, **followers.get(at, {})} for at in members.tolist()}
+            group = {at: (on_features(move), move) for at, move in moves.items()}
+            basis, left_out = _eliminate(group, linked, width, dependent)
+            by_slot = transpose([companion for _, _, companion in basis])
+            known[key] = _Eliminated(
+                np.array([pivot for pivot, _, _ in basis], dtype=np.intp) - linked[0] * width,
+                np.arange(len(basis)) + len(directions),
+                np.array(list(by_slot), dtype=np.intp) - first,
+                np.arange(len(by_slot)) + len(rows),
+                [at - first for at in left_out],
+                linked[0],
+            )
+            directions += [vector for _, vector, _ in basis]
+            rows += by_slot.values()
+        found = known[key]
+        row_numbers[found.slots + first], row_shifts[found.slots + first] = found.rows, size
+        across = np.full(len(found.pivots), (linked[0] - found.first_class) * width)
+        stretches.append(np.array([found.pivots + linked[0] * width, found.directions, across]))
+        omitted += [at + first for at in found.omitted]
+        size += len(found.pivots)
 
-    size = n_classes * width
+    pivots, *copies = np.hstack(stretches)
     working = CoefficientMap(
-        sparse.csr_array(as_sparse([vector for _, vector, _ in basis], size).T),
-        as_sparse([combine(fixed, vectors)], size).toarray()[0],
+        sparse.csr_array(SharedRows(tuple(directions), *copies).as_sparse(n_classes * width).T),
+        as_sparse([on_features(fixed)], n_classes * width).toarray()[0],
         (n_classes, width),
     )
-    reported = tuple(transpose([companion for _, _, companion in basis], len(slots)))
-    pivots = tuple(pivot for pivot, _, _ in basis)
-    return ParameterMap(tuple(slots), working, pivots, reported, fixed, tuple(sorted(omitted)))
+    reported = SharedRows(tuple(rows), row_numbers, row_shifts)
+    return ParameterMap(
+        tuple(slots), working, tuple(pivots.tolist()), reported, fixed, tuple(sorted(omitted))
+    )
+
+
+class _Eliminated(NamedTuple):
+    """A group's stretch of θ. Places count from its first class and its first slot."""
+
+    pivots: Array
+    directions: Array  # the number of each parameter's vector on the features
+    slots: Array  # those that depend on θ
+    rows: Array  # the number of each one's row
+    omitted: list[int]
+    first_class: int
 
 
 def _moved(vector: Vector, by: int) -> Vector:
@@ -150,17 +234,19 @@ def _moved(vector: Vector, by: int) -> Vector:
 
 
 def _linked_groups(
-    slots: Sequence[Slot], free: dict[int, Vector]
-) -> list[tuple[list[int], list[int]]]:
-    """Sets of classes that constraints join, each with its free slots."""
-    group_of = {cls: frozenset([cls]) for cls, _ in slots}
-    for vector in (vector for vector in free.values() if len(vector) > 1):
-        joined = frozenset().union(*(group_of[slots[at].cls] for at in vector))
-        group_of.update(dict.fromkeys(joined, joined))
-    members: dict[frozenset[int], list[int]] = {}
-    for at in free:
-        members.setdefault(group_of[slots[at].cls], []).append(at)
-    return [(sorted(classes), slots_of) for classes, slots_of in members.items()]
+    classes: Array, bound: Iterable[int], followers: dict[int, Vector]
+) -> list[tuple[list[int], Array]]:
+    """Sets of classes that constraints join, each with its free slots. `classes` is by slot."""
+    group_of = np.arange(classes.max(initial=0) + 1)
+    for one, other in {(classes[a], classes[b]) for a, others in followers.items() for b in others}:
+        group_of[group_of == group_of[other]] = group_of[one]
+    free = np.delete(np.arange(len(classes)), list(bound))
+    free = free[np.argsort(group_of[classes[free]], kind="stable")]
+    groups = np.split(free, np.flatnonzero(np.diff(group_of[classes[free]])) + 1)
+    return [
+        (np.flatnonzero(group_of == group_of[classes[members[0]]]).tolist(), members)
+        for members in sorted(filter(len, groups), key=lambda members: members[0])
+    ]
 
 
 def _eliminate(

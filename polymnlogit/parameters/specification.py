@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from polymnlogit.common.limits import check_parameters
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.limits import check_coefficients
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
 from polymnlogit.design.rational import Echelon, solve_equalities
 from polymnlogit.parameters.constraints import Equality, Names, read_equalities
-from polymnlogit.parameters.map import Slot
+from polymnlogit.parameters.map import Slot, as_slots, slot_arrays
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo
 from polymnlogit.training.outcome import Outcome
@@ -32,7 +35,7 @@ class LogitSpecification:
     tied: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "slots", tuple(map(Slot._make, self.slots)))  # a file has tuples
+        object.__setattr__(self, "slots", as_slots(self.slots))
 
     def solved(self) -> Echelon:
         solved = solve_equalities(self.equalities)
@@ -52,7 +55,7 @@ def coefficient_names(design: Design, outcome: Outcome, slots: Sequence[Slot]) -
 def coefficient_index(info: DataInfo, slots: Sequence[Slot]) -> pd.MultiIndex:
     """The labels (class, term) of the reported coefficients."""
     levels = [info.outcome.index, pd.Index(info.design.column_names)]
-    codes = list(zip(*slots, strict=True))
+    codes = list(slot_arrays(slots))
     return pd.MultiIndex(levels, codes, names=["class", "term"]).remove_unused_levels()
 
 
@@ -94,16 +97,14 @@ def build_specification(
         }
         right_sides[other_class(label, "class_terms")] = side
 
-    check_parameters(
-        sum(len({a for at in side.values() for a in at}) for side in right_sides.values())
-    )
-    position: dict[Slot, int] = {}
-    terms: dict[str, set[int]] = {}
-    for cls, side in right_sides.items():
-        for term, column in ((term, column) for term, at in side.items() for column in at):
-            position.setdefault(Slot(cls, column), len(position))
-            terms.setdefault(term, set()).add(column)
-    if not position:
+    sides = {id(side): side for side in right_sides.values()}  # most classes share one
+    listed = {key: list(dict.fromkeys(chain(*side.values()))) for key, side in sides.items()}
+    columns = {cls: listed[id(side)] for cls, side in right_sides.items()}
+    check_coefficients(sum(map(len, columns.values())))
+    slots = as_slots((cls, column) for cls, own in columns.items() for column in own)
+    position = np.full((len(outcome.classes), len(design.columns)), -1)
+    position[tuple(slot_arrays(slots))] = np.arange(len(slots))
+    if not slots:
         raise ValueError("the model has no coefficients; give it at least an intercept")
 
     equalities: list[Equality] = []
@@ -113,7 +114,7 @@ def build_specification(
             right_sides if labels is None else [other_class(x, "tie") for x in _listed(labels)]
         )
         for column in _columns(design, name, "tie"):
-            members = [position[Slot(cls, column)] for cls in classes if (cls, column) in position]
+            members = [at for at in position[list(classes), column].tolist() if at >= 0]
             if labels is not None and len(members) < len(classes):
                 raise ValueError(f"tie: not all of {listing(labels)} have the term {name!r}")
             if len(members) < 2 < len(outcome.classes):
@@ -124,15 +125,26 @@ def build_specification(
             ]
     tied = tuple(sorted({at for vector, _ in equalities for at in vector}))
     if constraints is not None:
-        names = coefficient_names(design, outcome, list(position))
+        names = coefficient_names(design, outcome, slots)
         equalities += read_equalities(constraints, names, "constraints")
-    slots_of: dict[int, list[int]] = {}
-    for slot, at in position.items():
-        slots_of.setdefault(slot.column, []).append(at)
-    by_term = {t: tuple(sorted(at for c in terms[t] for at in slots_of[c])) for t in terms}
-    specification = LogitSpecification(zero, tuple(position), by_term, tuple(equalities), tied)
+    by_term = _slots_by_term(sides.values(), position)
+    specification = LogitSpecification(zero, slots, by_term, tuple(equalities), tied)
     specification.solved()
     return specification
+
+
+def _slots_by_term(
+    sides: Iterable[Mapping[str, Sequence[int]]], position: Array
+) -> dict[str, tuple[int, ...]]:
+    """`position` (classes, columns) numbers the slots, and is −1 where there is none."""
+    terms: dict[str, set[int]] = {}
+    for term, columns in (item for side in sides for item in side.items() if item[1]):
+        terms.setdefault(term, set()).update(columns)
+    by_column = position.T.tolist()
+    return {
+        term: tuple(sorted([at for column in columns for at in by_column[column] if at >= 0]))
+        for term, columns in terms.items()
+    }
 
 
 def _listed(given: Any) -> list[Any]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from polymnlogit.common.limits import check_columns
+from polymnlogit.common.limits import MAX_WIDE_COLUMNS, check_columns
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.execution.cluster import is_dask_frame
@@ -173,7 +173,7 @@ def from_arrays(
 ) -> ModelInputs:
     """A column of ones is the intercept. None is added."""
     frame = exog_frame(exog).copy(deep=False)
-    check_columns(frame.shape[1], "exog")
+    check_columns(frame.shape[1], "exog", MAX_WIDE_COLUMNS)
     if len({str(name) for name in frame.columns}) < frame.shape[1]:
         raise ValueError("exog has several columns with one name; rename or drop all but one")
     ones = next((at for at, (_, column) in enumerate(frame.items()) if _all_ones(column)), None)

@@ -53,7 +53,7 @@ def prepare(inputs: ModelInputs) -> TrainingData:
 
 
 def _prepare(inputs: ModelInputs) -> TrainingData:
-    size.check_as_asked(inputs)
+    asked = size.check_as_asked(inputs)
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
     outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
     optional = tuple(c for c in outcome_columns if inputs.unlabelled and c not in predictors)
@@ -78,7 +78,7 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     outcome = learn_outcome(targets, seen, scan.lost_labels)
     for expression, key in keys.items():
         (checks.check_factor if key.is_categorical else checks.check_varies)(expression, seen)
-    size.check_as_found(inputs, len(outcome.classes), factors, keys, seen)
+    size.check_as_found(inputs, asked, len(outcome.classes), factors, keys, seen)
     profiles = {
         name: _describe_predictor(name, scan, is_factor=name in direct) for name in predictors
     }

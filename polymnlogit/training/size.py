@@ -4,27 +4,42 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from polymnlogit.common.limits import check_classes, check_columns, check_parameters
+from polymnlogit.common import limits
 from polymnlogit.design.coding import term_name
 from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.design.contrasts import is_treatment
 from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
-from polymnlogit.formula.factors import Expression, Factor, Monomials, least_width
+from polymnlogit.formula.factors import Expression, Factor, FactorSize, Monomials, Plain, least_size
 from polymnlogit.formula.terms import Term
 from polymnlogit.frames.sources import complete_rows
 from polymnlogit.training.inputs import ModelInputs
 
 # With fewer columns than this, learning them is quick, and the classes can be counted afterwards.
 _MANY_COLUMNS = 200
+_VERY_MANY_COLUMNS = limits.MAX_COEFFICIENTS // limits.MAX_CLASSES
 
 
-def check_as_asked(inputs: ModelInputs) -> None:
+Sizes = Mapping[str, FactorSize]
+
+
+class Columns(NamedTuple):
+    """How many a right-hand side has."""
+
+    total: int
+    slow: int  # of those, how many are slow to make
+
+
+def check_as_asked(inputs: ModelInputs) -> Sizes:
     """Refuse what the formula and the outcome show to be too large, before anything is learned."""
-    widths = {name: least_width(code, inputs.scope) for name, code in inputs.codes.items()}
-    _check(inputs, 2, widths, {})
-    if inputs.source.in_memory and sum(widths.values()) > _MANY_COLUMNS:
-        _check(inputs, _count_classes(inputs), widths, {})
+    sizes = {name: least_size(code, inputs.scope) for name, code in inputs.codes.items()}
+    sides = [count_columns(side, sizes) for side in inputs.right_sides]
+    is_large = any(side.slow > _MANY_COLUMNS or side.total > _VERY_MANY_COLUMNS for side in sides)
+    n_classes = _count_classes(inputs) if inputs.source.in_memory and is_large else 2
+    _check_coefficients(inputs, n_classes, sides)
+    return sizes
 
 
 def _count_classes(inputs: ModelInputs) -> int:
@@ -37,56 +52,79 @@ def _count_classes(inputs: ModelInputs) -> int:
     labels = complete_rows(frame)[0][name]
     present = inputs.source.data.notna()[inputs.columns].all(axis=1).to_numpy()
     count = labels[present.take(labels.index, mode="wrap")].nunique()  # imputations are stacked
-    check_classes(count, str(name))
+    limits.check_classes(count, str(name))
     return count
 
 
 def check_as_found(
     inputs: ModelInputs,
+    asked: Sizes,
     n_classes: int,
     factors: Mapping[str, Factor],
     keys: Mapping[Expression, ValueKey],
     stats: ColumnStats,
 ) -> None:
     """Refuse what is too large now that the classes and levels are known."""
-    widths, n_levels = {}, {}
+    sizes = {}
     for name, factor in factors.items():
         seen = stats.found[keys[factor.expressions[0]]]
         if isinstance(seen, Levels):
-            n_levels[name] = len(seen.weights)
+            is_plain = isinstance(factor, Plain) and is_treatment(factor)
+            sizes[name] = FactorSize(len(seen.weights), 1 if is_plain else math.inf, True)
         else:
-            widths[name] = len(factor.exponents if isinstance(factor, Monomials) else seen.low)
-    _check(inputs, n_classes, widths, n_levels)
+            width = len(factor.exponents if isinstance(factor, Monomials) else seen.low)
+            sizes[name] = FactorSize(width, asked[name].degree)
+    for name, size in sizes.items():
+        is_large = size.is_categorical and size.width * (n_classes - 1) > limits.MAX_PARAMETERS
+        if is_large and 2 * size.width > stats.nobs:
+            raise ValueError(
+                f"{term_name((name,))} has {size.width:,} levels in {stats.n_rows:,} rows, as an "
+                f"identifier would; with under two rows to a level, the limit is "
+                f"{limits.MAX_PARAMETERS:,} coefficients. Leave it out, or merge levels"
+            )
+    sides = [count_columns(side, sizes) for side in inputs.right_sides]
+    _check_coefficients(inputs, n_classes, sides)
 
 
-def _check(
-    inputs: ModelInputs, n_classes: int, widths: Mapping[str, int], n_levels: Mapping[str, int]
-) -> None:
-    main, *others = (
-        count_columns(side, widths, n_levels) - len(inputs.drop_cols) for side in inputs.right_sides
+def _check_coefficients(inputs: ModelInputs, n_classes: int, sides: Sequence[Columns]) -> None:
+    if not inputs.in_every_class:
+        return
+    main, *others = sides
+    by_class = [main] * max(n_classes - 1 - len(others), 0) + others
+    dropped = len(by_class) * len(inputs.drop_cols)
+    limits.check_coefficients(sum(side.total for side in by_class) - dropped)
+    limits.check_coefficients(
+        sum(side.slow for side in by_class) - dropped,
+        limits.MAX_PARAMETERS,
+        f" for splines, contrasts and terms of degree over {limits.MAX_WIDE_DEGREE}",
     )
-    if inputs.in_every_class:
-        check_parameters(main * max(n_classes - 1 - len(others), 0) + sum(others))
 
 
-def count_columns(
-    terms: Sequence[Term], widths: Mapping[str, int], n_levels: Mapping[str, int]
-) -> int:
-    """The columns of a right-hand side. A factor is in `n_levels` if categorical, else in `widths`.
+def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
+    """The columns of a right-hand side, which are refused if they are too many.
 
     A term spans each subset of its categorical factors, times its numeric ones. A subset that no
     earlier term has spanned adds Π (levels − 1) · Π widths columns.
     """
+    n_levels = {name: size.width for name, size in sizes.items() if size.is_categorical}
+    largest = max(n_levels, key=n_levels.__getitem__, default=None)
     spanned: set[frozenset[str]] = set()
-    total = 0
+    total = wide = slow = 0
     for term in terms:
+        is_slow = sum(sizes[name].degree for name in term) > limits.MAX_WIDE_DEGREE
+        is_coded = not is_slow and [name for name in term if name in n_levels] == [largest]
+        limit = limits.MAX_COLUMNS if is_slow else limits.MAX_WIDE_COLUMNS
         what = f"the formula, with the term {term_name(term)},"
-        check_columns(math.prod(n_levels.get(name) or widths[name] for name in term), what)
-        pending = [frozenset(name for name in term if n_levels.get(name) != 1)]
+        most = math.prod(sizes[name].width for name in term)
+        limits.check_columns(most, what, limits.MAX_ALL_COLUMNS if is_coded else limit)
+        count, pending = 0, [frozenset(name for name in term if n_levels.get(name) != 1)]
         while pending:
             if (part := pending.pop()) not in spanned:
                 spanned.add(part)
-                total += math.prod(n_levels[f] - 1 if f in n_levels else widths[f] for f in part)
+                count += math.prod(sizes[name].width - (name in n_levels) for name in part)
                 pending += [part - {name} for name in part if name in n_levels]
-        check_columns(total, what)
-    return total
+        total, wide, slow = total + count, wide + count * (not is_coded), slow + count * is_slow
+        limits.check_columns(slow, what)
+        limits.check_columns(wide, what, limits.MAX_WIDE_COLUMNS)
+        limits.check_columns(total, what, limits.MAX_ALL_COLUMNS)
+    return Columns(total, slow)
