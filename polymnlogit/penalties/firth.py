@@ -15,6 +15,10 @@ from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as
 
 
+# An ordinary fit takes 10 to 25 iterations, also under separation.
+_HARD_FIT = 45
+
+
 @stored_as("Firth")
 @dataclass(frozen=True)
 class Firth(Penalty):
@@ -31,6 +35,12 @@ class Firth(Penalty):
 
     def solve(self, problem: Problem) -> Solved:
         result = maximize_firth(problem.loss, problem.start, problem.controls)
+        if result.converged and len(result.history) > _HARD_FIT:
+            problem.cautions.note(
+                "the penalised likelihood was hard to maximise, as when a few far rows decide a "
+                "high power. It may then have several maxima, of which this is one: lower the "
+                "degree, or compare objective from other start_params"
+            )
         shift = _log_volume(problem.parameters, problem.specification.solved())
         result = replace(result, value=result.value + shift, history=result.history + [shift, 0, 0])
         return Solved(result, self)
