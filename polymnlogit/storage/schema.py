@@ -65,7 +65,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Ridge": _fields("alpha standardize chosen_by edf"),
     "Unpenalised": _fields(),
     "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column"),
-    "SmoothTerm": _fields("name edf n_parameters penalty std axis hypothesis"),
+    "SmoothTerm": _fields("name edf penalty std axis hypothesis"),
     "Smooth": _fields("shrink strengths terms"),
     "TermHypothesis": _fields("matrix shift own_prior"),
     # Logical models
