@@ -14,8 +14,7 @@ from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as
 
-
-# An ordinary fit takes 10 to 25 iterations, also under separation.
+# An ordinary fit takes 10 to 30 iterations, also under separation.
 _HARD_FIT = 45
 
 
