@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -120,13 +121,11 @@ class Categorical:
         return ValueKey(self.expression.code, True)
 
     def codes(self, evaluated: FactorValues) -> Array:
-        return level_codes(evaluated.values[self.key], self.levels, self.name)
+        return _codes(evaluated.values[self.key], self._positions, self.name)
 
-    def functions(
-        self, evaluated: FactorValues, slot: Callable[[int], Array], bound: float | None
-    ) -> Any:
-        codes = self.codes(evaluated)
-        return [1.0] + [np.equal(codes, at, out=slot(at)) for at in range(1, len(self.levels))]
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        return {level: at for at, level in enumerate(self.levels)}
 
     def expand(self, pairs: Sequence[tuple[int, Fraction]]) -> dict[int, Fraction]:
         """The coefficients of the function with these values on these levels, and 0 on others."""
@@ -139,7 +138,12 @@ class Categorical:
 
 def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Array:
     """The position of each value among the levels, and −1 where it is missing."""
-    position = {level: at for at, level in enumerate(levels)}
+    return _codes(values, {level: at for at, level in enumerate(levels)}, name)
+
+
+def _codes(values: pd.Categorical, position: dict[Any, int], name: str) -> Array:
+    if len(values.categories) > max(len(values), 1_000):  # or the loop below would be the cost
+        values = values.remove_unused_categories()
     labels = values.categories.tolist()
     table = [position.get(label, -2) for label in labels] + [-1]
     if -2 in table:
@@ -148,12 +152,14 @@ def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Arr
         for at, label in enumerate(labels):
             if table[at] == -2 and isinstance(label, float):
                 table[at] = twins.get(label, position.get(_widened(label), -2))
-    codes = np.array(table, dtype=np.int16).take(values.codes)
+    codes = np.array(table, dtype=np.int16 if len(position) < 2**15 else np.int32).take(
+        values.codes
+    )
     if -2 in table and (codes == -2).any():
         unseen = [labels[code] for code in np.unique(values.codes[codes == -2])]
         raise ValueError(
             f"{name} has the level {listing(unseen)}, which the fit never saw; its levels are "
-            f"{listing(levels)}. Recode those rows or leave them out"
+            f"{listing(position)}. Recode those rows or leave them out"
         )
     return codes
 

@@ -15,16 +15,17 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase
-from polymnlogit.design.axes import Axis, Variable
+from polymnlogit.design.axes import Axis, Categorical, Variable
+from polymnlogit.design.layout import Feature, Layout
 from polymnlogit.design.rational import as_sparse
 from polymnlogit.formula.evaluation import Scope, readable
 from polymnlogit.formula.factor_values import FactorValues, evaluate_all
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, is_labels
 from polymnlogit.frames.sources import complete_rows
+from polymnlogit.numerics.blocks import block_size
+from polymnlogit.numerics.features import SparseFeatures
 from polymnlogit.storage.schema import stored_as
-
-Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant has none
 
 # Features stay below 10 to this power however far a new row lies, so that exponents are finite.
 _LARGEST_POWER = 250
@@ -95,30 +96,45 @@ class Design:
     def _expressions(self) -> list[Expression]:
         return list(dict.fromkeys(axis.expression for axis in self.axes))
 
-    def encode(self, evaluated: FactorValues, *, bounded: bool = False) -> Array:
-        """The features (features, rows) of evaluated rows."""
-        features = np.empty((len(self.features), len(evaluated)))
-        if not len(evaluated):
-            return features
-        row_of = dict(zip(self.features, features, strict=True))
-        bound = 10 ** (_LARGEST_POWER / max(1, *self.total_degrees)) / 2 if bounded else None
-        functions = []
-        for at, axis in enumerate(self.axes):
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout.of(self.axes, self.features)
+
+    @cached_property
+    def _bound(self) -> float:
+        return 10 ** (_LARGEST_POWER / max([1, *self.total_degrees])) / 2
+
+    def block_size(self, n_classes: int) -> int:
+        """How many rows to encode at a time."""
+        return block_size(len(self.features), n_classes, self._layout.width)
+
+    def encode(self, evaluated: FactorValues, *, bounded: bool = False) -> Array | SparseFeatures:
+        """The features (features, rows) of evaluated rows. Large factors stay codes."""
+        layout, n_rows = self._layout, len(evaluated)
+        dense = np.empty((len(layout.dense_at), n_rows))
+        row_of = dict(zip([self.features[at] for at in layout.dense_at], dense, strict=True))
+        codes, functions = {}, {}
+        for at, axis in enumerate(self.axes if n_rows else ()):
 
             def slot(order: int, at: int = at) -> Array:
                 row = row_of.get(((at, order),))
-                return np.empty(len(evaluated)) if row is None else row
+                return np.empty(n_rows) if row is None else row
 
-            functions.append(axis.functions(evaluated, slot, bound))
-        for feature, row in row_of.items():
-            if not feature:
-                row.fill(1)
-            elif len(feature) > 1:
-                first, second, *rest = (functions[axis][order] for axis, order in feature)
-                np.multiply(first, second, out=row)
-                for function in rest:
-                    row *= function
-        return features
+            if isinstance(axis, Categorical):
+                codes[at] = axis.codes(evaluated)
+            else:
+                functions[at] = axis.functions(evaluated, slot, self._bound if bounded else None)
+        for feature, row in row_of.items() if n_rows else ():
+            parts = [codes[a] == nth if a in codes else functions[a][nth] for a, nth in feature]
+            if len(parts) > 1:
+                np.multiply(parts[0], parts[1], out=row)
+                for part in parts[2:]:
+                    row *= part
+            elif not parts or feature[0][0] in codes:  # a variable's function is already in place
+                row[:] = parts[0] if parts else 1
+        if not layout.crossings:
+            return dense
+        return SparseFeatures(dense, layout.dense_at, layout.entries(n_rows, codes, functions))
 
     def evaluate(self, frame: pd.DataFrame) -> FactorValues:
         """The expressions on the rows of `frame` that have them all. Its index tells which."""
@@ -144,7 +160,7 @@ class Design:
     def features_of(self, frame: pd.DataFrame) -> Array:
         """The features (features, rows) of new rows, NaN for incomplete ones."""
         evaluated = self.evaluate(frame[list(self.predictors)].reset_index(drop=True))
-        complete = self.encode(evaluated, bounded=True)
+        complete = np.asarray(self.encode(evaluated, bounded=True))
         if len(evaluated) == len(frame):
             return complete
         features = np.full((len(self.features), len(frame)), np.nan)

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.information import Moments, pair_sums
+from polymnlogit.numerics.features import DenseFeatures, SparseFeatures, take_rows
+from polymnlogit.numerics.information import Moments
+from polymnlogit.numerics.linear import check_dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +21,7 @@ class Block:
 
     Attributes
     ----------
-    _features : (features, rows). Other code reaches them through the methods.
+    _features : (features, rows), dense or sparse. Other code reaches them through the methods.
     outcome : (rows,) class numbers, where -1 is unlabelled, or (classes, rows) targets
     weights : (rows,), the product of all kinds of weights, or None for ones
     offset : (classes, rows) or None
@@ -27,7 +29,7 @@ class Block:
     groups : (rows,) cluster numbers, or None
     """
 
-    _features: Array
+    _features: Array | SparseFeatures
     outcome: Array
     weights: Array | None = None
     offset: Array | None = None
@@ -37,26 +39,26 @@ class Block:
     def __len__(self) -> int:
         return self._features.shape[1]
 
+    @property
+    def features(self) -> DenseFeatures | SparseFeatures:
+        is_sparse = isinstance(self._features, SparseFeatures)
+        return self._features if is_sparse else DenseFeatures(self._features)  # type: ignore
+
     def take(self, rows: slice | Array) -> Block:
         """The rows of a slice, or at the given positions."""
-        return Block(*(take_rows(array, rows) for array in self._arrays()))
+        return Block(self.features.take(rows), *(take_rows(a, rows) for a in self._arrays()))
 
     @staticmethod
     def concatenate(blocks: Sequence[Block]) -> Block:
         """One block with the rows of all."""
+        blocks = [block for block in blocks if len(block)] or blocks[:1]
         arrays = zip(*(block._arrays() for block in blocks), strict=True)
         joined: list[Any] = [None if a[0] is None else np.concatenate(a, axis=-1) for a in arrays]
-        return Block(*joined)
+        features = [block.features for block in blocks]
+        return Block(features[0].concatenate(features), *joined)
 
     def _arrays(self) -> list[Any]:
-        return [
-            self._features,
-            self.outcome,
-            self.weights,
-            self.offset,
-            self.frequencies,
-            self.groups,
-        ]
+        return [self.outcome, self.weights, self.offset, self.frequencies, self.groups]
 
     def targets(self, n_classes: int) -> Array:
         """The targets y as (classes, rows), without the weights."""
@@ -81,7 +83,11 @@ class Block:
 
     @property
     def n_features(self) -> int:
-        return len(self._features)
+        return self._features.shape[0]
+
+    def best_size(self, n_classes: int) -> int:
+        """The `block_size` for rows like these."""
+        return block_size(self.n_features, n_classes, self.features.width)
 
     def exponents(self, coefficients: Array) -> Array:
         """The exponents (classes, rows) for coefficients (classes, features), with any offsets."""
@@ -92,50 +98,49 @@ class Block:
 
     def change(self, direction: Any) -> Array:
         """What coefficients (..., features) add to the exponents, as (..., rows)."""
-        return direction @ self._features
+        return self.features.change(direction)
 
     def changes(self, directions: Array) -> Array:
         """`change` for (classes, features, directions), as (classes, rows, directions)."""
-        return self._features.T @ directions
+        return self.features.changes(directions)
 
     def term_sizes(self, direction: Array) -> Array:
         """`change` with every term taken as positive, which bounds its rounding error."""
-        return np.abs(direction) @ np.abs(self._features)
+        return abs(self.features).change(np.abs(direction))
 
     def gradient(self, by_exponents: Array) -> Array:
         """Σ over rows of derivatives by the exponents (..., rows) times the features."""
-        return by_exponents @ self._features.T
+        return self.features.gradient(by_exponents)
 
     def row_gradients(self, by_exponents: Array) -> Array:
         """Each row's term of `gradient`, as (classes, features, rows)."""
-        return by_exponents[:, None] * self._features
+        if isinstance(self._features, SparseFeatures):
+            check_dense(len(by_exponents) * self.n_features, len(self))
+        return by_exponents[:, None] * self.dense()
 
     def information(self, probabilities: Array, moments: Moments | None) -> Array:
         """The sums from which `information.assemble` makes the information."""
-        return pair_sums(self._features, probabilities, self.mass, moments)
+        return self.features.pair_sums(probabilities, self.mass, moments)
 
     def largest(self) -> Array:
         """The greatest size of each feature."""
-        return np.maximum(
-            self._features.max(axis=1, initial=0), -self._features.min(axis=1, initial=0)
-        )
+        return self.features.largest()
 
     def dense(self) -> Array:
         """The features as a matrix (features, rows), to factorise, or as a mixture's points."""
-        return self._features
+        return self.features.toarray()
 
     def constant_only(self) -> Block:
         """The same rows, with 1 as their only feature."""
         return replace(self, _features=np.ones((1, len(self))))
 
 
-def take_rows(array: Array | None, rows: slice | Array) -> Any:
-    """Index the last axis, keeping it the contiguous one."""
-    if array is None:
-        return None
-    return array[..., rows] if isinstance(rows, slice) else array.take(rows, axis=-1)
+def block_size(n_features: int, n_classes: int, width: int | None = None) -> int:
+    """Few enough rows to stay in cache, and enough that threads seldom wait for the GIL.
 
-
-def block_size(n_features: int, n_classes: int) -> int:
-    """Few enough rows to stay in cache, and enough that threads seldom wait for the GIL."""
-    return int(np.clip(2**19 // (n_features + 2 * n_classes), 512, 64_000))
+    `width` is how many numbers a row takes, if the features are sparse. Then `dense()` should
+    still take little memory, but a block's sums by feature must not cost more than its rows do.
+    """
+    width = n_features if width is None else width
+    size = int(np.clip(2**19 // (width + 2 * n_classes), 512, 64_000))
+    return size if width == n_features else max(min(size, 2**23 // n_features), 2 * n_features)

@@ -6,6 +6,8 @@ terms are positive, so nothing cancels however near 1 a probability is.
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -93,16 +95,29 @@ def pair_sums(
     features: Array, probabilities: Array, mass: Array | None, moments: Moments | None
 ) -> Array:
     """For each pair of classes Σ m Sⱼ Sₖ φφᵀ, flattened, or the moments that give it."""
-    n_classes, n_pairs = len(probabilities), len(class_pairs(len(probabilities))[0])
-    if moments is None and n_classes >= _MANY_CLASSES:
+    if moments is None and len(probabilities) >= _MANY_CLASSES:
         return _all_classes_at_once(features, probabilities, mass)
-    sums_of = _feature_by_feature if n_classes >= _SEVERAL_CLASSES else _pair_by_pair
-    sums_of = sums_of if moments is None else moments.sums
-    total = np.zeros((n_pairs, len(features) ** 2 if moments is None else len(moments.orders)))
-    for rows in slices(features.shape[1], n_pairs, 2**20):
+    sums_of = weighted_products if moments is None else moments.sums
+    count = len(features) ** 2 if moments is None else len(moments.orders)
+    return in_stretches(lambda rows, w: sums_of(features[:, rows], w), probabilities, mass, count)
+
+
+def in_stretches(
+    sums_of: Callable[[slice, Array], Array], probabilities: Array, mass: Array | None, count: int
+) -> Array:
+    """(pairs, count): the total of `sums_of` some rows and their weights m Sⱼ Sₖ."""
+    n_pairs = len(class_pairs(len(probabilities))[0])
+    total = np.zeros((n_pairs, count))
+    for rows in slices(probabilities.shape[1], n_pairs, 2**20):
         weights = _pair_weights(probabilities[:, rows], None if mass is None else mass[rows])
-        total += sums_of(features[:, rows], weights).reshape(total.shape)
+        total += sums_of(rows, weights).reshape(total.shape)
     return total
+
+
+def weighted_products(features: Array, weights: Array) -> Array:
+    """Σ w φφᵀ for each row of `weights`, which are not negative."""
+    several = len(weights) >= math.comb(_SEVERAL_CLASSES, 2)
+    return (_feature_by_feature if several else _pair_by_pair)(features, weights)
 
 
 def _pair_by_pair(features: Array, weights: Array) -> Array:

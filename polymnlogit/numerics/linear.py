@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.limits import MAX_PARAMETERS
 from polymnlogit.storage.schema import stored_as
 
 
@@ -62,6 +65,24 @@ class CoefficientMap:
     def only(self, kept: Array) -> CoefficientMap:
         """The map with all other parameters held at zero."""
         return CoefficientMap(self.matrix[:, kept], self.shift, self.shape)
+
+
+def check_dense(*shape: int) -> None:
+    """Refuse an array that is larger than the largest dense Hessian."""
+    if (count := math.prod(shape)) > MAX_PARAMETERS**2:
+        raise ValueError(
+            f"this needs a dense table of {' × '.join(f'{size:,}' for size in shape)} numbers "
+            f"({8 * count / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS**2:,}. Ask about fewer "
+            "coefficients, levels or rows at a time, or merge levels of the largest factor"
+        )
+
+
+def as_dense(matrix: Any) -> Array:
+    """A matrix that may be sparse, as an array."""
+    if not sparse.issparse(matrix):
+        return matrix
+    check_dense(*matrix.shape)
+    return matrix.toarray(order="C")
 
 
 def triangular_root(rows: Array) -> Array:

@@ -14,6 +14,7 @@ from polymnlogit.numerics.linear import cholesky_root, stack_roots, triangular_r
 
 # A Gram matrix this well conditioned has full rank beyond any doubt from rounding.
 _SURELY_REGULAR = 1e10
+_TINY = 1e-300  # the inverse of a smaller square may overflow
 
 
 def _balanced(block: Block) -> Array:
@@ -21,9 +22,14 @@ def _balanced(block: Block) -> Array:
     return unit_rows(block.dense().T)
 
 
+def _balancing(block: Block) -> Array:
+    """The weights (1, rows) that have the effect of `_balanced`."""
+    squares = block.features.squared_lengths()[None]
+    return 1 / np.where(squares > _TINY, squares, 1)
+
+
 def _gram(block: Block) -> Array:
-    rows = _balanced(block)
-    return rows.T @ rows
+    return block.features.products(_balancing(block))[0]
 
 
 def _root(block: Block) -> Array:

@@ -66,8 +66,8 @@ def holding(design: Design, held: Collection[int], settings: Points, **how: Any)
         free_of[at] = free_parts.setdefault(loose, len(free_parts))
         additive &= not (fixed and loose)
     # The weights are 1, or NaN where a factor has no level.
-    values = design_of(design, held_parts).encode(settings.evaluated) * settings.weights
-    entries = sparse.csr_array(values)[held_of].tocoo()
+    values = settings.block(design_of(design, held_parts)).features.tocsr()
+    entries = (values @ sparse.diags_array(settings.weights))[held_of].tocoo()
     places = entries.col.astype(np.intp) * len(free_parts) + free_of[entries.row]
     shape = (len(design.features), len(settings) * len(free_parts))
     spread = sparse.csr_array((entries.data, (entries.row, places)), shape)

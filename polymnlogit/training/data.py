@@ -26,7 +26,7 @@ from polymnlogit.frames.sources import (
     aligned,
     offset_key,
 )
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.outcome import Outcome
 from polymnlogit.training.survey_structure import UNIT, Linearisation, ReplicateWeights
@@ -79,7 +79,7 @@ class TrainingData:
         self.in_memory = factor_values.in_memory
         # With multiple imputation these rows are the first table's, and here are the others'.
         self.other_imputations: tuple[TrainingData, ...] = ()
-        self._block_size = block_size(len(info.design.features), len(info.outcome.classes))
+        self._block_size = info.design.block_size(len(info.outcome.classes))
         self.whole = factor_values  # one block in memory, or one for each partition
         self.factor_values = factor_values.split(self._block_size)
 

@@ -154,6 +154,12 @@ def _root(point: Array, coefficient_map: CoefficientMap, block: Block) -> Array:
     return information_root(block.dense(), probabilities, block.mass, coefficient_map)
 
 
+def _features_gram(block: Block) -> Array:
+    return block.features.products(
+        np.ones((1, len(block))) if block.mass is None else block.mass[None]
+    )[0]
+
+
 def _features_root(block: Block) -> Array:
     return triangular_root((block.dense() * np.sqrt(1 if block.mass is None else block.mass)).T)
 
@@ -293,5 +299,7 @@ class Softmax:
         """The root of the information at equal probabilities, which no change of basis alters."""
         n_classes = self.coefficient_map.shape[0]
         centring = (np.eye(n_classes) - 1 / n_classes) / np.sqrt(n_classes)
-        features = self.rows.map_reduce(_features_root, stack_roots)
+        features = cholesky_root(self.rows.map_reduce(_features_gram), FINAL_CONDITION)
+        if features is None:
+            features = self.rows.map_reduce(_features_root, stack_roots)
         return triangular_root(np.kron(centring, features) @ self.coefficient_map.matrix)

@@ -13,7 +13,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import condition, solve_root
 from polymnlogit.numerics.optimize.newton import (
     TOLERANCE,
@@ -56,6 +56,8 @@ def _sample_size(objective: Softmax) -> float:
 
 
 class SampleFit(NamedTuple):
+    """The fit to a subsample."""
+
     point: Array
     root: Array  # of the Hessian, scaled to all the rows
     runs_away: bool  # whether it still grows as it would under separation
@@ -66,9 +68,8 @@ def sample_fit(objective: Softmax) -> SampleFit | None:
     if not least_sample(objective):
         return None
     share = _sample_size(objective) / objective.totals.n_rows
-    n_classes, n_features = objective.coefficient_map.shape
     sample = Block.concatenate(objective.rows.sample(share))
-    rows = LocalRows[Block]([sample]).split(block_size(n_features, n_classes))
+    rows = LocalRows[Block]([sample]).split(sample.best_size(objective.coefficient_map.shape[0]))
     small = objective.on_sample(rows, share)
     rough = _rough_fit(small) if small.totals.class_totals.all() else None
     if rough is None:

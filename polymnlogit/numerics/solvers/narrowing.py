@@ -11,7 +11,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows, Rows
-from polymnlogit.numerics.blocks import Block, block_size
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.optimize.newton import Solution, minimize
 from polymnlogit.numerics.softmax.loss import Softmax, open_rows
 from polymnlogit.numerics.solvers.controls import Log
@@ -72,7 +72,7 @@ def _open_at(objective: Softmax, points: list[Array]) -> Softmax | None:
     few = Block.concatenate(objective.rows.map(partial(open_rows, choices)).collect())
     if len(few) > _count_local(objective.rows) / 2:
         return None
-    rows = LocalRows[Block]([few]).split(block_size(few.n_features, coefficient_map.shape[0]))
+    rows = LocalRows[Block]([few]).split(few.best_size(coefficient_map.shape[0]))
     return Softmax(rows, coefficient_map, objective.moments, totals=objective.totals)
 
 

@@ -87,7 +87,7 @@ class FeatureRates:
 
     def at(self, points: Points) -> tuple[Array, Array]:
         """The rates (rates, rows), and for each variable whether a row is on a kink or a jump."""
-        rates = self.derivatives @ self.lower.encode(points.evaluated)
+        rates = points.block(self.lower).change(self.derivatives)
         rough = np.zeros(len(self.names), dtype=bool)
         for number, (name, rows) in enumerate(zip(self.names, self.rows, strict=True)):
             if computed := [a for a in rows if self.design.axes[a].expression.column is None]:

@@ -1,0 +1,213 @@
+"""A block's features, (features, rows): a plain matrix, or one that is mostly zeros.
+
+Both kinds have the same methods, which `Block` describes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.information import (
+    Moments,
+    in_stretches,
+    pair_sums,
+    weighted_products,
+)
+from polymnlogit.numerics.linear import as_dense, slices
+
+
+@dataclass(frozen=True, eq=False)
+class DenseFeatures:
+    matrix: Array
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape
+
+    @property
+    def width(self) -> int:
+        return len(self.matrix)
+
+    def toarray(self) -> Array:
+        return self.matrix
+
+    def tocsr(self) -> sparse.csr_array:
+        return sparse.csr_array(self.matrix)
+
+    def take(self, rows: slice | Array) -> Array:
+        return take_rows(self.matrix, rows)
+
+    @staticmethod
+    def concatenate(parts: Sequence[Any]) -> Array:
+        return np.concatenate([part.toarray() for part in parts], axis=-1)
+
+    def __abs__(self) -> DenseFeatures:
+        return DenseFeatures(np.abs(self.matrix))
+
+    def change(self, direction: Any) -> Array:
+        return direction @ self.matrix
+
+    def changes(self, directions: Array) -> Array:
+        return self.matrix.T @ directions
+
+    def gradient(self, by_exponents: Array) -> Array:
+        return by_exponents @ self.matrix.T
+
+    def largest(self) -> Array:
+        return np.maximum(self.matrix.max(axis=1, initial=0), -self.matrix.min(axis=1, initial=0))
+
+    def squared_lengths(self) -> Array:
+        return np.einsum("fn,fn->n", self.matrix, self.matrix)
+
+    def products(self, weights: Array) -> Array:
+        return weighted_products(self.matrix, weights)
+
+    def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
+        return pair_sums(self.matrix, probabilities, mass, moments)
+
+
+@dataclass(frozen=True, eq=False)
+class SparseFeatures:
+    """A few dense features, and many that are zero in most rows, as a factor's indicators are."""
+
+    dense: Array  # (few, rows)
+    dense_at: Array  # their positions among all the features
+    entries: sparse.csr_array  # (rows, features): the others. A factor takes one entry in a row.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.entries.shape[::-1]
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row takes."""
+        return len(self.dense) + 2 * self.entries.nnz // max(self.shape[1], 1)
+
+    @cached_property
+    def _by_feature(self) -> sparse.csc_array:
+        return self.entries.T
+
+    def toarray(self) -> Array:
+        matrix = as_dense(self._by_feature)
+        matrix[self.dense_at] = self.dense
+        return matrix
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        return self.toarray()
+
+    def tocsr(self) -> sparse.csr_array:
+        part = sparse.coo_array(self.dense)
+        placed = sparse.csr_array((part.data, (self.dense_at[part.row], part.col)), self.shape)
+        return placed + self._by_feature
+
+    def take(self, rows: slice | Array) -> SparseFeatures:
+        return SparseFeatures(take_rows(self.dense, rows), self.dense_at, self.entries[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence[Any]) -> SparseFeatures:
+        dense = np.concatenate([part.dense for part in parts], axis=-1)
+        entries = sparse.vstack([part.entries for part in parts], format="csr")
+        return SparseFeatures(dense, parts[0].dense_at, entries)
+
+    def _with_values(self, values: Array) -> sparse.csr_array:
+        # SciPy's own abs and power would first sort the entries in place, under other threads.
+        entries = self.entries
+        return sparse.csr_array((values, entries.indices, entries.indptr), entries.shape)
+
+    def __abs__(self) -> SparseFeatures:
+        entries = self._with_values(np.abs(self.entries.data))
+        return replace(self, dense=np.abs(self.dense), entries=entries)
+
+    def change(self, direction: Any) -> Array:
+        if sparse.issparse(direction):
+            from_dense = direction[:, self.dense_at] @ self.dense
+            return from_dense + (direction @ self._by_feature).toarray()
+        flat = direction.reshape(-1, self.shape[0])
+        change = flat[:, self.dense_at] @ self.dense
+        change += (self.entries @ flat.T).T
+        return change.reshape(*direction.shape[:-1], self.shape[1])
+
+    def changes(self, directions: Array) -> Array:
+        changes = self.dense.T @ directions[:, self.dense_at]
+        for change, of_class in zip(changes, directions, strict=True):
+            change += self.entries @ of_class
+        return changes
+
+    def gradient(self, by_exponents: Array) -> Array:
+        leading = by_exponents.shape[:-1]
+        flat = by_exponents.reshape(int(np.prod(leading)), self.shape[1])
+        gradient = np.ascontiguousarray((self._by_feature @ flat.T).T)
+        gradient[:, self.dense_at] = flat @ self.dense.T
+        return gradient.reshape(*leading, self.shape[0])
+
+    def largest(self) -> Array:
+        largest = np.zeros(self.shape[0])
+        np.maximum.at(largest, self.entries.indices, np.abs(self.entries.data))
+        largest[self.dense_at] = DenseFeatures(self.dense).largest()
+        return largest
+
+    def squared_lengths(self) -> Array:
+        of_entries = self._with_values(self.entries.data**2) @ np.ones(self.shape[0])
+        return DenseFeatures(self.dense).squared_lengths() + of_entries
+
+    def products(self, weights: Array, columns: Array | None = None) -> Array:
+        """Σ w φφᵀ for each row of `weights`, as (weights, features, features).
+
+        With `columns`, the result's column for each feature is added into the one given there.
+        """
+        size = self.shape[0]
+        columns = np.arange(size) if columns is None else columns
+        by_row, width = np.ascontiguousarray(weights.T), int(columns.max()) + 1
+        sums = self._products_of_entries(by_row, columns, width)
+        fold = sparse.csr_array((np.ones(size), (columns, np.arange(size))), (width, size))
+        among_dense = weighted_products(self.dense, weights)
+        for nth, (at, values) in enumerate(zip(self.dense_at, self.dense, strict=True)):
+            with_others = self._by_feature @ (by_row * values[:, None])
+            sums[at] += fold @ with_others
+            with_others[self.dense_at] = among_dense[:, nth].T
+            sums[:, columns[at]] += with_others
+        return np.moveaxis(sums, 2, 0)
+
+    def _products_of_entries(self, weights: Array, columns: Array, width: int) -> Array:
+        """(features, width, weights), from each ordered pair of the entries in a row."""
+        (size, n_rows), counts = self.shape, np.diff(self.entries.indptr).astype(np.intp)
+        sums = np.zeros((size * width, weights.shape[1]))
+        for rows in slices(n_rows, int(counts.max(initial=0)) ** 2, 2**21):
+            starts, some = self.entries.indptr[:-1][rows], counts[rows]
+            for count in np.flatnonzero(np.bincount(some)[1:]) + 1:
+                alike = np.flatnonzero(some == count)
+                places = starts[alike] + np.arange(count)[:, None]
+                features, values = self.entries.indices[places], self.entries.data[places]
+                cells = features[:, None].astype(np.intp) * width + columns[features]
+                pairs = (values[:, None] * values).reshape(count * count, -1)
+                by_cell = sparse.csc_array(
+                    (
+                        pairs.T.ravel(),
+                        cells.reshape(pairs.shape).T.ravel(),
+                        np.arange(len(alike) + 1) * len(pairs),
+                    ),
+                    (len(sums), len(alike)),
+                )
+                sums += by_cell @ weights[rows].take(alike, axis=0)
+        return sums.reshape(size, width, -1)
+
+    def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
+        def sums_of(rows: slice, weights: Array) -> Array:
+            part = self if weights.shape[1] == self.shape[1] else self.take(rows)
+            return part.products(weights)
+
+        return in_stretches(sums_of, probabilities, mass, self.shape[0] ** 2)
+
+
+def take_rows(array: Array | None, rows: slice | Array) -> Any:
+    """Index the last axis, keeping it the contiguous one."""
+    if array is None:
+        return None
+    return array[..., rows] if isinstance(rows, slice) else array.take(rows, axis=-1)
