@@ -7,12 +7,28 @@ from pathlib import Path
 import polymnlogit
 import polymnlogit.sklearn
 from polymnlogit.inference.prediction_results import PredictionResults
-from polymnlogit.models.results import ClassResults
+from polymnlogit.models.gsp.results import GSPResults
+from polymnlogit.models.jndde.results import JNDDEResults
+from polymnlogit.models.logical.results import LogicalLogitResults
+from polymnlogit.models.logit.path import PenaltyPath
+from polymnlogit.models.logit.pooled_results import PooledResults
+from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.postestimation.delta.results import DeltaResults
+from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit
+from polymnlogit.postestimation.diagnostics.influence import Influence
 from polymnlogit.postestimation.margins.results import Margins
+from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.reports.summary import Summary
 from polymnlogit.selection.degree import DegreeSelection
+from polymnlogit.selection.table import JournalTable
 
+# The classes that a user reaches through a model, and need not import.
+REACHED = [
+    *(PolyMNLogitResults, PooledResults, LogicalLogitResults, GSPResults, JNDDEResults),
+    *(Margins, OddsRatios, DeltaResults, GoodnessOfFit, Influence, PredictionResults),
+    *(DegreeSelection, PenaltyPath, JournalTable, Separation, Summary),
+]
 PINNED = Path(__file__).with_name("public_api.txt")
 RELEASED = Path(__file__).parent / "fixtures" / "release1" / "public_api.txt"
 
@@ -31,17 +47,12 @@ def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("polymnlogit")]
     for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
         value = getattr(cls, name)
-        if not name.startswith("set_") and getattr(value, "__name__", "") != "_no_tests":
+        if not name.startswith("set_") and getattr(value, "__name__", "") not in ("_no_tests", "_for_each_fit"):
             yield described(f"{cls.__name__}.{name}", value)
 
 
 def public_api():
-    reached = [Margins, PredictionResults, DegreeSelection, Separation, Summary]
-    classes, pending = reached, ClassResults.__subclasses__()
-    while pending:
-        cls = pending.pop()
-        pending += cls.__subclasses__()
-        classes += [cls] * (not cls.__subclasses__())
+    classes = list(REACHED)
     for module in (polymnlogit, polymnlogit.datasets, polymnlogit.sklearn):
         for name in module.__all__:
             value = getattr(module, name)

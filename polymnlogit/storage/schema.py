@@ -49,6 +49,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "ParameterMap": _fields("slots working pivots rows fixed omitted"),
     "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
     "Verdict": _fields("kind point loss cone", factor="cov_root"),
+    "SharedRows": _fields("distinct which shifts"),
     # The multinomial logit
     "LogitFit": _fields(
         "parameters estimate totals method penalty covariance cautions unseen members",

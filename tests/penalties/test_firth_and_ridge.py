@@ -113,7 +113,8 @@ def test_profile_intervals_are_refused_where_they_would_mislead(options):
 @pytest.mark.parametrize("distance", [1e3, 1e5, 1e7, 1e9])
 def test_one_far_row_never_holds_a_fit_back_in_silence(options, distance):
     expected = fit("y ~ poly(x, 3)", DATA, fit_options=options)
-    far = pd.DataFrame({"x": [distance], "y": expected.predict({"x": [distance]}, which="class")})
+    far = pd.DataFrame({"x": [distance]})
+    far["y"] = expected.predict(far, which="linear").idxmax(axis=1)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         results = fit("y ~ poly(x, 3)", pd.concat([DATA, far]), fit_options=options)

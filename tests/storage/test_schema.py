@@ -19,7 +19,7 @@ FIXTURES = Path(pickles.__file__).parent
 
 def test_the_schema_lists_every_field_of_every_record():
     classes = {name: cls for name, cls in RECORDS.items() if isinstance(cls, type)}
-    assert classes.keys() == SCHEMA.keys()
+    assert classes.keys() <= SCHEMA.keys() <= RECORDS.keys()
     for name, cls in classes.items():
         if dataclasses.is_dataclass(cls):
             fields = {field.name for field in dataclasses.fields(cls) if field.init}

@@ -138,6 +138,12 @@ class PolyMNLogitResults(ClassResults):
         return pd.DataFrame(by_term, dtype=float).mean().rename("edf").rename_axis("term")
 
     @property
+    def shrunk_std(self) -> pd.Series:
+        """The standard deviation of each shrunk term's effects on the log odds of two classes."""
+        by_term = [fit.penalty.shrunk_std for fit in self._fit.members or [self._fit]]
+        return pd.DataFrame(by_term, dtype=float).mean().rename("std").rename_axis("term")
+
+    @property
     def llr_pvalue(self) -> float:
         """With `weights` or a design it has Rao and Scott's correction.
 
