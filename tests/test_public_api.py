@@ -47,7 +47,10 @@ def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("polymnlogit")]
     for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
         value = getattr(cls, name)
-        if not name.startswith("set_") and getattr(value, "__name__", "") not in ("_no_tests", "_for_each_fit"):
+        if not name.startswith("set_") and getattr(value, "__name__", "") not in (
+            "_no_tests",
+            "_for_each_fit",
+        ):
             yield described(f"{cls.__name__}.{name}", value)
 
 

@@ -114,7 +114,7 @@ def test_profile_intervals_are_refused_where_they_would_mislead(options):
 def test_one_far_row_never_holds_a_fit_back_in_silence(options, distance):
     expected = fit("y ~ poly(x, 3)", DATA, fit_options=options)
     far = pd.DataFrame({"x": [distance]})
-    far["y"] = expected.predict(far, which="linear").idxmax(axis=1)
+    far["y"] = expected.model.predict(expected.params, far, which="class")
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         results = fit("y ~ poly(x, 3)", pd.concat([DATA, far]), fit_options=options)
