@@ -37,6 +37,7 @@ _WEAKEST = 1e-8
 _DECREMENT = 1e-9
 # A triangular root of this condition gives each degree of freedom to about six digits.
 _WELL_CONDITIONED = 1e5
+# The bounds of a secant's pace, which one odd round must not send far.
 _SLOWEST, _FASTEST = 0.1, 4.0
 # Enough for any fit that has a minimum, from zero.
 _FIRST_ITERATIONS = 40
