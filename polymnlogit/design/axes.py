@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
@@ -48,6 +49,8 @@ class Variable:
 
     def values(self, evaluated: FactorValues) -> Array:
         values = evaluated.values[self.key]
+        if sparse.issparse(values):
+            return values[:, [self.part]].toarray()[:, 0]
         return values if self.part is None else values[:, self.part]
 
     def functions(
@@ -69,6 +72,9 @@ class Variable:
 
     def expand(self, coefficients: Sequence[Fraction]) -> dict[int, Fraction]:
         """The Chebyshev coefficients of a polynomial given by those of 1, x, x², …"""
+        if tuple(coefficients) == (0, 1):  # the variable itself, of which a table can have many
+            slope = {1: Fraction(self.scale)}
+            return {0: Fraction(self.center), **slope} if self.center else slope
         center, half_scale = Fraction(self.center), Fraction(self.scale) / 2
         series: dict[int, Fraction] = {}
         for coefficient in reversed(coefficients):

@@ -19,12 +19,13 @@ from polymnlogit.design.axes import Axis, Categorical, Variable
 from polymnlogit.design.layout import Feature, Layout
 from polymnlogit.design.rational import as_sparse
 from polymnlogit.formula.evaluation import Scope, readable
-from polymnlogit.formula.factor_values import FactorValues, evaluate_all
+from polymnlogit.formula.factor_values import FactorValues, ValueKey, evaluate_all
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, is_labels
 from polymnlogit.frames.sources import complete_rows
 from polymnlogit.numerics.blocks import block_size
 from polymnlogit.numerics.features import SparseFeatures
+from polymnlogit.numerics.levels import Levels
 from polymnlogit.storage.schema import stored_as
 
 # Features stay below 10 to this power however far a new row lies, so that exponents are finite.
@@ -97,24 +98,58 @@ class Design:
         return list(dict.fromkeys(axis.expression for axis in self.axes))
 
     @cached_property
-    def _layout(self) -> Layout:
-        return Layout.of(self.axes, self.features)
+    def levels(self) -> Levels:
+        """What the numerics may know of the factors."""
+        factors = [(at, axis) for at, axis in enumerate(self.axes) if isinstance(axis, Categorical)]
+        return Levels(self.features, {at: len(axis.levels) for at, axis in factors})
+
+    @cached_property
+    def _layouts(self) -> dict[ValueKey | None, Layout]:
+        return {}
+
+    def _layout(self, table: ValueKey | None) -> Layout:
+        """`table` is the key of values that come as a sparse matrix, if any do."""
+        if table not in self._layouts:
+            from_table = None if table is None else self._from_table(table)
+            self._layouts[table] = Layout.of(self.features, self.levels.counts, from_table)
+        return self._layouts[table]
+
+    def _from_table(self, table: ValueKey) -> sparse.csr_array | None:
+        """The map to the features that are a column of the table, scaled but not moved."""
+        linear = [(at, f[0][0]) for at, f in enumerate(self.features) if f and f == ((f[0][0], 1),)]
+        entries = [
+            (1 / axis.scale, axis.part, at)
+            for at, axis in ((at, self.axes[place]) for at, place in linear)
+            if isinstance(axis, Variable) and axis.key == table and not axis.center
+        ]
+        if not entries:
+            return None
+        factors, columns, places = zip(*entries, strict=True)
+        return sparse.csr_array(
+            (factors, (columns, places)), (max(columns) + 1, len(self.features))
+        )
 
     @cached_property
     def _bound(self) -> float:
         return 10 ** (_LARGEST_POWER / max([1, *self.total_degrees])) / 2
 
-    def block_size(self, n_classes: int) -> int:
-        """How many rows to encode at a time."""
-        return block_size(len(self.features), n_classes, self._layout.width)
+    def block_size(self, n_classes: int, evaluated: FactorValues | None = None) -> int:
+        """How many rows to encode at a time. A sparse table shows itself only in `evaluated`."""
+        table = None if evaluated is None else _sparse_table(evaluated)
+        width = self._layout(table).width
+        if evaluated is not None and table is not None:
+            width += 2 * evaluated.values[table].nnz // max(len(evaluated), 1)
+        return block_size(len(self.features), n_classes, min(width, len(self.features)))
 
     def encode(self, evaluated: FactorValues, *, bounded: bool = False) -> Array | SparseFeatures:
         """The features (features, rows) of evaluated rows. Large factors stay codes."""
-        layout, n_rows = self._layout, len(evaluated)
+        table, n_rows = _sparse_table(evaluated), len(evaluated)
+        layout, bound = self._layout(table), self._bound if bounded else None
         dense = np.empty((len(layout.dense_at), n_rows))
         row_of = dict(zip([self.features[at] for at in layout.dense_at], dense, strict=True))
         codes, functions = {}, {}
-        for at, axis in enumerate(self.axes if n_rows else ()):
+        for at in layout.axes if n_rows else ():
+            axis = self.axes[at]
 
             def slot(order: int, at: int = at) -> Array:
                 row = row_of.get(((at, order),))
@@ -123,7 +158,7 @@ class Design:
             if isinstance(axis, Categorical):
                 codes[at] = axis.codes(evaluated)
             else:
-                functions[at] = axis.functions(evaluated, slot, self._bound if bounded else None)
+                functions[at] = axis.functions(evaluated, slot, bound)
         for feature, row in row_of.items() if n_rows else ():
             parts = [codes[a] == nth if a in codes else functions[a][nth] for a, nth in feature]
             if len(parts) > 1:
@@ -132,9 +167,14 @@ class Design:
                     row *= part
             elif not parts or feature[0][0] in codes:  # a variable's function is already in place
                 row[:] = parts[0] if parts else 1
-        if not layout.crossings:
+        if len(dense) == layout.size:
             return dense
-        return SparseFeatures(dense, layout.dense_at, layout.entries(n_rows, codes, functions))
+        entries = layout.entries(n_rows, codes, functions)
+        if table is not None and layout.from_table is not None:
+            columns = evaluated.values[table][:, : layout.from_table.shape[0]] @ layout.from_table
+            columns.data = columns.data.clip(-bound, bound) if bound else columns.data
+            entries = entries + columns
+        return SparseFeatures(dense, layout.dense_at, entries)
 
     def evaluate(self, frame: pd.DataFrame) -> FactorValues:
         """The expressions on the rows of `frame` that have them all. Its index tells which."""
@@ -193,6 +233,10 @@ class Design:
                 column = pd.to_datetime(column, unit=None if is_labels(column) else "D")
             columns[name] = column.reset_index(drop=True)
         return pd.DataFrame(columns, index=pd.RangeIndex(size))
+
+
+def _sparse_table(evaluated: FactorValues) -> ValueKey | None:
+    return next((k for k, v in evaluated.values.items() if isinstance(v, sparse.csr_array)), None)
 
 
 def infinite_values(name: str, where: str = "some rows") -> ValueError:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.design.axes import Axis, Categorical
 
 Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant has none
 
@@ -33,13 +32,21 @@ class Crossing(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """Of `size` features, those that are not dense lie in crossings, or in a sparse table."""
+
     size: int
     dense_at: Array
     crossings: tuple[Crossing, ...]
+    axes: tuple[int, ...]  # those that the dense features and the crossings use
+    from_table: sparse.csr_array | None  # (a sparse table's columns, features)
 
     @staticmethod
-    def of(axes: Sequence[Axis], features: Sequence[Feature]) -> Layout:
-        counts = {at: len(a.levels) for at, a in enumerate(axes) if isinstance(a, Categorical)}
+    def of(
+        features: Sequence[Feature],
+        counts: Mapping[int, int],
+        from_table: sparse.csr_array | None = None,
+    ) -> Layout:
+        """`counts` gives the number of levels on each factor's axis."""
         cells: dict[tuple[tuple[int, ...], Feature], dict[int, list[int]]] = {}
         for at, feature in enumerate(features if counts else ()):
             if crossed := tuple(axis for axis, _ in feature if axis in counts):
@@ -55,7 +62,12 @@ class Layout:
             places[tuple(np.array(list(found.values())).T)] = list(found)
             crossings.append(Crossing(crossed, factor, places))
             is_dense[list(found)] = False
-        return Layout(len(features), np.flatnonzero(is_dense), tuple(crossings))
+        if from_table is not None:
+            is_dense[from_table.indices] = False
+        dense_at = np.flatnonzero(is_dense)
+        used = [*(features[at] for at in dense_at), *(features[c.places.max()] for c in crossings)]
+        axes = tuple(sorted({axis for feature in used for axis, _ in feature}))
+        return Layout(len(features), dense_at, tuple(crossings), axes, from_table)
 
     @property
     def width(self) -> int:

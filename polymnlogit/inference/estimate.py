@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.linear import as_dense, unit_rows
 from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.storage.schema import stored_as
 
@@ -23,16 +24,22 @@ class Estimate:
     """θ, and V with covariance V Vᵀ. Under separation θ diverges within the span of `cone`."""
 
     point: Array
-    cov_root: Array
-    cone: Array | None = None
+    cov_root: Any  # with a large factor this and the cone are sparse
+    cone: Any = None
     # Like `cov_root`: a robust standard error below the one that this gives is mere rounding.
     floor: Array | None = None
 
-    def delta_root(self, gradients: Any) -> Array:
-        """The root of the covariance of functions with these gradients (count, parameters)."""
+    def _root(self, gradients: Any) -> Any:
+        """`delta_root`, which stays sparse if it can."""
+        if sparse.issparse(self.cov_root):
+            return gradients @ self.cov_root
         if self.cov_root.shape[1] == 1 and np.isnan(self.cov_root).all():
             return np.full((gradients.shape[0], 1), np.nan)  # there is none, even for a constant
         return gradients @ self.cov_root
+
+    def delta_root(self, gradients: Any) -> Array:
+        """The root of the covariance of functions with these gradients (count, parameters)."""
+        return as_dense(self._root(gradients))
 
     def known_root(self, gradients: Any) -> Array:
         """`delta_root`, with NaN for a function whose robust error is mere rounding."""
@@ -42,25 +49,26 @@ class Estimate:
         return root
 
     def _errors(self, gradients: Any) -> Array:
-        return row_lengths(self.known_root(gradients))
+        root = self._root if self.floor is None else self.known_root
+        return row_lengths(root(gradients))
 
-    def diverges(self, functionals: Array) -> Array:
+    def diverges(self, functionals: Any) -> Array:
         """Which of these linear functions (count, parameters) have no finite limit."""
         if self.cone is None:
             return np.zeros(functionals.shape[0], dtype=bool)
-        return np.count_nonzero(cancelled_product(_dense(functionals), self.cone), axis=1) > 0
+        return (cancelled_product(functionals, self.cone) != 0).sum(axis=1) > 0
 
     def linear_errors(self, functionals: Any) -> Array:
         """Standard errors of linear functions, NaN for those that diverge."""
         return np.where(self.diverges(functionals), np.nan, self._errors(functionals))
 
-    def unsettled(self, gradients: Array) -> Array:
+    def unsettled(self, gradients: Any) -> Array:
         """Which smooth functions, given by their gradients, still change along the cone."""
         if self.cone is None:
-            return np.zeros(len(gradients), dtype=bool)
+            return np.zeros(gradients.shape[0], dtype=bool)
         return row_lengths(gradients @ self.cone) > _SETTLED * row_lengths(gradients)
 
-    def delta_errors(self, gradients: Array) -> Array:
+    def delta_errors(self, gradients: Any) -> Array:
         """Standard errors of smooth functions, NaN for those that separation leaves open."""
         return np.where(self.unsettled(gradients), np.nan, self._errors(gradients))
 
@@ -71,10 +79,11 @@ class Estimate:
         return covariance
 
 
-def _dense(matrix: Any) -> Array:
-    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
-
-
-def row_lengths(rows: Array) -> Array:
+def row_lengths(rows: Any) -> Array:
     """Lengths that neither overflow nor underflow: a raw coefficient may be 1e-200."""
+    if sparse.issparse(rows):
+        rows = sparse.csr_array(rows)
+        lengths, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
+        lengths[filled] = np.hypot.reduceat(np.abs(rows.data), rows.indptr[:-1][filled])
+        return lengths
     return (rows * unit_rows(rows)).sum(axis=1)

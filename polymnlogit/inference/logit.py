@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.covariance.base import CovarianceInfo
-from polymnlogit.design.axes import Categorical
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.inference import predicting
 from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
@@ -26,7 +26,6 @@ from polymnlogit.inference.prediction import Output, beyond_the_span, softmax_ou
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.levels import Levels
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.softmax.loss import Softmax, Totals
 from polymnlogit.numerics.solvers.conclusion import SolverResult
@@ -63,7 +62,7 @@ class LogitFit:
     @property
     def root_is_deferred(self) -> bool:
         """Whether the solver needed no Hessian, and left its root empty."""
-        return len(self.estimate.cov_root) != len(self.estimate.point)
+        return self.estimate.cov_root.shape[0] != len(self.estimate.point)
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,7 +203,9 @@ class FittedLogit(Fitted[LogitSpecification, LogitFit]):
     def has_prediction_errors(self) -> bool:
         return True
 
-    def contrast_gradients(self, contrasts: Array, block: Block) -> Array:
+    def contrast_gradients(self, contrasts: Array, block: Block) -> Any:
+        if sparse.issparse(self.estimate.cov_root):
+            return block.sparse_row_gradients(contrasts) @ self.parameters.working.matrix
         return self.parameters.working.chain_rule(block.row_gradients(contrasts)).T
 
     def check_new_rows(self, exog: Any, offset: Any) -> None:
@@ -231,10 +232,6 @@ def _deferred_root(model: ModelState[Any], fit: LogitFit, cache: Cache) -> Array
 def loss_of(data: TrainingData, parameters: ParameterMap, totals: Totals | None = None) -> Softmax:
     """The loss of these rows as a function of the free parameters."""
     design = data.info.design
-    counts = {
-        at: len(axis.levels) for at, axis in enumerate(design.axes) if isinstance(axis, Categorical)
-    }
-    levels = Levels(design.features, counts)
     return Softmax(
-        data.blocks, parameters.working, moments_of(design), totals=totals, levels=levels
+        data.blocks, parameters.working, moments_of(design), totals=totals, levels=design.levels
     )

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.features import DenseFeatures, SparseFeatures, take_rows
@@ -118,6 +119,11 @@ class Block:
             check_dense(len(by_exponents) * self.n_features, len(self))
         return by_exponents[:, None] * self.dense()
 
+    def sparse_row_gradients(self, by_exponents: Array) -> sparse.csr_array:
+        """`row_gradients` as (rows, flattened coefficients)."""
+        features = sparse.csr_array(self.features.tocsr().T)
+        return sparse.hstack([features * row[:, None] for row in by_exponents], format="csr")
+
     def information(self, probabilities: Array, moments: Moments | None) -> Array:
         """The sums from which `information.assemble` makes the information."""
         return self.features.pair_sums(probabilities, self.mass, moments)
@@ -143,4 +149,4 @@ def block_size(n_features: int, n_classes: int, width: int | None = None) -> int
     """
     width = n_features if width is None else width
     size = int(np.clip(2**19 // (width + 2 * n_classes), 512, 64_000))
-    return size if width == n_features else max(min(size, 2**23 // n_features), 2 * n_features)
+    return size if width == n_features else max(min(size, 2**24 // n_features), 2 * n_features)

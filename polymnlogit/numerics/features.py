@@ -66,8 +66,11 @@ class DenseFeatures:
     def squared_lengths(self) -> Array:
         return np.einsum("fn,fn->n", self.matrix, self.matrix)
 
-    def products(self, weights: Array) -> Array:
-        return weighted_products(self.matrix, weights)
+    def products(self, weights: Array, columns: Array | None = None) -> Array:
+        if columns is None:
+            return weighted_products(self.matrix, weights)
+        nothing = np.empty((0, self.shape[1])), np.empty(0, dtype=int)
+        return SparseFeatures(*nothing, sparse.csr_array(self.matrix.T)).products(weights, columns)
 
     def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
         return pair_sums(self.matrix, probabilities, mass, moments)
@@ -166,7 +169,7 @@ class SparseFeatures:
         columns = np.arange(size) if columns is None else columns
         by_row, width = np.ascontiguousarray(weights.T), int(columns.max()) + 1
         sums = self._products_of_entries(by_row, columns, width)
-        fold = sparse.csr_array((np.ones(size), (columns, np.arange(size))), (width, size))
+        fold = sparse.csc_array((np.ones(size), columns, np.arange(size + 1)), (width, size))
         among_dense = weighted_products(self.dense, weights)
         for nth, (at, values) in enumerate(zip(self.dense_at, self.dense, strict=True)):
             with_others = self._by_feature @ (by_row * values[:, None])

@@ -154,12 +154,17 @@ def assemble(sums: Array, shape: tuple[int, int], moments: Moments | None) -> Ar
     """The information for all the coefficients, flattened, from `pair_sums`."""
     n_classes, size = shape
     blocks = (sums if moments is None else (moments.to_products @ sums.T).T).reshape(-1, size, size)
+    return by_class(blocks, n_classes).transpose(0, 2, 1, 3).reshape(n_classes * size, -1)
+
+
+def by_class(blocks: Array, n_classes: int) -> Array:
+    """The information (classes, classes, ...) from the sums (pairs, ...) of each pair."""
     first, second = class_pairs(n_classes)
-    information = np.zeros((n_classes, n_classes, size, size))
+    information = np.zeros((n_classes, n_classes, *blocks.shape[1:]))
     information[first, second] = information[second, first] = -blocks
     every = np.arange(n_classes)
     information[every, every] = -information.sum(axis=1)
-    return information.transpose(0, 2, 1, 3).reshape(n_classes * size, -1)
+    return information
 
 
 def information_root(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +10,8 @@ from itertools import product
 
 import numpy as np
 from scipy import sparse
+
+from polymnlogit.numerics.arrow import Partition
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,16 @@ class Levels:
 
     features: Sequence[tuple[tuple[int, int], ...]]
     counts: Mapping[int, int]  # the number of levels on each factor's axis
+
+    @cached_property
+    def by_largest_factor(self) -> Partition | None:
+        """The features by the levels of the factor that is in most of them."""
+        uses = Counter(axis for f in self.features for axis, _ in f if axis in self.counts)
+        if not uses:
+            return None
+        largest = uses.most_common(1)[0][0]
+        levels = np.array([dict(feature).get(largest, -1) for feature in self.features])
+        return Partition.of(levels, self.counts[largest])
 
     @cached_property
     def indicators(self) -> sparse.csr_array:

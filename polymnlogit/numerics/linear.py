@@ -77,12 +77,35 @@ def check_dense(*shape: int) -> None:
         )
 
 
+def require_dense(n_parameters: int, what: str, remedy: str) -> None:
+    """Refuse work that needs a dense matrix of too many parameters."""
+    if n_parameters > MAX_PARAMETERS:
+        raise ValueError(
+            f"{what} needs a dense matrix of the {n_parameters:,} parameters "
+            f"({8 * n_parameters**2 / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS:,}. {remedy}"
+        )
+
+
 def as_dense(matrix: Any) -> Array:
     """A matrix that may be sparse, as an array."""
     if not sparse.issparse(matrix):
         return matrix
     check_dense(*matrix.shape)
     return matrix.toarray(order="C")
+
+
+def embedded(values: Any, places: Array, size: int) -> Any:
+    """The rows of `values`, which may be sparse, at these places among `size` rows of zeros."""
+    if sparse.issparse(values):
+        return sparse.eye_array(size, format="csr")[:, places] @ values
+    whole = np.zeros((size, *values.shape[1:]))
+    whole[places] = values
+    return whole
+
+
+def all_finite(matrix: Any) -> bool:
+    """For a matrix that may be sparse."""
+    return bool(np.isfinite(matrix.data if sparse.issparse(matrix) else matrix).all())
 
 
 def triangular_root(rows: Array) -> Array:

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.limits import check_parameters
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.information import Moments
 from polymnlogit.numerics.rank import Dependence
+from polymnlogit.numerics.solvers import routes
 from polymnlogit.parameters.map import ParameterMap, Slot, build_map
 from polymnlogit.training.data import TrainingData
 
@@ -27,14 +29,20 @@ def identified_map(
 ) -> ParameterMap:
     """The map that holds at zero each column that depends on earlier ones."""
     design = data.info.design
-    dependent = Dependence(data.blocks, data.info.n_rows, _tolerances(design))
-    return build_map(design, n_classes, slots, solved, dependent)
+    if routes.large_factor(design.levels, n_classes) is None:
+        check_parameters(len(slots))
+    return build_map(design, n_classes, slots, solved, _dependence(data))
 
 
 def unseen_combinations(data: TrainingData) -> Array:
     """Combinations of the features, (count, features), that are zero in every training row."""
-    tolerances = _tolerances(data.info.design)
-    return Dependence(data.blocks, data.info.n_rows, tolerances).null_space()
+    return _dependence(data).null_space()
+
+
+def _dependence(data: TrainingData) -> Dependence:
+    design = data.info.design
+    features = routes.large_factor(design.levels, len(data.info.outcome.classes))
+    return Dependence(data.blocks, data.info.n_rows, _tolerances(design), features)
 
 
 def _tolerances(design: Design) -> Array:
@@ -50,7 +58,7 @@ def _tolerances(design: Design) -> Array:
 
 def describe_omitted(design: Design, parameters: ParameterMap) -> str:
     """The warning about omitted columns."""
-    omitted = list(dict.fromkeys(parameters.slots[at].column for at in parameters.omitted))
+    omitted = dict.fromkeys(parameters.slots[at].column for at in parameters.omitted)
     text = (
         "columns that depend on earlier ones are omitted, and fixed at zero: "
         f"{listing((design.columns[at].name for at in omitted), 20)}"

@@ -20,7 +20,6 @@ from polymnlogit.execution.threads import threads
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.numerics.blocks import block_size
 from polymnlogit.postestimation.engine import Averaging
 from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
 from polymnlogit.postestimation.samples import Points, Sample, crossed
@@ -166,5 +165,5 @@ def _of_any_family(fitted: AnyFitted, sample: Sample, grid: Mapping[Any, Any], c
         totals = [np.exp(function(rows.block(design))) @ rows.weights for rows in changed]
         return np.array(totals), points.weights.sum()
 
-    size = block_size(len(design.features), len(fitted.info.outcome.classes))
+    size = design.block_size(len(fitted.info.outcome.classes))
     return np.concatenate([totals / weight for totals, weight in sample.sums(sums, size)])

@@ -25,9 +25,10 @@ from polymnlogit.postestimation.scenarios import Scenarios
 _MOST_LINKS = 2**22
 
 
-def rows_at_once(n_features: int, n_links: int) -> int:
-    """The size of the blocks."""
-    return min(block_size(n_features, n_links), max(_MOST_LINKS // n_links, 1))
+def rows_at_once(design: Design, n_links: int, n_rates: int = 0) -> int:
+    """The size of the blocks, whose rows hold the design's features and so many dense rates."""
+    size = min(design.block_size(n_links), block_size(n_rates, n_links))
+    return min(size, max(_MOST_LINKS // n_links, 1))
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class ScenarioModel:
 
     @property
     def block_size(self) -> int:
-        return rows_at_once(len(self.scenarios.free.features), self.scale.n_links)
+        return rows_at_once(self.scenarios.free, self.scale.n_links)
 
     def block(self, points: Points) -> Block:
         change = self.scenarios.change
@@ -69,7 +70,7 @@ class ScenarioModel:
         reasons[dead.any(axis=1) & self.scale.log] = Reason.SEPARATED
         if self.proved or not dead.any():
             return exponents, reasons, Gaps()
-        span = self.scenarios.coefficients(self.recession.span, only=at)[:, :, 0]
+        span = self.scenarios.map_of(at, len(exponents)) @ self.recession.basis
         return exponents, reasons, Gaps({at: limits.gap_functionals(span, block, cells, leader)})
 
     def needs_omitted(self, block: Block) -> Array:
@@ -162,6 +163,11 @@ class Averaging:
         return Recession.of(self.fitted)
 
     @cached_property
+    def _receding_axes(self) -> set[int]:
+        moved = [] if self.recession is None else np.flatnonzero(self.recession.probe.any(axis=0))
+        return {axis for at in moved for axis, _ in self.design.features[at]}
+
+    @cached_property
     def _exclusions(self) -> Exclusions:
         return Exclusions(self.fitted, self.sample)
 
@@ -174,7 +180,8 @@ class Averaging:
             both = np.stack([self.recession.direction, self.recession.probe])
             receding = spread(both)
             receding *= np.abs(receding) > self.recession.tie * spread(both, sizes=True)
-        changed = bool(self.at_means or scenarios.held or scenarios.change)
+        # Holding axes on which the cone does not depend leaves each row's limit as it was.
+        changed = bool(self.at_means or scenarios.change or self._receding_axes & {*scenarios.held})
         scale, proved = Scale(len(coefficients), self.log), self.sample.is_training and not changed
         return ScenarioModel(
             scenarios, scale, coefficients, unseen, self.recession, receding, proved

@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import enum
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.linear import as_dense, embedded, unit_rows
 from polymnlogit.numerics.separation.signs import signs_on_cone
 
 # A sum this small beside its terms is zero. The cone is known to eleven digits at best.
@@ -76,7 +78,7 @@ class Recession:
 
     direction: Array  # inside the cone
     probe: Array  # in general position in its span
-    span: Array  # (classes, dimension, features)
+    basis: Any  # of the span, (flattened coefficients, dimension). It may be sparse.
     tie: float  # a sum below this share of its terms is zero
 
     @staticmethod
@@ -86,8 +88,8 @@ class Recession:
             return None
         cone, change = existence.cone, fitted.parameters.working.change
         probe = change(cone.basis @ _mixture(len(cone.pivots)))
-        span = change(cone.basis).swapaxes(1, 2)
-        return Recession(change(cone.direction), probe, span, max(cone.tie, _CANCELLED))
+        basis = fitted.parameters.working.matrix @ cone.basis
+        return Recession(change(cone.direction), probe, basis, max(cone.tie, _CANCELLED))
 
 
 def limit_of_rows(
@@ -110,13 +112,17 @@ def limit_of_rows(
     return dead, np.argwhere(dead)[distinct].T, leader
 
 
-def gap_functionals(span: Array, block: Block, cells: Array, leader: Array) -> Array | None:
-    """Those gaps as unit vectors in the cone's coordinates, or None if there are too many."""
+def gap_functionals(span: Any, block: Block, cells: Array, leader: Array) -> Array | None:
+    """Those gaps as unit vectors in the cone's coordinates, or None if there are too many.
+
+    `span` is the cone's basis in the block's flattened coefficients.
+    """
     classes, rows = cells
     if len(rows) > _MOST_GAPS:
         return None
-    changes, at = block.take(rows).changes(span.swapaxes(1, 2)), np.arange(len(rows))
-    return np.round(unit_rows(changes[leader[rows], at] - changes[classes, at]), 13)
+    identity = np.eye(span.shape[0] // block.n_features)
+    gaps = block.take(rows).sparse_row_gradients(identity[:, leader[rows]] - identity[:, classes])
+    return np.round(unit_rows(as_dense(gaps @ span)), 13)
 
 
 def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
@@ -128,8 +134,7 @@ def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
     def positive(functionals: Array) -> bool:
         new = [row for row in functionals if row.tobytes() not in known]
         if new:
-            full = np.zeros((len(new), fitted.n_parameters))
-            full[:, cone.pivots] = new
+            full = embedded(sparse.csr_array(np.array(new).T), cone.pivots, fitted.n_parameters).T
             signs = signs_on_cone(fitted.data.blocks, fitted.parameters.working, cone, full)
             known.update(zip((row.tobytes() for row in new), signs == 1, strict=True))
         return all(known[row.tobytes()] for row in functionals)

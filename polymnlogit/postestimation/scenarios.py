@@ -42,14 +42,17 @@ class Scenarios:
     def __len__(self) -> int:
         return len(self.settings)
 
-    def coefficients(
-        self, of_features: Array, *, sizes: bool = False, only: int | None = None
-    ) -> Array:
+    def coefficients(self, of_features: Array, *, sizes: bool = False) -> Array:
         """(..., features) as (..., scenarios, free parts), or the `sizes` of the terms in those."""
         flat, width = of_features.reshape(-1, of_features.shape[-1]), len(self.free.features)
-        spread = self.spread if only is None else self.spread[:, only * width : (only + 1) * width]
-        product = np.abs(flat) @ abs(spread) if sizes else flat @ spread
+        product = np.abs(flat) @ abs(self.spread) if sizes else flat @ self.spread
         return product.reshape(*of_features.shape[:-1], -1, width)
+
+    def map_of(self, at: int, n_classes: int) -> sparse.csr_array:
+        """The same for one scenario, as a map between flattened coefficients."""
+        width = len(self.free.features)
+        spread = self.spread[:, at * width : (at + 1) * width]
+        return sparse.kron(sparse.eye_array(n_classes), spread.T, "csr")
 
 
 def holding(design: Design, held: Collection[int], settings: Points, **how: Any) -> Scenarios:

@@ -79,7 +79,8 @@ class TrainingData:
         self.in_memory = factor_values.in_memory
         # With multiple imputation these rows are the first table's, and here are the others'.
         self.other_imputations: tuple[TrainingData, ...] = ()
-        self._block_size = info.design.block_size(len(info.outcome.classes))
+        local = factor_values.collect()[0] if self.in_memory else None
+        self._block_size = info.design.block_size(len(info.outcome.classes), local)
         self.whole = factor_values  # one block in memory, or one for each partition
         self.factor_values = factor_values.split(self._block_size)
 

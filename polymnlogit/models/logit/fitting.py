@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import (
     CollinearityWarning,
     ConvergenceWarning,
@@ -29,9 +30,10 @@ from polymnlogit.execution.progress import progress
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.logit import LogitFit, loss_of
 from polymnlogit.models.options import Options
-from polymnlogit.numerics.linear import triangular_root
+from polymnlogit.numerics.linear import all_finite, as_dense, require_dense, triangular_root
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.softmax.loss import Softmax, row_scores
+from polymnlogit.numerics.solvers import routes
 from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
 from polymnlogit.numerics.solvers.controls import Controls
 from polymnlogit.parameters.identification import (
@@ -79,6 +81,12 @@ def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
     if parameters.omitted:
         cautions.warn(describe_omitted(data.info.design, parameters), CollinearityWarning)
 
+    if _needs_scores(data, request) and routes.large_factor(
+        data.info.design.levels, parameters.working.shape[0]
+    ):
+        remedy = "Use cov_type='nonrobust' without weights=; freq_weights and var_weights will do"
+        require_dense(parameters.size, "this covariance", remedy)
+
     loss, options = loss_of(data, parameters), request.options
     start = None if request.start is None else parameters.point_of(request.start)
     with progress("Fitting", options.disp) as advance:
@@ -124,13 +132,16 @@ def _estimate(
     result, loss = solved.result, problem.loss
     if not solved.penalty.has_errors:
         return Estimate(result.point, result.cov_root), CovarianceInfo(Nonrobust.kind, "none")
-    if len(result.cov_root) != len(result.point):  # the solver left it for its first use
+    if result.cov_root.shape[0] != len(result.point):  # the solver left it for its first use
         if problem.parameters.size > MAX_PARAMETERS:
             return Estimate(result.point, result.cov_root), _BEYOND_THE_LIMIT
         if request.covariance.info.trusts_the_model and _can_wait(problem.data):
             return Estimate(result.point, result.cov_root), request.covariance.info
         root = solved.penalty.deferred_root(problem.data, problem.parameters, loss, result.point)
         result = replace(result, cov_root=root)
+    cone = result.existence and result.existence.cone
+    if _needs_scores(problem.data, request):
+        result = replace(result, cov_root=as_dense(result.cov_root))
     equations = EstimatingEquations(
         problem.data,
         partial(row_scores, loss.coefficient_map, result.point),
@@ -143,11 +154,18 @@ def _estimate(
     if solved.penalty.bayesian and info.trusts_the_model:
         info = replace(info, label="Bayesian")
     elif solved.bias_root is not None:
-        root = np.hstack([root, solved.bias_root])  # a robust covariance leaves out the bias
-    cone, floor = result.existence and result.existence.cone, None
+        root = np.hstack(
+            [root, as_dense(solved.bias_root)]
+        )  # a robust covariance leaves out the bias
+    floor = None
     if not info.trusts_the_model:
         floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))
     return Estimate(result.point, root, cone.basis if cone else None, floor), info
+
+
+def _needs_scores(data: TrainingData, request: Request) -> bool:
+    """Whether the covariance needs more than the Hessian. AIC under weights does too."""
+    return not request.covariance.info.trusts_the_model or data.info.has_sampling_weights
 
 
 def _can_wait(data: TrainingData) -> bool:
@@ -165,7 +183,7 @@ class _Refit:
     @cached_property
     def _controls(self) -> Controls:
         root = self.solved.result.cov_root
-        square = root.shape == (self.problem.loss.size,) * 2
+        square = root.shape == (self.problem.loss.size,) * 2 and not sparse.issparse(root)
         return Controls(nearby_root=triangular_root(np.linalg.inv(root)) if square else None)
 
     def __call__(self, factors: Array) -> Replicate:
@@ -198,7 +216,7 @@ def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cau
             ConvergenceWarning,
         )
     error = rounding_error(loss, result.point)
-    singular = request.penalty.has_errors and not np.isfinite(result.cov_root).all()
+    singular = request.penalty.has_errors and not all_finite(result.cov_root)
     if error > _NOTICEABLE or singular:
         cautions.warn(
             f"precision has run out: rounding may move probabilities by {min(error, 1):.0e}, and "

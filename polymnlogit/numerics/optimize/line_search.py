@@ -7,8 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
-from polymnlogit.numerics.linear import stack_roots
-from polymnlogit.numerics.optimize.steps import Derivatives, Objective, newton_step, rounding_noise
+from polymnlogit.numerics.optimize.steps import (
+    Derivatives,
+    Objective,
+    damped,
+    newton_step,
+    rounding_noise,
+)
 
 # Sums of many rounded terms: values that differ by less than this share are equal.
 _NOISE = 1e-13
@@ -42,12 +47,12 @@ class LineSearch:
     ) -> tuple[Array, Derivatives, float] | None:
         root = here.root
         if self._wary and -here.gradient @ step < _ALL_OF_IT * abs(here.value):
-            root = stack_roots(root, np.sqrt(_REMEMBERED) * self._last_root)
+            root = damped(root, _REMEMBERED, self._last_root)
             step = newton_step(root, here.gradient, here.value)
         self._last_root = root
         for damping in _DAMPINGS:
             if damping:
-                root = stack_roots(here.root, np.sqrt(damping) * self._objective.metric)
+                root = damped(here.root, damping, self._objective.metric)
                 step = newton_step(root, here.gradient, here.value)
             step = _restrained(point, here, step)
             length, there = self._line(point, here, step)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
-from polymnlogit.numerics.linear import condition, solve_root
+from polymnlogit.numerics.arrow import Arrow
+from polymnlogit.numerics.linear import condition, solve_root, stack_roots
 
 Secants = Sequence[tuple[Array, Array]]  # changes of the point and of the gradient
 
@@ -20,7 +21,7 @@ class Derivatives:
 
     value: float
     gradient: Array
-    root: Array  # upper-triangular R with RᵀR the Hessian
+    root: Any  # upper-triangular R with RᵀR the Hessian, or else the Hessian as an `Arrow`
     accurate: bool = True  # False if the root is good enough only for a step
 
 
@@ -42,8 +43,18 @@ class Objective(Protocol):
     def derivatives(self, point: Array) -> Derivatives: ...
 
 
-def newton_step(root: Array, gradient: Array, value: float) -> Array:
+def damped(root: Any, factor: float, other: Any) -> Any:
+    """The root of one Hessian plus `factor` times another."""
+    if isinstance(root, Arrow):
+        return root.plus(other, factor)
+    return stack_roots(root, np.sqrt(factor) * other)
+
+
+def newton_step(root: Any, gradient: Array, value: float) -> Array:
     """−H⁻¹g. Where H is nearly singular, parts of g that are mere rounding are left out."""
+    if isinstance(root, Arrow):
+        singular = len(root.factors.dependent)
+        return np.full_like(gradient, np.inf) if singular else -root.factors.solve(gradient)
     if condition(root) < 1e6:
         return -solve_root(root, solve_root(root, gradient, transposed=True))
     norms = np.linalg.norm(root, axis=0)

@@ -38,8 +38,7 @@ def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
     slope = float(np.linalg.norm(here.gradient @ inverse))
 
     # Bounds on the features settle most fits without another pass.
-    reach = lengths @ objective.totals.largest
-    if 2 * reach.max() * (slope + _BLAS_ROUNDING * objective.mass * reach.sum()) < _SHARE:
+    if bounds_suffice(lengths @ objective.totals.largest, slope, objective.mass):
         return True
 
     coefficients = objective.coefficient_map.coefficients(point)
@@ -51,6 +50,11 @@ def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
     limit = _SHARE / (slope + _PAIRWISE_ROUNDING * float((sizes * lengths).sum()) + 1e-300)
     work = partial(_high_leverage, coefficients, whitening, lengths, limit)
     return bool(objective.rows.map_reduce(work) < _SHARE)
+
+
+def bounds_suffice(reach: Array, slope: float, mass: float) -> bool:
+    """Whether the proof holds with L above every leverage. `reach` bounds each class's part."""
+    return bool(2 * reach.max() * (slope + _BLAS_ROUNDING * mass * reach.sum()) < _SHARE)
 
 
 def _careful_gradient(coefficients: Array, block: Block) -> tuple[Array, Array]:

@@ -7,9 +7,10 @@ of recession no gap is negative, and observed cells have none. A cell with a pos
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
@@ -91,10 +92,11 @@ def _lowest_distinct(scores: Array, most: int) -> Array:
     return np.unique(scores, return_index=True)[1][:most]
 
 
-def cancelled_product(left: Array, right: Array) -> Array:
+def cancelled_product(left: Any, right: Any) -> Any:
     """left @ right, with the entries that are zero but for rounding made exactly zero."""
     product = left @ right
-    return np.where(np.abs(product) > CANCELLED * (np.abs(left) @ np.abs(right)), product, 0.0)
+    kept = abs(product) > CANCELLED * (abs(left) @ abs(right))
+    return sparse.csr_array(product * kept) if sparse.issparse(kept) else np.where(kept, product, 0)
 
 
 def null_space(root: Array) -> tuple[Array, Array]:

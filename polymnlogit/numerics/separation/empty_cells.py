@@ -22,13 +22,19 @@ _NO_COUNT = 1e-13
 _EXACT = 1e-9
 
 
+def absent_classes(objective: Softmax) -> Array:
+    """(cells, classes): which classes each of the levels' `indicators` lacks, if it has rows."""
+    assert objective.levels is not None
+    indicators, moments = objective.levels.indicators, objective.totals.target_moments.T
+    absent = indicators @ moments <= _NO_COUNT * (abs(indicators) @ moments)
+    return absent & ~absent.all(axis=1, keepdims=True)
+
+
 def empty_cell_cone(objective: Softmax) -> Cone | None:
     """The cone that kills just the empty cells which the parameters can lower on their own."""
     if objective.levels is None or not objective.size:
         return None
-    indicators, moments = objective.levels.indicators, objective.totals.target_moments.T
-    absent = indicators @ moments <= _NO_COUNT * (abs(indicators) @ moments)  # (cells, classes)
-    absent[absent.all(axis=1)] = False  # a cell without rows
+    indicators, absent = objective.levels.indicators, absent_classes(objective)
     if not absent.any():
         return None
     # Ties may let the absent classes fall only together, and per-class terms only one by one.

@@ -8,6 +8,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.linear import embedded
 from polymnlogit.numerics.separation.constraints import (
     dead_cells,
     excluded_cells,
@@ -40,9 +41,7 @@ class Limit:
 
     def embedded(self, values: Array) -> Array:
         """A point, or columns of directions, of the limiting model among all the parameters."""
-        whole = np.zeros((self._whole.size, *values.shape[1:]))
-        whole[self._kept] = values
-        return whole
+        return embedded(values, self._kept, self._whole.size)
 
     def approached(self, point: Array) -> Array:
         """A point of the whole model whose loss is the limiting model's at `point`."""

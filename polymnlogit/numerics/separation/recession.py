@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import optimize, sparse
@@ -41,7 +42,7 @@ _ABOVE_NOISE, _LARGEST_TIE = 100, 1e-7
 class Cone:
     """The directions along which the likelihood never falls."""
 
-    basis: Array  # (parameters, dimension): the span of the cone
+    basis: Any  # (parameters, dimension): the span of the cone, sparse for a large factor
     pivots: Array  # the rows in which the basis is the identity
     direction: Array  # kills every cell that any direction of recession does
     tie: float = CANCELLED  # a gap below this share of its terms is zero

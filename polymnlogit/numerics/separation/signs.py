@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg, optimize, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.information import assemble
-from polymnlogit.numerics.linear import CoefficientMap, slices, unit_rows
+from polymnlogit.numerics.linear import CoefficientMap, as_dense, slices, unit_rows
+from polymnlogit.numerics.separation.arrow import signs_by_edges
 from polymnlogit.numerics.separation.constraints import (
     WorstConstraints,
     cancelled_product,
@@ -33,13 +36,18 @@ _MANY_DIMENSIONS, _ROUNDS = 20, 12
 
 
 def signs_on_cone(
-    rows: Rows[Block], coefficient_map: CoefficientMap, cone: Cone, functionals: Array
+    rows: Rows[Block], coefficient_map: CoefficientMap, cone: Cone, functionals: Any
 ) -> Array:
     """For each row of `functionals`: 0 if it is zero on the cone, ±1 if of one sign, else NaN.
 
     By Farkas' lemma it is never negative exactly when it is a positive sum of the constraints.
     What non-negative least squares leaves over is otherwise a direction that makes it negative.
     """
+    if sparse.issparse(cone.basis):
+        signs = signs_by_edges(rows, coefficient_map, cone, sparse.csr_array(functionals))
+        if signs is not None:
+            return signs
+        cone = replace(cone, basis=as_dense(cone.basis))
     reduced = unit_rows(cancelled_product(functionals, cone.basis))
     signs = np.sign(cancelled_product(reduced, cone.direction[cone.pivots]))
     signs[(signs == 0) & reduced.any(axis=1)] = np.nan

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from polymnlogit.numerics.levels import Levels
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     cholesky_root,
+    require_dense,
     stack_roots,
     triangular_root,
 )
@@ -264,7 +265,15 @@ class Softmax:
         penalty, penalty_gradient = self.penalty(point)
         return loss + penalty, self.coefficient_map.chain_rule(gradient) + penalty_gradient
 
+    def _require_dense(self) -> None:
+        remedy = (
+            "Beyond it, a model with one large factor can be fitted without a penalty, or with "
+            "penalty='smooth' and shrink= that factor, and has Wald tests and intervals"
+        )
+        require_dense(self.size, "this", remedy)
+
     def derivatives(self, point: Array) -> Derivatives:
+        self._require_dense()
         coefficients = self.coefficient_map.coefficients(point)
         loss, gradient, information = expansion(self.rows, coefficients, self.moments)
         hessian, sizes = self._with_penalty_hessian(
@@ -295,8 +304,9 @@ class Softmax:
         return self.with_penalty_root(self.rows.map_reduce(work, stack_roots))
 
     @cached_property
-    def metric(self) -> Array:
+    def metric(self) -> Any:
         """The root of the information at equal probabilities, which no change of basis alters."""
+        self._require_dense()
         n_classes = self.coefficient_map.shape[0]
         centring = (np.eye(n_classes) - 1 / n_classes) / np.sqrt(n_classes)
         features = cholesky_root(self.rows.map_reduce(_features_gram), FINAL_CONDITION)

@@ -50,7 +50,7 @@ def conclude(objective: Softmax, solution: Solution, log: Log, *, as_asked: bool
         solution, proved = (solution, True) if as_asked else settle(objective, solution)
         return without_verdict(objective, solution, log, as_asked=as_asked, proved=proved)
     existence = judge(objective, solution)
-    result = _where_it_stopped(objective, solution, log, existence, as_asked)
+    result = where_it_stopped(objective, solution, log, existence, as_asked)
     if existence.cone is not None:
         return _under_separation(objective, result, existence, as_asked)
     if existence.point is not solution.point:
@@ -107,9 +107,10 @@ def _last_point(solution: Solution, as_asked: bool) -> Array:
     return solution.point
 
 
-def _where_it_stopped(
+def where_it_stopped(
     objective: Softmax, solution: Solution, log: Log, existence: Existence, as_asked: bool
 ) -> SolverResult:
+    """The result at the solver's own point."""
     converged = _converged(solution, objective.mass) and existence.kind == "none"
     return SolverResult(
         point=_last_point(solution, as_asked),

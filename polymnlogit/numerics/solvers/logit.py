@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
 from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
 from polymnlogit.numerics.separation.existence import VANISHED
@@ -22,6 +23,8 @@ from polymnlogit.numerics.softmax.warm_start import (
     refined_start,
     sample_fit,
 )
+from polymnlogit.numerics.solvers import routes
+from polymnlogit.numerics.solvers.arrow import maximize_by_level
 from polymnlogit.numerics.solvers.conclusion import (
     SolverResult,
     conclude,
@@ -48,6 +51,14 @@ def maximize(
     Cells that are known to die are taken out as early as can be, as they slow Newton's method.
     """
     controls = controls or Controls()
+    if by_level := routes.by_level(objective, controls.method):
+        if result := maximize_by_level(by_level, start, controls):
+            return result
+        what = "a separation that counting the levels' classes does not explain"
+        remedy = "Drop interactions with the largest factor, or shrink it with penalty='smooth'"
+        require_dense(objective.size, f"the fit is nearly singular, as under {what}, and", remedy)
+    remedy = "Beyond it, Newton's method fits one large factor beside up to a few hundred columns"
+    require_dense(objective.size, "this fit", f"{remedy}. Use fewer terms, levels or classes")
     return _maximize(objective, start, controls, Log(controls))
 
 

@@ -165,8 +165,8 @@ class SlopeModel:
 
     @property
     def block_size(self) -> int:
-        width = len(self.rates.design.features) + len(self.rates.feature)
-        return rows_at_once(width, len(self.rates.names) * self.position.scale.n_links)
+        n_links = len(self.rates.names) * self.position.scale.n_links
+        return rows_at_once(self.position.scenarios.free, n_links, len(self.rates.feature))
 
     def log_rates(self, shares: Array, rates: Array) -> Array:
         """u, as (classes, variables, rows)."""

@@ -36,8 +36,7 @@ class Extent:
 
 def coefficient_limits(data: TrainingData, parameters: ParameterMap, existence: Existence) -> Array:
     assert existence.cone is not None
-    functionals = parameters.jacobian.toarray()
-    signs = signs_on_cone(data.blocks, parameters.working, existence.cone, functionals)
+    signs = signs_on_cone(data.blocks, parameters.working, existence.cone, parameters.jacobian)
     return np.where(
         signs == 0, parameters.reported(existence.point), np.where(signs, signs, 1) * np.inf
     )
@@ -78,6 +77,6 @@ def _live_counts(
 
 def reported_direction(parameters: ParameterMap, cone: Cone) -> Array:
     """The cone's direction in the reported coefficients, with 1 as its largest size."""
-    moves = cancelled_product(parameters.jacobian.toarray(), cone.basis)
+    moves = cancelled_product(parameters.jacobian, cone.basis)
     direction = moves @ cone.direction[cone.pivots]
     return direction / np.abs(direction).max()

@@ -1,0 +1,62 @@
+"""The choice among the ways to fit. All give the same answer, so only time and memory decide.
+
+| route | the Hessian | taken for |
+|---|---|---|
+| by level | an `Arrow` | one large factor, without a penalty or with random intercepts |
+| by products | never formed | ridge with many parameters |
+| dense | a matrix | all else, and whatever the others cannot prove |
+"""
+
+from __future__ import annotations
+
+from polymnlogit.common.limits import MAX_PARAMETERS
+from polymnlogit.numerics.arrow import Partition
+from polymnlogit.numerics.levels import Levels
+from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
+from polymnlogit.numerics.softmax.loss import FINAL_CONDITION, Softmax
+
+# With fewer parameters in the factor, the dense route's start from a subsample wins.
+LEAST_ELIMINATED = 500
+# The most numbers in the information of the route by level, of which it holds a few copies: 200 MB.
+_MOST_NUMBERS = 25_000_000
+# With fewer parameters than this, forming the Hessian costs less than the products with it.
+_MANY_FOR_PRODUCTS = 400
+# Where there is no dense route to fall back on, standard errors right to five digits must do.
+_LAST_RESORT = 1e11
+
+
+def large_factor(levels: Levels | None, n_classes: int) -> Partition | None:
+    """The features by the levels of the largest factor, if it pays to eliminate that."""
+    if levels is None or len(levels.features) * (n_classes - 1) < LEAST_ELIMINATED:
+        return None
+    features = levels.by_largest_factor
+    if features is None:
+        return None
+    eliminated, width = features.size - len(features.shared), int(features.columns.max()) + 1
+    pays = eliminated * (n_classes - 1) >= LEAST_ELIMINATED and 2 * width <= features.size
+    return features if pays and n_classes**2 * features.size * width <= _MOST_NUMBERS else None
+
+
+def by_level(loss: Softmax, method: str) -> ArrowSoftmax | None:
+    """The loss for the route by level, if that is the one to take."""
+    features = large_factor(loss.levels, loss.coefficient_map.shape[0])
+    if features is None or method != "newton" or loss.penalised:
+        return None
+    objective = ArrowSoftmax(loss, features)
+    # Constraints among the levels make their parameters shared.
+    return objective if 2 * len(objective.partition.shared) < loss.size else None
+
+
+def by_products(loss: Softmax, method: str) -> bool:
+    """Whether ridge should do without the Hessian."""
+    return loss.size >= _MANY_FOR_PRODUCTS and not loss.moments and method == "newton"
+
+
+def has_dense_route(n_parameters: int) -> bool:
+    """Whether a matrix of so many parameters may be formed."""
+    return n_parameters <= MAX_PARAMETERS
+
+
+def worst_condition(n_parameters: int) -> float:
+    """Of a Hessian whose inverse the route by level may report."""
+    return FINAL_CONDITION if has_dense_route(n_parameters) else _LAST_RESORT
