@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -39,9 +40,9 @@ def formula(table, data, degree):
     return "y ~ " + " + ".join([f"poly({x}, {degree})" for x in curves] + starting_with("g", data))
 
 
-def smooth(table, train, test):
+def smooth(table, train, test, outside="extrapolate"):
     model = PolyMNLogit.from_formula(formula(table, train, DEGREE), train)
-    return model.fit(penalty="smooth", shrink=True, n_jobs=1).predict(test)
+    return model.fit(penalty="smooth", shrink=True, n_jobs=1).predict(test, outside=outside)
 
 
 def by_bic(table, train, test):
@@ -66,7 +67,13 @@ def boosting(table, train, test):
     return pipeline("passthrough", classifier, train, test)
 
 
-METHODS = {"smooth": smooth, "select_degree": by_bic, "splines_cv": splines, "boosting": boosting}
+METHODS = {
+    "smooth": smooth,
+    "clipped": partial(smooth, outside="clip"),
+    "select_degree": by_bic,
+    "splines_cv": splines,
+    "boosting": boosting,
+}
 
 
 def log_loss(data, probabilities):
@@ -114,11 +121,12 @@ def main(with_mgcv):
     losses, seconds = both.map(lambda pair: pair[0]), both.map(lambda pair: pair[1])
     print(f"Held-out log loss\n{losses.round(4).to_string()}\n")
     print(f"CPU seconds\n{seconds.round(2).to_string()}\n")
-    for name in losses.columns[1:]:
+    for name in losses.columns[2:]:
         ran = losses[name].notna()
         ratios = (seconds.smooth / seconds[name])[ran]
         print(
-            f"against {name}: lower loss on {(losses.smooth < losses[name]).sum()} of {ran.sum()}, "
+            f"against {name}: lower loss on {(losses.smooth < losses[name]).sum()} of {ran.sum()} "
+            f"({(losses.clipped < losses[name]).sum()} if clipped), "
             f"in {seconds.smooth[ran].sum() / seconds[name].sum():.2f} of its total time "
             f"(median {ratios.median():.2f}, at most {ratios.max():.2f})"
         )

@@ -74,7 +74,7 @@ class TermPart:
         return bulk**2 * linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
 
 
-# They take three passes over the rows, and every refit of a bootstrap asks for them again.
+# They take several passes over the rows, and every refit of a bootstrap asks for them again.
 _KNOWN: WeakKeyDictionary[TrainingData, list[TermPart]] = WeakKeyDictionary()
 
 

@@ -21,13 +21,17 @@ from polymnlogit.design.basis import Design
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.penalties.spline_grid import spline_arguments, spline_grid
-from polymnlogit.penalties.standardising import row_masses
+from polymnlogit.penalties.standardising import axis_moments, row_masses
 from polymnlogit.training.data import TrainingData
 
 # On [−1, 1] the gentlest curve of unit size has a root roughness above 2, and a line's is rounding.
 _STRAIGHT = 0.05
 # A combination of a spline's columns that varies less than this, relatively, is constant.
 _CONSTANT = 1e-9
+# A polynomial turns sharply where its penalty ends. So where a variable reaches further than this
+# many standard deviations, the penalty goes on for this share of the excess. On real tables that
+# removed the worst held-out losses, at little cost to the others.
+_SHORT_TAIL, _PAST_THE_TAIL = 2.5, 0.8
 # A normal sample reaches about this many typical deviations from its mean.
 _BULK_IN_SPREADS = 5.0
 
@@ -57,19 +61,25 @@ class Basis:
 
 @dataclass(frozen=True)
 class _Powers:
-    """Legendre polynomials on the variable's range."""
+    """Legendre polynomials of a variable, from `low` to `high`."""
 
     at: int
     axis: Variable
     low: float
     high: float
+    mean: float
 
-    def unit(self, evaluated: FactorValues) -> Array:
-        """The variable, mapped to [−1, 1]."""
-        return (self.axis.values(evaluated) - self.low) / (self.high - self.low) * 2 - 1
+    @staticmethod
+    def beyond(at: int, axis: Variable, ends: Array, mean: float, spread: float) -> _Powers:
+        """Past any long tail, where new rows will fall. `mean` and `spread` are in scaled units."""
+        mean, spread = axis.center + axis.scale * mean, axis.scale * spread
+        tails = np.maximum(np.abs(ends - mean) - _SHORT_TAIL * spread, 0)
+        low, high = ends + _PAST_THE_TAIL * tails * [-1, 1]
+        return _Powers(at, axis, low, high, mean)
 
     def values(self, evaluated: FactorValues) -> Array:
-        return legendre.legvander(self.unit(evaluated), self.axis.degree) * self._norms
+        unit = (self.axis.values(evaluated) - self.low) / (self.high - self.low) * 2 - 1
+        return legendre.legvander(unit, self.axis.degree) * self._norms
 
     @property
     def _norms(self) -> Array:
@@ -132,25 +142,24 @@ class _Spline:
 
 def bases_of(data: TrainingData) -> list[Basis]:
     """One for each variable, spline and factor of the design."""
-    curves = _curves(data)
+    means, spreads = axis_moments(data)
+    curves = _curves(data, means, spreads)
     sums = data.factor_values.map_reduce(partial(_moments, curves))
-    moments = [each / each[0, 0] for each in sums]
-    bases = [_standardised(curve.basis(), m) for curve, m in zip(curves, moments, strict=True)]
-    # Function 1 of a polynomial is √3 times its variable.
-    centres = {
-        at: (curve, moments[at][0, 1] / 3**0.5)
-        for at, curve in enumerate(curves)
-        if isinstance(curve, _Powers) and curve.axis.degree > 1
+    bases = [
+        _standardised(c.basis(), each / each[0, 0]) for c, each in zip(curves, sums, strict=True)
+    ]
+    polynomials = {
+        at: c for at, c in enumerate(curves) if isinstance(c, _Powers) and c.axis.degree > 1
     }
-    roots = data.factor_values.map_reduce(partial(_root_deviations, list(centres.values())))
-    for at, total in zip(centres, roots, strict=True):
+    roots = data.factor_values.map_reduce(partial(_root_deviations, list(polynomials.values())))
+    for at, total in zip(polynomials, roots, strict=True):
         spread = (total / sums[at][0, 0]) ** 2
         bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
     axes = enumerate(data.info.design.axes)
     return bases + [_levels(at, len(a.levels)) for at, a in axes if isinstance(a, Categorical)]
 
 
-def _curves(data: TrainingData) -> list[_Powers | _Spline]:
+def _curves(data: TrainingData, means: Array, spreads: Array) -> list[_Powers | _Spline]:
     """The numeric axes, with those of a spline together, each on its variables' ranges."""
     design, variables = data.info.design, {}
     splines: dict[str, list[int]] = {}
@@ -168,7 +177,8 @@ def _curves(data: TrainingData) -> list[_Powers | _Spline]:
     ranges[:, 1] += (ranges[:, 0] == ranges[:, 1]) * np.maximum(np.abs(ranges[:, 0]), 1)
     each = iter(ranges)
     curves: list[_Powers | _Spline] = [
-        _Powers(at, axis, *next(each)) for at, axis in variables.items()
+        _Powers.beyond(at, axis, next(each), means[at], spreads[at])
+        for at, axis in variables.items()
     ]
     for places, codes in zip(splines.values(), arguments, strict=True):
         curves.append(_Spline(design, places, np.array([next(each) for _ in codes])))
@@ -207,12 +217,12 @@ def _moments(curves: Sequence[_Powers | _Spline], evaluated: FactorValues) -> tu
     return tuple(np.array([weights @ table, weights @ table**2]) for table in tables)
 
 
-def _root_deviations(centred: Sequence[tuple[_Powers, float]], evaluated: FactorValues) -> Array:
-    """Sums of √|x − mean|, which far values move little."""
+def _root_deviations(curves: Sequence[_Powers], evaluated: FactorValues) -> Array:
+    """Sums of √|x − mean|, which far values move little, with half the range as the unit."""
     if not len(evaluated):
-        return np.zeros(len(centred))
-    roots = (np.sqrt(np.abs(curve.unit(evaluated) - mean)) for curve, mean in centred)
-    return np.array([row_masses(evaluated) @ values for values in roots])
+        return np.zeros(len(curves))
+    deviations = (2 * (c.axis.values(evaluated) - c.mean) / (c.high - c.low) for c in curves)
+    return np.array([row_masses(evaluated) @ np.sqrt(np.abs(each)) for each in deviations])
 
 
 def _standardised(basis: Basis, moments: Array) -> Basis:

@@ -68,9 +68,11 @@ def test_random_intercepts_of_three_classes_maximise_the_laplace_approximation()
 
 
 def test_a_surface_is_the_fixed_point_of_fellner_and_schall_for_the_thin_plate_roughness():
-    unit = DATA.assign(
-        **{v: np.interp(DATA[v], DATA[v].agg(["min", "max"]), [-1, 1]) for v in "xz"}
-    )
+    unit = DATA.copy()
+    for name, values in DATA[["x", "z"]].items():
+        reach = values.agg(["min", "max"]) - values.mean()
+        reach += np.sign(reach) * 0.8 * np.maximum(reach.abs() - 2.5 * values.std(ddof=0), 0)
+        unit[name] = np.interp(values - values.mean(), reach, [-1, 1])
     results = smooth("y ~ poly(x, z, 3)", unit)
     columns = results.model.exog
     nodes, weights = legendre.leggauss(4)
@@ -206,7 +208,7 @@ def test_only_what_no_penalty_identifies_is_omitted():
 @pytest.mark.parametrize("curve", ["poly(x, 6)", "bs(x, df=5)"])
 def test_an_empty_level_diverges_and_leaves_the_fit_of_the_other_rows(curve):
     data = DATA.assign(y=((DATA.y == "B") | (DATA.x.abs() < 0.5)) & (DATA.g != "c"))
-    data = data.assign(x=data.x.where(data.g != "c", np.median(data.x)))
+    data = data.assign(x=data.x.clip(-1.7, 1.7).where(data.g != "c", 0))
     curve = curve.replace("df=5", "knots=[-0.5, 0.5]")
     with pytest.warns(polymnlogit.SeparationWarning, match="shrink=True"):
         results = smooth(f"y ~ {curve} + g", data)
