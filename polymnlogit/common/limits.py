@@ -56,12 +56,22 @@ def check_classes(count: int, outcome: str) -> None:
         )
 
 
-def check_coefficients(count: int, limit: int = MAX_COEFFICIENTS, of: str = "") -> None:
+def check_coefficients(count: int) -> None:
     """Refuse a model that is too large for any fit."""
-    if count > limit:
+    if count > MAX_COEFFICIENTS:
         raise ValueError(
-            f"the model would have {count:,} coefficients{of}; the limit is {limit:,}. Use fewer "
-            "terms or classes"
+            f"the model would have {count:,} coefficients; the limit is {MAX_COEFFICIENTS:,}. Use "
+            "fewer terms or classes"
+        )
+
+
+def check_slow_coefficients(count: int) -> None:
+    """Refuse too many coefficients of the columns that `MAX_COLUMNS` limits."""
+    if count > MAX_PARAMETERS:
+        raise ValueError(
+            f"splines, contrasts and terms of degree over {MAX_WIDE_DEGREE} would have {count:,} "
+            f"coefficients, and need {_information_size(count)} for their information matrix; the "
+            f"limit is {MAX_PARAMETERS:,}. Use fewer terms or classes"
         )
 
 

@@ -6,8 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import cache
-from itertools import product
+from functools import reduce
 from typing import Any
 
 from polymnlogit.common.limits import MAX_COLUMNS, check_columns
@@ -16,6 +15,7 @@ from polymnlogit.design.axes import Axis, Categorical, Variable, place
 from polymnlogit.design.basis import Column, Design, Feature, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
 from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.design.rational import ONE
 from polymnlogit.formula.evaluation import Scope
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor
@@ -24,6 +24,8 @@ from polymnlogit.frames.columns import FLOAT32_ROUNDING, ROUNDING
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
 _LARGEST_POWER = 140
+
+Series = list[tuple[Feature, Fraction]]  # a sum of features
 
 
 def build_design(
@@ -111,9 +113,13 @@ def _axes(
                 f"power {degree} overflows. Look for a missing-value code, or take logarithms"
             )
         name = name if part is None else f"{name}[{part}]"
-        expression = replace(expression, kind="numbers")
+        expression = Expression(expression.name, expression.code, "numbers", expression.column)
         axes[AxisId(key, part)] = Variable(name, expression, part, center, scale, degree)
     return axes
+
+
+def _times(left: Series, right: Series) -> Series:
+    return [(one + other, a * b) for one, a in left for other, b in right]
 
 
 def _expand(
@@ -121,10 +127,14 @@ def _expand(
 ) -> tuple[tuple[Feature, ...], tuple[Column, ...]]:
     position = {axis: at for at, axis in enumerate(axes)}
 
-    @cache
-    def series(axis: AxisId, values: tuple[Any, ...]) -> list[tuple[Feature, Fraction]]:
-        expanded = sorted(axes[axis].expand(values).items())
-        return [(((position[axis], order),) if order else (), value) for order, value in expanded]
+    known: dict[tuple[AxisId, int], Series] = {}
+
+    def series(axis: AxisId, values: tuple[Any, ...]) -> Series:
+        # Columns share their parts' very tuples, and fractions are slow to hash.
+        if (key := (axis, id(values))) not in known:
+            at, expanded = position[axis], sorted(axes[axis].expand(values).items())
+            known[key] = [(((at, order),) if order else (), value) for order, value in expanded]
+        return known[key]
 
     features: dict[Feature, int] = {}
     columns = []
@@ -133,11 +143,8 @@ def _expand(
         parts = [series(axis, column.parts[axis]) for axis in ids]
         size = max(len(features), math.prod(map(len, parts)))
         check_columns(size, "the working basis", MAX_COLUMNS + 2 * len(products))
-        expansion = {}
-        for chosen in product(*parts):
-            feature: Feature = sum((pair for pair, _ in chosen), ())
-            value = math.prod((value for _, value in chosen), start=Fraction(1))
-            expansion[features.setdefault(feature, len(features))] = value
+        terms = reduce(_times, parts) if parts else [((), ONE)]
+        expansion = {features.setdefault(feature, len(features)): value for feature, value in terms}
         powers = {
             position[axis]: len(column.parts[axis]) - 1
             for axis in ids

@@ -14,6 +14,7 @@ import patsy
 
 from polymnlogit.design.column_stats import Levels
 from polymnlogit.design.contrasts import contrast_matrix
+from polymnlogit.design.rational import ONE, ZERO
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Monomials, Plain
 from polymnlogit.formula.terms import Term
@@ -26,9 +27,6 @@ class AxisId(NamedTuple):
 
     key: ValueKey
     part: int | None = None
-
-
-_ZERO, _ONE = Fraction(0), Fraction(1)
 
 
 @dataclass(frozen=True)
@@ -91,9 +89,9 @@ def _columns(
     if isinstance(found[key], Levels):
         return _contrast_columns(name, factor, full, key, found[key].in_order())
     if len(found[key].low) == 1:
-        return [Product(name, {AxisId(key): (_ZERO, _ONE)})]
+        return [Product(name, {AxisId(key): (ZERO, ONE)})]
     return [
-        Product(f"{name}[{j}]", {AxisId(key, j): (_ZERO, _ONE)}) for j in range(len(found[key].low))
+        Product(f"{name}[{j}]", {AxisId(key, j): (ZERO, ONE)}) for j in range(len(found[key].low))
     ]
 
 
@@ -105,7 +103,7 @@ def _monomial_columns(
             raise ValueError(f"{name}: {expression.name} has several columns; list them one by one")
     degree = max(power for monomial in factor.exponents for _, power in monomial)
     if factor.recurrences is None:
-        bases = [[(*[_ZERO] * p, _ONE) for p in range(degree + 1)]] * len(factor.expressions)
+        bases = [[(*[ZERO] * p, ONE) for p in range(degree + 1)]] * len(factor.expressions)
     else:
         bases = [_orthogonal_polynomials(recurrence) for recurrence in factor.recurrences]
     axes = [AxisId(keys[expression]) for expression in factor.expressions]
@@ -120,7 +118,7 @@ def _orthogonal_polynomials(recurrence: Sequence[Any]) -> list[tuple[Fraction, .
     polynomials: list[tuple[Fraction, ...]] = [(), (1 / exact[0][1],)]
     for (shift, norm), (_, next_norm) in zip(exact, exact[1:], strict=False):
         before, last = polynomials[-2:]
-        terms = zip((_ZERO, *last), (*last, _ZERO), (*before, _ZERO, _ZERO), strict=True)
+        terms = zip((ZERO, *last), (*last, ZERO), (*before, ZERO, ZERO), strict=True)
         polynomials.append(tuple((a - shift * b - norm * c) / next_norm for a, b, c in terms))
     return polynomials[1:]
 
@@ -129,7 +127,8 @@ def _contrast_columns(
     name: str, factor: Plain, full: bool, key: ValueKey, levels: list[Any]
 ) -> list[Product]:
     matrix, suffixes = contrast_matrix(name, factor, full, levels)
-    exact, axis, starts = cache(Fraction), AxisId(key), matrix.indptr.tolist()
+    exact = cache(lambda value: ONE if value == 1 else Fraction(value))
+    axis, starts = AxisId(key), matrix.indptr.tolist()
     pairs = list(zip(matrix.indices.tolist(), map(exact, matrix.data.tolist()), strict=True))
     return [
         Product(name + suffix, {axis: tuple(pairs[start:end])})

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.formula.evaluation import readable
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
-from polymnlogit.frames.columns import text_remedy
+from polymnlogit.frames.columns import SHORT, text_remedy
 from polymnlogit.frames.sources import FREQUENCIES, OUTCOME, WEIGHT_KINDS, WEIGHTS, row_sizes
 
 # Enough values to place the bulk of a variable, few enough to send to the client.
@@ -120,8 +121,9 @@ def column_stats(evaluated: FactorValues) -> ColumnStats:
         return float(len(evaluated) if weights is None else weights.sum())
 
     weights = individual_weights(evaluated)
+    together = _numbers_together(evaluated, weights)
     found = {
-        key: _levels(values, weights) if key.is_categorical else _numbers(values, weights)
+        key: together.get(key) or (_levels if key.is_categorical else _numbers)(values, weights)
         for key, values in evaluated.values.items()
     }
     nobs = total(product_of_weights(evaluated, (FREQUENCIES,)))
@@ -130,11 +132,29 @@ def column_stats(evaluated: FactorValues) -> ColumnStats:
     return ColumnStats(len(evaluated), nobs, individuals, sampling_weight, total(weights), found)
 
 
+def _numbers_together(evaluated: FactorValues, weights: Array | None) -> dict[ValueKey, Numbers]:
+    """Those of all the single columns of a short block, from one matrix."""
+    single = {k: v for k, v in evaluated.values.items() if not k.is_categorical and v.ndim == 1}
+    if len(evaluated) > SHORT or not single:
+        return {}
+    every = _numbers(np.array(list(single.values()), dtype=float).T, weights)
+    parts = (part[:, None] for part in (every.low, every.high, every.weighted_sum))
+    return dict(zip(single, map(Numbers, *parts, every.some.T[:, :, None]), strict=True))
+
+
 def _numbers(values: Array, weights: Array | None) -> Numbers:
+    if sparse.issparse(values):
+        return _sparse_numbers(values, weights)
     weighted_sum = values.sum(axis=0, dtype=float) if weights is None else weights @ values
     low, high, weighted_sum = np.atleast_1d(values.min(axis=0), values.max(axis=0), weighted_sum)
     some = values[:: max(1, len(values) // _KEPT_PER_SHEET) | 1].astype(float)
     return Numbers(low * 1.0, high * 1.0, weighted_sum, some.reshape(len(some), -1))
+
+
+def _sparse_numbers(values: Any, weights: Array | None) -> Numbers:
+    low, high = (end(axis=0).toarray().ravel() for end in (values.min, values.max))
+    weights = np.ones(values.shape[0]) if weights is None else weights
+    return Numbers(low, high, weights @ values, np.empty((0, len(low))))
 
 
 def _levels(values: pd.Categorical, weights: Array | None) -> Levels:

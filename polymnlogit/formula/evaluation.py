@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import importlib
+import re
 import sys
 from collections import ChainMap
 from collections.abc import Mapping
@@ -53,6 +54,7 @@ _SMOOTH = (
     *("expit", "logit", "maximum", "minimum", "clip"),
     *("_numbers", "_spline_basis", "_natural_basis", "_stateful"),
 )
+_SIMPLE_COLUMN = re.compile(r"Q\('([^'\\]*)'\)")
 _FUNCTIONS_OF_CODES = ("hashed", "Categorical")
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 
@@ -92,12 +94,23 @@ def called(node: ast.AST) -> str | None:
 
 def column_name(node: Any) -> Any:
     """The column that `node` is, or None."""
-    return ast.literal_eval(node.args[0]) if called(node) == "Q" else None
+    if called(node) != "Q":
+        return None
+    (name,) = node.args
+    return name.value if isinstance(name, ast.Constant) else ast.literal_eval(name)
+
+
+def bare_column(code: str) -> Any:
+    """The column that canonical code is, or None. Most need no parsing, which wide tables feel."""
+    if simple := _SIMPLE_COLUMN.fullmatch(code):
+        return simple[1]
+    return column_name(syntax(code)) if code.startswith("Q(") else None
 
 
 def columns_in(code: str) -> list[Any]:
     """The columns that canonical code reads, in order."""
-    return list(_columns_in(code))
+    simple = _SIMPLE_COLUMN.fullmatch(code)
+    return [simple[1]] if simple else list(_columns_in(code))
 
 
 @lru_cache(maxsize=2 * MAX_WIDE_COLUMNS)
@@ -112,6 +125,8 @@ def _position(node: Any) -> int:
 
 def readable(code: str) -> str:
     """Canonical code with its columns by their plain names, and without our own functions'."""
+    if simple := _SIMPLE_COLUMN.fullmatch(code):
+        return simple[1]
 
     class Plain(ast.NodeTransformer):
         def visit_Call(self, node: ast.Call) -> ast.AST:

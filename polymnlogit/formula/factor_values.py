@@ -13,14 +13,17 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.formula.evaluation import Scope, columns_in
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import (
+    SHORT,
     as_labels,
     as_numbers,
     is_float32,
     is_labels,
     missing_rows,
     plain,
+    plain_numbers,
 )
 from polymnlogit.frames.sources import Dropped
+from polymnlogit.frames.sparse_rows import SPARSE, matrix_of
 
 
 class ValueKey(NamedTuple):
@@ -32,7 +35,7 @@ class ValueKey(NamedTuple):
 
 @dataclass(frozen=True)
 class FactorValues:
-    """`values` holds an array of numbers, rows first, or a Categorical, for each key."""
+    """`values` holds numbers, rows first and perhaps sparse, or a Categorical, for each key."""
 
     values: dict[ValueKey, Any]
     whole: pd.DataFrame
@@ -62,6 +65,8 @@ class FactorValues:
 def evaluate(expression: Expression, scope: Scope, frame: pd.DataFrame) -> Any:
     """An expression's numbers, or its labels as a Categorical."""
     name = expression.described
+    if expression.column == SPARSE:
+        return matrix_of(frame[SPARSE])
     if expression.column is not None:
         values = frame[expression.column]
         if expression.kind != "labels" and values.dtype in (np.float64, np.int64):
@@ -99,7 +104,11 @@ def evaluate_all(
     """The values on the rows where every expression is defined."""
     values, undefined = {}, []
     drop = np.zeros(len(frame), dtype=bool)
+    numbers = plain_numbers(frame)[0] if len(frame) <= SHORT else {}
     for expression in expressions if len(frame) else ():
+        if expression.column in numbers and expression.kind != "labels":
+            values[ValueKey(expression.code, False)] = numbers[expression.column]
+            continue
         if expression.kind != "either" and (expression.code, expression.kind == "labels") in values:
             continue
         result = evaluate(expression, scope, frame)

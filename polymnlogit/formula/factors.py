@@ -14,7 +14,16 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.limits import MAX_DEGREE, check_columns
-from polymnlogit.formula.evaluation import Scope, called, column_name, columns_in, readable, syntax
+from polymnlogit.formula.evaluation import (
+    Scope,
+    bare_column,
+    called,
+    column_code,
+    column_name,
+    columns_in,
+    readable,
+    syntax,
+)
 from polymnlogit.formula.poly import (
     Monomial,
     checked_degree,
@@ -70,7 +79,7 @@ Factor = Monomials | Plain
 
 def read_expression(name: str, code: str, kind: Kind, learner: Learner) -> Expression:
     """Canonical code, with what its transforms learn written into it."""
-    column = column_name(syntax(code))
+    column = bare_column(code)
     if column is None and not columns_in(code):
         raise ValueError(f"{name} in the formula uses no column of the data; check its spelling")
     return Expression(name, code if column is not None else learner.frozen(code), kind, column)
@@ -78,6 +87,8 @@ def read_expression(name: str, code: str, kind: Kind, learner: Learner) -> Expre
 
 def read_factor(name: str, code: str, learner: Learner) -> Factor:
     """Interpret a factor's canonical code. `name` is the factor as typed."""
+    if (column := bare_column(code)) is not None:
+        return Plain((Expression(name, code, "either", column),))
     node: Any = syntax(code)
     if called(node) == "poly":
         return _poly(name, node, learner)
@@ -105,9 +116,11 @@ class FactorSize(NamedTuple):
 
 def least_size(code: str, scope: Scope) -> FactorSize:
     """The columns that a factor asks for in so many words, before anything is learned for it."""
+    if bare_column(code) is not None:
+        return FactorSize(1)
     node: Any = syntax(code)
     if called(node) == "poly":
-        variables, degree, _ = _poly_arguments(readable(code), node, scope)
+        variables, degree, _ = _poly_arguments("poly", node, scope)
         return FactorSize(math.comb(len(variables) + degree, degree) - 1, degree)
     width = _least_width(node, scope)
     return FactorSize(width, 1 if width == 1 else math.inf)
@@ -160,7 +173,11 @@ def _options(
 
 def _poly_arguments(name: str, node: ast.Call, scope: Scope) -> tuple[list[str], int, bool]:
     """The code of the variables, the degree, and whether the powers are raw."""
-    codes = [ast.unparse(arg) for arg in node.args]
+    names = map(column_name, node.args)
+    codes = [
+        ast.unparse(arg) if column is None else column_code(column)
+        for arg, column in zip(node.args, names, strict=True)
+    ]
     count = len(codes) - bool(codes and not columns_in(codes[-1]))
     options = _options(name, node.args[count:], node, ("degree", "raw"), scope)
     return codes[:count], checked_degree(options.get("degree"), count), options.get("raw", True)

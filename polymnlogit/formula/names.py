@@ -188,7 +188,7 @@ class Resolver(ast.NodeTransformer):
         if name in self._bound:
             return node
         if name in self._by_identifier:
-            return syntax(column_code(self._by_identifier[name]))
+            return _column(self._by_identifier[name])
         if f"{name}[0]" in self._by_text:  # a matrix in a dict of data
             width = next(at for at in count() if f"{name}[{at}]" not in self._by_text)
             return _matrix(f"{name}[{at}]" for at in range(width))
@@ -221,6 +221,12 @@ class Resolver(ast.NodeTransformer):
             else:
                 objects[name] = value
         return Scope(constants, imports, objects, tuple(objects))
+
+
+def _column(name: Any) -> ast.expr:
+    if type(name) is str:
+        return ast.Call(ast.Name("Q"), [ast.Constant(name)], [])
+    return syntax(column_code(name))
 
 
 def _matrix(names: Iterable[str]) -> ast.expr:

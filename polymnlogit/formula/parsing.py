@@ -23,6 +23,7 @@ _OPENING = re.compile(r"\s*[(\[]")
 _SUM = re.compile(r"(?:\s*0\s*\+)?[\s(]*f\d+[\s)]*(?:\+[\s(]*f\d+[\s)]*)*")
 _DOT = re.compile(r"(?<![\d.])\.(?![\d.])")
 _DOT_IN_POLY = re.compile(r"^poly\(\s*\.\s*(?=,)")
+_TIDY_CALL = re.compile(r"\w+\((?:\w+, )*(?:\w+=)?\w+\)")
 _SELF_PRODUCT = re.compile(r"\bf(\d+)\s*[:*]\s*f\1\b")
 _POWER = re.compile(r"(?:\bf(\d+)|\(\s*f(\d+)\s*\))\s*\*\*\s*(\d+)")
 
@@ -154,7 +155,7 @@ def _tidy(factor: str) -> str:
     """The factor with patsy's spacing, so that `poly(x,2)` and `poly(x, 2)` are one."""
     if factor.startswith("{"):
         factor = f"I({factor[1:-1]})"
-    if "`" in factor or _NAME.fullmatch(factor):
+    if "`" in factor or _NAME.fullmatch(factor) or _TIDY_CALL.fullmatch(factor):
         return factor
     try:
         return normalize_token_spacing(factor)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ _NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?
 # What a few hundred operations can leave of rounding, relative to the result.
 ROUNDING = 1e-13
 FLOAT32_ROUNDING = 3e-7  # a few units in its last place, since it has few to spare
+# Up to this many rows, copying a column costs less than making a Series of it.
+SHORT = 5_000
+_FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 _SECONDS_IN_A_DAY = 86_400
 _OUR_INDEX = "polymnlogit: rows go by position"
 
@@ -72,6 +76,27 @@ def column_of(frame: pd.DataFrame, name: Any, what: str = "the data") -> pd.Seri
     if isinstance(column, pd.DataFrame):
         raise ValueError(f"{what} has several columns named {name!r}; rename or drop all but one")
     return column
+
+
+def plain_numbers(frame: pd.DataFrame) -> tuple[dict[Any, Array], bool]:
+    """The float64 and int64 columns as arrays, and whether none of them has a NaN.
+
+    Those of a short frame are taken as one matrix, which makes a wide one cheap.
+    """
+    names, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
+    found: dict[Any, Array] = {}
+    is_complete = True
+    for wanted in (_FLOAT, _INTEGER):
+        places = [at for at, dtype in enumerate(dtypes) if dtype is wanted or dtype == wanted]
+        if len(frame) > SHORT or len(places) < 2:
+            parts = [frame[names[at]].to_numpy()[None] for at in places]
+        else:
+            alike = frame if len(places) == len(names) else frame.take(places, axis=1)
+            parts = [np.ascontiguousarray(alike.to_numpy().T)]
+        found.update(zip((names[at] for at in places), chain(*parts), strict=True))
+        if wanted is _FLOAT:
+            is_complete = all(missing_rows(part) is None for part in parts)
+    return found, is_complete
 
 
 def missing_rows(column: Any) -> Array | None:
@@ -207,9 +232,10 @@ def _factorize(values: Any) -> tuple[Array, Any]:
     return pd.factorize(values)
 
 
-def is_dates(column: pd.Series) -> bool:
-    """Whether a column holds dates or periods."""
-    return column.dtype.kind == "M" or isinstance(column.dtype, pd.PeriodDtype)
+def is_dates(column: Any) -> bool:
+    """Whether a column, or its type, holds dates or periods."""
+    dtype = getattr(column, "dtype", column)
+    return dtype.kind == "M" or isinstance(dtype, pd.PeriodDtype)
 
 
 def same_but_for_rounding(one: float, other: float, rounding: float = ROUNDING) -> bool:

@@ -17,6 +17,7 @@ from polymnlogit.common.messages import rows_phrase
 from polymnlogit.execution.cluster import DaskRows, is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.frames.columns import (
+    SHORT,
     absent_column,
     as_frame,
     as_numbers,
@@ -24,6 +25,7 @@ from polymnlogit.frames.columns import (
     has_index,
     missing_rows,
     plain,
+    plain_numbers,
 )
 from polymnlogit.frames.tables import to_column
 from polymnlogit.storage.schema import stored_as
@@ -90,16 +92,36 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
 
 
 def gather(frame: pd.DataFrame, columns: Sequence[Any], extras: Mapping[str, Any]) -> pd.DataFrame:
-    """The named columns and the per-row arguments, indexed by position."""
-    chosen = {name: column_of(frame, name) for name in columns}
-    chosen |= {key: aligned(values, frame, describe(key)) for key, values in extras.items()}
+    """The named columns and the per-row arguments, indexed by position.
+
+    They are copied, since even pandas 3 lets a frame share an array that its owner then changes.
+    """
     index = pd.RangeIndex(len(frame))
-    # Copied, since even pandas 3 lets a frame share an array that its owner then changes.
-    copies = {
-        key: pd.Series(column.array, index, column.dtype, copy=True)
-        for key, column in chosen.items()
-    }
-    return pd.DataFrame(copies, index=index, copy=False)
+
+    def copied(column: pd.Series) -> pd.Series:
+        return pd.Series(column.array, index, column.dtype, copy=True)
+
+    chosen = _copied_together(frame, columns)
+    if chosen is None:
+        copies = {name: copied(column_of(frame, name)) for name in columns}
+        chosen = pd.DataFrame(copies, index=index, copy=False)
+    chosen.index, chosen.attrs = index, {}
+    if not extras:
+        return chosen
+    added = {key: copied(aligned(values, frame, describe(key))) for key, values in extras.items()}
+    return pd.concat([chosen, pd.DataFrame(added, index=index, copy=False)], axis=1)
+
+
+def _copied_together(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.DataFrame | None:
+    """The columns of a short and ordinary frame, at a cost that hardly grows with their number."""
+    is_ordinary = type(frame) is pd.DataFrame and type(frame.columns) in (pd.Index, pd.RangeIndex)
+    if len(frame) > SHORT or not is_ordinary or not frame.columns.is_unique:
+        return None
+    place = {name: at for at, name in enumerate(frame.columns.tolist())}
+    if not place.keys() >= set(columns):
+        return None
+    places = [place[name] for name in dict.fromkeys(columns)]
+    return (frame if places == list(range(len(place))) else frame.take(places, axis=1)).copy()
 
 
 class Source:
@@ -204,27 +226,31 @@ def complete_rows(
     frame: pd.DataFrame, optional: Collection[Any] = ()
 ) -> tuple[pd.DataFrame, Dropped]:
     """The rows that have all but the `optional` columns and a positive weight, in plain types."""
-    columns = dict(frame.items())
+    numbers, is_complete = plain_numbers(frame)
+    names = frame.columns.tolist()
+    others = {name: frame[name] for name in names if name not in numbers}
     drop = np.zeros(len(frame), dtype=bool)
-    for key in (key for key in WEIGHT_KINDS if key in columns):
-        columns[key] = pd.Series(_checked_weights(columns[key], describe(key)), frame.index)
-        drop |= columns[key].to_numpy() == 0
+    for key in (key for key in WEIGHT_KINDS if key in numbers or key in others):
+        others[key] = pd.Series(_checked_weights(frame[key], describe(key)), frame.index)
+        drop |= others[key].to_numpy() == 0
     weightless = int(drop.sum())
     by_column, present = [], ~drop
-    for key, column in columns.items():
-        missing = None if key in optional or key == GROUPS else missing_rows(column)
+    for key in names:
+        if key in optional or key == GROUPS or is_complete and key not in others:
+            continue
+        missing = missing_rows(others[key] if key in others else numbers[key])
         if missing is not None and (count := int((missing & present).sum())):
             by_column.append((describe(key), count))
             drop |= missing
-    if drop.any():
-        kept = np.flatnonzero(~drop)
-        columns, index = {key: c.iloc[kept] for key, c in columns.items()}, frame.index[kept]
-    else:
-        index = frame.index
-    cleaned = {key: plain(column.reset_index(drop=True)) for key, column in columns.items()}
-    result = pd.DataFrame(cleaned, index=pd.RangeIndex(len(index)), copy=False)
-    result.index = index
-    return result, Dropped(len(frame) - len(index) - weightless, weightless, tuple(by_column))
+    kept = np.flatnonzero(~drop) if drop.any() else None
+    result = frame.copy(deep=False) if kept is None else frame.take(kept)
+    for at, key in enumerate(names):
+        if key in others:
+            column = others[key] if kept is None else others[key].iloc[kept]
+            cleaned = plain(column)
+            if cleaned is not column or key in WEIGHT_KINDS:
+                result.isetitem(at, cleaned.set_axis(result.index))
+    return result, Dropped(len(frame) - len(result) - weightless, weightless, tuple(by_column))
 
 
 def _checked_weights(column: pd.Series, name: str) -> Array:

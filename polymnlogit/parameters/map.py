@@ -39,7 +39,7 @@ class Slot(NamedTuple):
 
 
 # Given independent vectors (vectors, classes, features), which depend on earlier ones in the data.
-DependenceTest = Callable[[Callable[[], Array]], Sequence[int]]
+DependenceTest = Callable[[Callable[..., Any]], Sequence[int]]
 
 
 def as_slots(pairs: Iterable[tuple[int, int]]) -> tuple[Slot, ...]:
@@ -260,9 +260,11 @@ def _eliminate(
     nested = {at: echelon.add(*pair)[0] for at, pair in group.items()}
     kept = [at for at, vector in nested.items() if vector]
 
-    def dense() -> Array:
+    def dense(*, keep_sparse: bool = False) -> Any:
         matrix = as_sparse([nested[at] for at in kept], (classes[-1] + 1) * width)
         places = [cls * width + at for cls in classes for at in range(width)]
+        if keep_sparse:
+            return matrix[:, places]
         return matrix[:, places].toarray().reshape(len(kept), len(classes), width)
 
     if kept and dependent and (found := set(dependent(dense))):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cache, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,11 @@ from polymnlogit.design.axes import Axis, Variable
 from polymnlogit.design.basis import Feature
 from polymnlogit.design.column_stats import individual_weights
 from polymnlogit.formula.factor_values import FactorValues
+from polymnlogit.frames.sparse_rows import SPARSE
+from polymnlogit.numerics.linear import slices
 from polymnlogit.training.data import DataInfo, TrainingData
+
+_VALUES_AT_ONCE = 2**16  # few enough to stay in cache
 
 
 def row_masses(evaluated: FactorValues) -> Array:
@@ -43,11 +46,30 @@ def _sums(
     if not len(evaluated):
         return sums, 0.0
     masses = row_masses(evaluated)
-    for at, axis in enumerate(info.design.axes):
-        if isinstance(axis, Variable):
-            scaled = (axis.values(evaluated) - axis.center) / axis.scale
-            sums[at] = (scaled - centres[at]) ** power @ masses
+    variables = [(at, a) for at, a in enumerate(info.design.axes) if isinstance(a, Variable)]
+    if SPARSE in info.design.predictors and variables:
+        return _sparse_sums([a for _, a in variables], centres, power, evaluated), masses.sum()
+    for stretch in slices(len(variables), len(evaluated), _VALUES_AT_ONCE):
+        places, axes = map(list, zip(*variables[stretch], strict=True))
+        values = np.array([axis.values(evaluated) for axis in axes], dtype=float)
+        values -= [[axis.center] for axis in axes]
+        values /= [[axis.scale] for axis in axes]
+        sums[places] = (values - centres[places, None]) ** power @ masses
     return sums, float(masses.sum())
+
+
+def _sparse_sums(
+    axes: list[Variable], centres: Array, power: int, evaluated: FactorValues
+) -> Array:
+    """The same sums for the columns of a sparse matrix: over its entries, then over its zeros."""
+    matrix, masses = evaluated.values[axes[0].key], row_masses(evaluated)
+    entries = matrix[:, [axis.part for axis in axes]].tocoo()
+    scaled = entries.data / np.array([axis.scale for axis in axes])[entries.col]
+    by_column = partial(np.bincount, entries.col, minlength=len(axes))
+    is_full = by_column() == len(masses)
+    of_zeros = np.where(is_full, 0, masses.sum() - by_column(masses[entries.row]))
+    deviations = (scaled - centres[entries.col]) ** power
+    return by_column(deviations * masses[entries.row]) + of_zeros * (-centres) ** power
 
 
 def standardised_coefficients(data: TrainingData) -> tuple[list[Feature], Any]:
@@ -56,7 +78,7 @@ def standardised_coefficients(data: TrainingData) -> tuple[list[Feature], Any]:
     A product is written as a feature is, with powers for orders. The constant is one of them.
     """
     design = data.info.design
-    means, spreads = axis_moments(data)
+    means, spreads = (moment.tolist() for moment in axis_moments(data))
 
     @cache
     def powers(axis: int, order: int) -> list[tuple[Feature, float]]:
@@ -66,10 +88,13 @@ def standardised_coefficients(data: TrainingData) -> tuple[list[Feature], Any]:
     places = {feature: at for at, feature in enumerate(design.features)}
     rows, columns, values = [], [], []
     for at, feature in enumerate(design.features):
-        for chosen in product(*(powers(axis, order) for axis, order in feature)):
-            rows.append(places.setdefault(sum((pair for pair, _ in chosen), ()), len(places)))
+        terms = powers(*feature[0]) if feature else [((), 1.0)]
+        for pair in feature[1:]:
+            terms = [(one + other, a * b) for one, a in terms for other, b in powers(*pair)]
+        for standardised, value in terms:
+            rows.append(places.setdefault(standardised, len(places)))
             columns.append(at)
-            values.append(math.prod(value for _, value in chosen))
+            values.append(value)
     return list(places), sparse.csr_array(
         (values, (rows, columns)), (len(places), len(design.features)), float
     )

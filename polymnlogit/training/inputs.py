@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from polymnlogit.common.limits import MAX_WIDE_COLUMNS, check_columns
+from polymnlogit.common.limits import MAX_ALL_COLUMNS, MAX_WIDE_COLUMNS, check_columns
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.execution.cluster import is_dask_frame
@@ -25,8 +25,9 @@ from polymnlogit.formula.evaluation import (
 )
 from polymnlogit.formula.names import Resolver, matrix_parts
 from polymnlogit.formula.parsing import Term, choose_engine, parse, parse_outcome
-from polymnlogit.frames.columns import as_frame, has_index, without_index
+from polymnlogit.frames.columns import as_frame, has_index, plain_numbers, without_index
 from polymnlogit.frames.sources import Source, aligned, describe, offset_key
+from polymnlogit.frames.sparse_rows import SPARSE, matrix_of, sparse_frame
 from polymnlogit.frames.tables import to_column, to_pandas
 
 
@@ -55,13 +56,22 @@ class ModelInputs:
         codes = [*self.outcome.values(), *self.codes.values()]
         return list(dict.fromkeys(name for code in codes for name in columns_in(code)))
 
+    @property
+    def is_sparse(self) -> bool:
+        return SPARSE in self.codes
+
     def finish(self, design: Design) -> Design:
         """The design with an array's own name for its constant."""
+
+        if self.intercept == INTERCEPT:
+            return design
 
         def renamed(name: str) -> str:
             return self.intercept if name == INTERCEPT else name
 
-        columns = tuple(replace(column, name=renamed(column.name)) for column in design.columns)
+        columns = tuple(
+            replace(c, name=self.intercept) if c.name == INTERCEPT else c for c in design.columns
+        )
         sides = tuple({renamed(t): at for t, at in side.items()} for side in design.right_sides)
         return replace(design, columns=columns, right_sides=sides)
 
@@ -99,7 +109,7 @@ def from_formula(
     """`other_right_sides` are for classes or gates. `.` leaves out the `reserved` columns."""
     engine, source = choose_engine(engine), Source(data, subset)
     extras, offset_classes = _extras(weights, offset)
-    columns = list(source.data.columns)
+    columns = source.data.columns.tolist()
     resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
     outcome = {name: resolver.canonical(name) for name in parse_outcome(formula)}
     if len(outcome) == 1 and len(parts := matrix_parts(syntax(*outcome.values()))) > 1:
@@ -147,13 +157,24 @@ def exog_frame(exog: Any) -> pd.DataFrame:
     if isinstance(exog, pd.DataFrame | Mapping) or hasattr(exog, "to_pandas"):
         return as_frame(exog, "exog")
     if sparse.issparse(exog):
-        raise TypeError("exog is a sparse matrix; convert it with .toarray()")
+        return without_index(sparse_frame(exog))
     matrix = np.ma.filled(exog.astype(float), np.nan) if np.ma.isMA(exog) else np.asarray(exog)
     if matrix.ndim not in (1, 2):
         raise ValueError(f"exog has shape {matrix.shape}; give a matrix, a row per observation")
     matrix = matrix[:, None] if matrix.ndim == 1 else matrix
     names = _design_names(exog) or [f"x{at + 1}" for at in range(matrix.shape[1])]
     return without_index(pd.DataFrame(matrix, columns=names, copy=True))
+
+
+def sparse_new_rows(exog: Any, width: int) -> pd.DataFrame:
+    """New rows, sparse or not, for a model of a sparse matrix of so many columns."""
+    if isinstance(exog, pd.DataFrame) and SPARSE in exog.columns:
+        return exog
+    matrix = exog if sparse.issparse(exog) else np.asarray(exog, dtype=float)
+    frame = exog_frame(sparse.coo_array(matrix.reshape(1, -1) if matrix.ndim == 1 else matrix))
+    if (given := matrix_of(frame[SPARSE]).shape[1]) != width:
+        raise ValueError(f"exog has {given:,} columns, but the fit had {width:,}")
+    return frame.set_axis(exog.index) if isinstance(exog, pd.DataFrame) else frame
 
 
 def _design_names(matrix: Any) -> list[str] | None:
@@ -169,27 +190,39 @@ def from_arrays(
     missing: str = "raise",
     unlabelled: bool = False,
     in_every_class: bool = False,
+    takes_sparse: bool = False,
     **weights: Any,
 ) -> ModelInputs:
     """A column of ones is the intercept. None is added."""
+    is_sparse = sparse.issparse(exog)
+    if is_sparse and not takes_sparse:
+        raise TypeError("exog is a sparse matrix; convert it with .toarray()")
+    if is_sparse:
+        check_columns(exog.shape[-1], "exog", MAX_ALL_COLUMNS)
     frame = exog_frame(exog).copy(deep=False)
     check_columns(frame.shape[1], "exog", MAX_WIDE_COLUMNS)
-    if len({str(name) for name in frame.columns}) < frame.shape[1]:
+    names = frame.columns.tolist()
+    if len(set(map(str, names))) < len(names):
         raise ValueError("exog has several columns with one name; rename or drop all but one")
-    ones = next((at for at, (_, column) in enumerate(frame.items()) if _all_ones(column)), None)
+    ones = _sparse_ones(matrix_of(frame[SPARSE])) if is_sparse else _column_of_ones(frame)
     named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
     if not named and not _design_names(exog):
-        names = [f"x{at + 1}" for at in range(frame.shape[1] - (ones is not None))]
-        frame.columns = names if ones is None else [*names[:ones], "const", *names[ones:]]
+        width = exog.shape[1] if is_sparse else len(names)
+        names = [f"x{at + 1}" for at in range(width - (ones is not None))]
+        names = names if ones is None else [*names[:ones], "const", *names[ones:]]
+    terms: tuple[Term, ...] = ()
+    if is_sparse:
+        codes = {SPARSE: column_code(SPARSE)}
+    else:
+        frame.columns = frame.columns if named else names
+        codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones}
+        terms = tuple(() if at == ones else (f"`{name}`",) for at, name in enumerate(names))
     if (
         not has_index(frame)
         and isinstance(endog, pd.Series | pd.DataFrame)
         and len(endog) == len(frame)
     ):
         frame.index, frame.attrs = endog.index, {}
-    names = list(frame.columns)
-    codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones}
-    terms = tuple(() if at == ones else (f"`{name}`",) for at, name in enumerate(names))
     outcome = {}
     for name, column in _endog_columns(endog).items():
         if name in names:
@@ -214,6 +247,20 @@ def from_arrays(
         intercept=INTERCEPT if ones is None else str(names[ones]),
         in_every_class=in_every_class,
     )
+
+
+def _column_of_ones(frame: pd.DataFrame) -> int | None:
+    """The position of the first."""
+    numbers, _ = plain_numbers(frame.iloc[:1])
+    for at, name in enumerate(frame.columns.tolist()):
+        if (name not in numbers or numbers[name].tolist() == [1]) and _all_ones(frame[name]):
+            return at
+    return None
+
+
+def _sparse_ones(matrix: sparse.csr_array) -> int | None:
+    counts = np.bincount(matrix.indices[matrix.data == 1], minlength=matrix.shape[1])
+    return next(iter(np.flatnonzero(counts == matrix.shape[0]).tolist()), None)
 
 
 def _all_ones(column: pd.Series) -> bool:

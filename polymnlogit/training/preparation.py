@@ -7,12 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Predictor
 from polymnlogit.design.building import build_design
+from polymnlogit.design.sparse_columns import sparse_design
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import Scope, column_code, columns_in
@@ -28,6 +28,7 @@ from polymnlogit.frames.sources import (
     describe,
     offset_key,
 )
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.training import checks, size
 from polymnlogit.training.data import DataInfo, TrainingData
 from polymnlogit.training.inputs import ModelInputs
@@ -85,9 +86,12 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
     for name, factor in factors.items():
         if isinstance(factor, Plain) and factor.contrast is not None:
             factors[name] = _with_offered_levels(factor, learner.scope, inputs.source, given)
-    design = build_design(
-        inputs.right_sides, factors, keys, seen, learner.scope, profiles, inputs.drop_cols
-    )
+    if inputs.is_sparse:
+        design = sparse_design(inputs.exog_names or (), inputs.intercept, seen)
+    else:
+        design = build_design(
+            inputs.right_sides, factors, keys, seen, learner.scope, profiles, inputs.drop_cols
+        )
     info = DataInfo(
         inputs.finish(replace(design, unrepeatable=tuple(sorted(scan.unrepeatable)))),
         outcome,
@@ -119,7 +123,7 @@ def _prepare(inputs: ModelInputs) -> TrainingData:
 def _check(inputs: ModelInputs, reader: Reader, scan: DataScan) -> None:
     checks.check_rows(scan.stats, scan.dropped, inputs.missing)
     names = {q.code: q.described for q in (*reader.expressions, *reader.outcome)}
-    names |= {key: describe(key) for key in inputs.extras}
+    names |= {key: describe(key) for key in inputs.extras} | {column_code(SPARSE): "exog"}
     checks.check_finite(scan.stats, {**names, OUTCOME: reader.outcome[0].described})
     if scan.unrepeatable and not inputs.source.in_memory:
         raise NotImplementedError(
@@ -185,5 +189,5 @@ def _describe_predictor(name: Any, scan: DataScan, *, is_factor: bool) -> Predic
         return Predictor(typical, levels=tuple(levels) if kept else ())
     seen = stats.found[ValueKey(code, False)]
     low, high = float(seen.low[0]), float(seen.high[0])
-    mean = float(np.clip(seen.weighted_sum[0] / stats.weight, low, high))
+    mean = min(max(float(seen.weighted_sum[0]) / stats.weight, low), high)
     return Predictor(mean, low, high, None, name in scan.dates, name in scan.float32)

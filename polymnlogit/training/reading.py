@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -127,8 +129,8 @@ class Reader:
             ColumnStats(),
             dropped,
             lost,
-            frozenset(name for name, column in frame.items() if len(frame) and is_dates(column)),
-            frozenset(name for name, dtype in given.dtypes.items() if is_float32(dtype)),
+            _columns_where(is_dates, frame) if len(frame) else frozenset(),
+            _columns_where(is_float32, given),
             frozenset(q.code for q in either if self._gives_labels(q, evaluated)),
             frozenset(
                 q.name for q in self.expressions if depends_on_other_rows(q, self.scope, head)
@@ -139,6 +141,11 @@ class Reader:
         if (expression.code, False) not in evaluated.values:
             return True
         return isinstance(evaluate(expression, self.scope, evaluated.whole), pd.Categorical)
+
+
+def _columns_where(holds: Callable[[Any], bool], frame: pd.DataFrame) -> frozenset[Any]:
+    """The columns of whose type something holds."""
+    return frozenset(compress(frame.columns.tolist(), map(holds, frame.dtypes.tolist())))
 
 
 def as_individuals(

@@ -15,12 +15,15 @@ from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor, FactorSize, Monomials, Plain, least_size
 from polymnlogit.formula.terms import Term
 from polymnlogit.frames.sources import complete_rows
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.training.inputs import ModelInputs
 
 # With fewer columns than this, learning them is quick, and the classes can be counted afterwards.
 _MANY_COLUMNS = 200
 _VERY_MANY_COLUMNS = limits.MAX_COEFFICIENTS // limits.MAX_CLASSES
 
+
+_ONE_COLUMN = FactorSize(1)
 
 Sizes = Mapping[str, FactorSize]
 
@@ -78,11 +81,13 @@ def check_as_found(
         is_large = size.is_categorical and size.width * (n_classes - 1) > limits.MAX_PARAMETERS
         if is_large and 2 * size.width > stats.nobs:
             raise ValueError(
-                f"{term_name((name,))} has {size.width:,} levels in {stats.n_rows:,} rows, as an "
-                f"identifier would; with under two rows to a level, the limit is "
+                f"{term_name((name,))} would need {size.width:,} columns for {stats.n_rows:,} "
+                "rows, as an identifier would; with under two rows to a level, the limit is "
                 f"{limits.MAX_PARAMETERS:,} coefficients. Leave it out, or merge levels"
             )
     sides = [count_columns(side, sizes) for side in inputs.right_sides]
+    if inputs.is_sparse:
+        sides = [Columns(sizes[SPARSE].width, 0)]
     _check_coefficients(inputs, n_classes, sides)
 
 
@@ -93,11 +98,7 @@ def _check_coefficients(inputs: ModelInputs, n_classes: int, sides: Sequence[Col
     by_class = [main] * max(n_classes - 1 - len(others), 0) + others
     dropped = len(by_class) * len(inputs.drop_cols)
     limits.check_coefficients(sum(side.total for side in by_class) - dropped)
-    limits.check_coefficients(
-        sum(side.slow for side in by_class) - dropped,
-        limits.MAX_PARAMETERS,
-        f" for splines, contrasts and terms of degree over {limits.MAX_WIDE_DEGREE}",
-    )
+    limits.check_slow_coefficients(sum(side.slow for side in by_class) - dropped)
 
 
 def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
@@ -111,6 +112,10 @@ def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
     spanned: set[frozenset[str]] = set()
     total = wide = slow = 0
     for term in terms:
+        if len(term) == 1 and sizes[term[0]] == _ONE_COLUMN:  # as nearly all of a wide table's are
+            total, wide = total + 1, wide + 1
+            spanned.add(frozenset(term))
+            continue
         is_slow = sum(sizes[name].degree for name in term) > limits.MAX_WIDE_DEGREE
         is_coded = not is_slow and [name for name in term if name in n_levels] == [largest]
         limit = limits.MAX_COLUMNS if is_slow else limits.MAX_WIDE_COLUMNS
@@ -127,4 +132,5 @@ def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
         limits.check_columns(slow, what)
         limits.check_columns(wide, what, limits.MAX_WIDE_COLUMNS)
         limits.check_columns(total, what, limits.MAX_ALL_COLUMNS)
+    limits.check_columns(wide, "the formula", limits.MAX_WIDE_COLUMNS)
     return Columns(total, slow)
