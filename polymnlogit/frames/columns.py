@@ -13,6 +13,7 @@ from pandas.api import types
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
+from polymnlogit.frames.sparse_rows import SparseRows, has_no_variables
 from polymnlogit.frames.tables import dictionary_to_categorical, to_frame
 
 _NUMBER_AS_TEXT = re.compile(r"[\s(+\-−<>$€£¥]*\d*[.,]?\d[\d.,'\s]*(e[+-]?\d+)?[\s)%$€£¥]*", re.I)
@@ -178,6 +179,8 @@ def as_numbers(values: Any, name: str) -> Array:
         columns = pd.DataFrame(values).items()
         return np.column_stack([as_numbers(column, name) for _, column in columns])
     column = values if isinstance(values, pd.Series) else pd.Series(values)
+    if isinstance(column.array, SparseRows):
+        raise has_no_variables()
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if isinstance(column.dtype, pd.PeriodDtype):

@@ -27,7 +27,7 @@ from polymnlogit.design.rational import (
     combine,
     transpose,
 )
-from polymnlogit.numerics.linear import CoefficientMap
+from polymnlogit.numerics.linear import CoefficientMap, as_dense
 from polymnlogit.storage.schema import stored_as
 
 
@@ -128,7 +128,7 @@ class ParameterMap:
                     "the hypothesis contradicts itself, or a coefficient that the model fixes"
                 )
         rows = list(reduced.rows.values())
-        matrix = as_sparse([vector for vector, _ in rows], self.size).toarray()
+        matrix = as_dense(as_sparse([vector for vector, _ in rows], self.size))
         return matrix, np.array([float(value.get(0, 0)) for _, value in rows])
 
 

@@ -7,16 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import MAX_PARAMETERS
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.solvers.conclusion import SolverResult
 from polymnlogit.numerics.solvers.controls import Log
+from polymnlogit.numerics.solvers.routes import by_products, has_dense_route
 from polymnlogit.numerics.solvers.wide import StandardisedColumns, minimize_wide
 from polymnlogit.penalties.base import Problem
 from polymnlogit.penalties.standardising import standardised_coefficients
-
-# With fewer parameters than this, forming the Hessian costs less than the products with it.
-_MANY_PARAMETERS = 400
 
 
 def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
@@ -25,12 +23,7 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
     n_classes, n_features = parameters.working.shape
     # With ties or missing lower terms, θ is not simply every feature in every class.
     plain = parameters.size == (n_classes - 1) * n_features
-    if (
-        not plain
-        or parameters.size < _MANY_PARAMETERS
-        or loss.moments
-        or controls.method != "newton"
-    ):
+    if not plain or not by_products(loss, controls.method):
         return None
     products, matrix = standardised_coefficients(problem.data)
     if any(products[n_features:]):
@@ -50,9 +43,11 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
     if problem.start is not None:
         start = parameters.working.coefficients(problem.start) @ matrix.T
     log = Log(replace(controls, report=report))
-    found = minimize_wide(columns, loss, alpha, start - start.mean(axis=0), controls.tol, log)
+    is_dense = SPARSE not in problem.data.info.design.predictors
+    start = start - start.mean(axis=0)
+    found = minimize_wide(columns, loss, alpha, start, controls.tol, log, may_rotate=is_dense)
     converged = found.stop == "converged"
-    if found.stop == "stalled" and parameters.size <= MAX_PARAMETERS:
+    if found.stop == "stalled" and has_dense_route(parameters.size):
         return None
     return SolverResult(
         point=to_point(found.point),

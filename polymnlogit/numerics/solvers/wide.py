@@ -28,6 +28,8 @@ _TOLERANCE = 1e-16
 _NO_CURVATURE = 1e-4
 # A direction in which the rows vary by less than this share of the most moves no probability.
 _FLAT = 1e-14
+# Finding the principal axes takes the cube of the rows: beyond these, more than it saves.
+_MOST_ROTATED = 2_000
 _MOST_PRODUCTS, _MOST_HALVINGS = 1000, 40
 # Sums of many rounded terms: values that differ by less than this share are equal.
 _NOISE = 1e-13
@@ -111,10 +113,18 @@ class WideFit(NamedTuple):
 
 
 def minimize_wide(
-    columns: Columns, loss: Softmax, alpha: float, start: Array, tol: float | None, log: Log
+    columns: Columns,
+    loss: Softmax,
+    alpha: float,
+    start: Array,
+    tol: float | None,
+    log: Log,
+    *,
+    may_rotate: bool,
 ) -> WideFit:
-    """From the B `start`, which sums to zero over the classes."""
-    if not columns.rows.in_memory or 2 * loss.totals.n_rows > len(columns.penalised):
+    """From the B `start`, which sums to zero over the classes. Rotating makes the rows dense."""
+    has_few_rows = loss.totals.n_rows <= min(len(columns.penalised) / 2, _MOST_ROTATED)
+    if not (may_rotate and has_few_rows and columns.rows.in_memory):
         return _Newton(columns, alpha, loss.mass, np.asarray).run(start, tol, log)
     span = _RowSpan(columns)
     found = _Newton(span, alpha, loss.mass, span.outward).run(span.inward(start), tol, log)
