@@ -34,6 +34,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Quantity": _fields("name code kind column"),
     "Scope": _fields("constants imports objects object_names"),
     "Variable": _fields("name part center scale degree", quantity="expression"),
+    "SparseRows": _fields("matrix"),
     # Surveys
     "Linearisation": _fields("strata sizes fractions stratum_of_unit rows_are_psus lonely"),
     "ReplicateWeights": _fields("method scales mse"),

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import html
+import math
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-import numpy as np
 
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.design.basis import infinite_values
@@ -50,15 +49,17 @@ def check_finite(stats: ColumnStats, names: Mapping[str, str]) -> None:
     """`names` gives the words for each code in the statistics."""
     for (code, _), seen in stats.found.items():
         if isinstance(seen, Levels):
-            infinite = np.inf in seen.weights or -np.inf in seen.weights
+            infinite = math.inf in seen.weights or -math.inf in seen.weights
         else:
-            infinite = not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all())
+            infinite = not all(map(math.isfinite, seen.low.tolist() + seen.high.tolist()))
         if infinite:
             raise infinite_values(names[code])
 
 
 def check_varies(expression: Expression, stats: ColumnStats) -> None:
     """Refuse a term such as I(c - c.mean()), if all that varies in c is its rounding."""
+    if expression.column is not None:
+        return
     own = stats.found[ValueKey(expression.code, False)]
     names = columns_in(expression.code)
     sources = [stats.found.get(ValueKey(column_code(name), False)) for name in names]

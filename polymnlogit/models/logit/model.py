@@ -111,6 +111,7 @@ class PolyMNLogit(ClassModel):
             offset=offset,
             missing=missing,
             in_every_class=class_terms is None,
+            takes_sparse=True,
             **rows.per_row,
         )
         self._state = specified(
