@@ -15,6 +15,9 @@ class Workload:
     variables: int
     degree: int = 1
 
+    factors = ()
+    options = {}  # for our `fit`
+
     @property
     def columns(self):
         return [f"x{j + 1}" for j in range(self.variables)]
@@ -51,6 +54,61 @@ class Workload:
         return pd.DataFrame({**dict(zip(self.columns, x, strict=True)), "y": labels})
 
 
+@dataclass(frozen=True)
+class Factors(Workload):
+    """Adds factors with so many levels each, whose effects have the standard deviation 0.3."""
+
+    levels: tuple = ()
+    shrunk: bool = False
+
+    @property
+    def factors(self):
+        return [f"g{j + 1}" for j in range(len(self.levels))]
+
+    @property
+    def formula(self):
+        return " + ".join([super().formula, *(f"C({name})" for name in self.factors)])
+
+    @property
+    def options(self):
+        return {"penalty": "smooth", "shrink": ["C(g1)"]} if self.shrunk else {}
+
+    def data(self, seed=0, rows=None):
+        rng, rows = np.random.default_rng(seed), rows or self.rows
+        frame = pd.DataFrame(rng.uniform(-1, 1, (rows, self.variables)), columns=self.columns)
+        powers = polymnlogit.poly(frame.to_numpy(), self.degree)
+        exponents = powers @ rng.normal(0, 0.5, (powers.shape[1], self.classes))
+        for name, count in zip(self.factors, self.levels, strict=True):
+            frame[name] = rng.permutation(rows) % count
+            exponents += rng.normal(0, 0.3, (count, self.classes))[frame[name]]
+        return frame.assign(y=(exponents + rng.gumbel(size=exponents.shape)).argmax(axis=1))
+
+
+class Wide(Workload):
+    """Like gene expression: class means, five common factors and noise. Fitted by ridge."""
+
+    options = {"penalty": "ridge", "alpha": 1.0}
+
+    @property
+    def formula(self):
+        return "y ~ ." if self.degree == 1 else f"y ~ poly(., {self.degree})"
+
+    def data(self, seed=0, rows=None):
+        rng, y = np.random.default_rng(seed), np.arange(self.rows) % self.classes
+        x = rng.normal(0, 3, self.variables) + rng.normal(size=(self.rows, self.variables))
+        x += rng.normal(0, 0.3, (self.classes, self.variables))[y]
+        x += rng.normal(0, 0.4, (self.rows, 5)) @ rng.normal(size=(5, self.variables))
+        return pd.DataFrame(x, columns=self.columns).assign(y=y)
+
+
+class Digits(Wide):
+    def data(self, seed=0, rows=None):
+        from sklearn.datasets import load_digits
+
+        x, y = load_digits(return_X_y=True)
+        return pd.DataFrame(x, columns=self.columns).assign(y=y)
+
+
 class Anes(Workload):
     def data(self, seed=0, rows=None):
         frame = polymnlogit.datasets.load("anes96")
@@ -64,4 +122,13 @@ WORKLOADS = {
     "table": Workload(200_000, 10, 49),
     "binary": Workload(1_000_000, 2, 19),
     "small": Anes(944, 7, 5),
+}
+WITH_FACTORS = {
+    "factors": Factors(200_000, 4, 1, 3, (12, 16, 100)),
+    "levels": Factors(60_000, 2, 1, 1, (2_000,)),
+}
+WIDE = {
+    "wide-500": Wide(132, 7, 500),
+    "wide-6830": Wide(64, 14, 6_830),
+    "digits": Digits(1_797, 10, 64, 2),
 }
