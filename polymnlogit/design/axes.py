@@ -136,10 +136,10 @@ class Categorical:
     def expand(self, pairs: Sequence[tuple[int, Fraction]]) -> dict[int, Fraction]:
         """The coefficients of the function with these values on these levels, and 0 on others."""
         values = dict(pairs)
-        first = values.get(0, Fraction(0))
-        others = range(len(self.levels)) if first else values
-        series = {at: step for at in others if (step := values.get(at, Fraction(0)) - first)}
-        return {0: first, **series} if first else series
+        if not (first := values.get(0)):
+            return {at: value for at, value in pairs if value}
+        steps = ((at, values.get(at, 0) - first) for at in range(len(self.levels)))
+        return {0: first, **{at: step for at, step in steps if step}}
 
 
 def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Array:

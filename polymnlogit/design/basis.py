@@ -184,8 +184,9 @@ class Design:
                 "new ones; compute it as a column of the data first"
             )
         frame, _ = complete_rows(frame)
+        dtypes = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
         for name, predictor in self.predictors.items() if len(frame) else ():
-            if predictor.levels is None and is_dates(frame[name]) != predictor.is_date:
+            if predictor.levels is None and is_dates(dtypes[name]) != predictor.is_date:
                 wanted = "dates; use pandas.to_datetime" if predictor.is_date else "numbers"
                 raise ValueError(f"column {name!r} is {frame[name].dtype}; the fit had {wanted}")
         evaluated, _ = evaluate_all(self._expressions, self.scope, frame)
@@ -193,7 +194,8 @@ class Design:
             if axis.key not in evaluated.values:
                 raise ValueError(f"{axis.name} holds numbers, but the fit had categories")
         for (code, labelled), values in evaluated.values.items():
-            if not labelled and (count := np.isinf(values).sum()):
+            numbers = values.data if sparse.issparse(values) else values
+            if not labelled and (count := np.isinf(numbers).sum()):
                 raise infinite_values(readable(code), rows_phrase(count))
         return evaluated
 

@@ -77,6 +77,12 @@ def predict_with_errors(fitted: AnyFitted, exog: Any, offset: Any = None) -> Pre
 def _logits_with_errors(fitted: AnyFitted, block: Block) -> Array:
     """Each class's log odds against the rest, then their errors, then degrees of freedom."""
     logs = fitted.log_probabilities(block)
+    if sparse.issparse(fitted.estimate.cov_root) and len(fitted.members) == 1:
+        # A row meets few of a large factor's parameters, so all rows can go at once.
+        found, contrasts = zip(*(_logit(logs, cls) for cls in range(len(logs))), strict=True)
+        gradients = (fitted.contrast_gradients(each, block) for each in contrasts)
+        spreads = list(map(fitted.estimate.delta_errors, gradients))
+        return np.vstack([found, spreads, np.full(logs.shape, fitted.validity.reference_df)])
     with np.errstate(divide="ignore"):
         logits = logs - np.log(-np.expm1(logs))
     errors, df = (
@@ -97,7 +103,7 @@ def _errors_at_once(fitted: AnyFitted, block: Block, logs: Array) -> Array:
     """The errors of all classes' log odds in a few products, or NaN where that will not do."""
     estimate = fitted.estimate
     simple = isinstance(fitted, FittedLogit) and len(fitted.members) == 1 and estimate.cone is None
-    if not simple or len(logs) < _MANY_CLASSES or sparse.issparse(estimate.cov_root):
+    if not simple or len(logs) < _MANY_CLASSES:
         return np.full(logs.shape, np.nan)
     assert isinstance(fitted, FittedLogit)
     spread = partial(_spreads, fitted.parameters.working, block, np.exp(logs))

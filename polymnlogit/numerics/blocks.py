@@ -13,7 +13,6 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.features import DenseFeatures, SparseFeatures, take_rows
 from polymnlogit.numerics.information import Moments
-from polymnlogit.numerics.linear import check_dense
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,8 +114,6 @@ class Block:
 
     def row_gradients(self, by_exponents: Array) -> Array:
         """Each row's term of `gradient`, as (classes, features, rows)."""
-        if isinstance(self._features, SparseFeatures):
-            check_dense(len(by_exponents) * self.n_features, len(self))
         return by_exponents[:, None] * self.dense()
 
     def sparse_row_gradients(self, by_exponents: Array) -> sparse.csr_array:
@@ -135,6 +132,10 @@ class Block:
     def dense(self) -> Array:
         """The features as a matrix (features, rows), to factorise, or as a mixture's points."""
         return self.features.toarray()
+
+    def only(self, features: Array) -> Block:
+        """The same rows, with just the features at these rising positions."""
+        return replace(self, _features=self.features.only(features))
 
     def constant_only(self) -> Block:
         """The same rows, with 1 as their only feature."""

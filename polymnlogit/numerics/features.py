@@ -14,13 +14,19 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.limits import MAX_COLUMNS
 from polymnlogit.numerics.information import (
     Moments,
     in_stretches,
     pair_sums,
     weighted_products,
 )
-from polymnlogit.numerics.linear import as_dense, slices
+from polymnlogit.numerics.linear import check_dense
+
+# Up to this many vectors, SciPy multiplies them sooner one by one than together.
+_FEW_VECTORS = 4
+# With more entries in each row, SciPy's product of sparse matrices is the quicker.
+_FEW_FACTORS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +53,9 @@ class DenseFeatures:
     @staticmethod
     def concatenate(parts: Sequence[Any]) -> Array:
         return np.concatenate([part.toarray() for part in parts], axis=-1)
+
+    def only(self, features: Array) -> Array:
+        return self.matrix[features]
 
     def __abs__(self) -> DenseFeatures:
         return DenseFeatures(np.abs(self.matrix))
@@ -98,7 +107,9 @@ class SparseFeatures:
         return self.entries.T
 
     def toarray(self) -> Array:
-        matrix = as_dense(self._by_feature)
+        if self.shape[0] > MAX_COLUMNS:
+            check_dense(*self.shape)
+        matrix = self._by_feature.toarray(order="C")
         matrix[self.dense_at] = self.dense
         return matrix
 
@@ -119,6 +130,12 @@ class SparseFeatures:
         entries = sparse.vstack([part.entries for part in parts], format="csr")
         return SparseFeatures(dense, parts[0].dense_at, entries)
 
+    def only(self, features: Array) -> SparseFeatures:
+        """The features at these rising positions."""
+        kept = np.isin(self.dense_at, features)
+        dense_at = np.searchsorted(features, self.dense_at[kept])
+        return SparseFeatures(self.dense[kept], dense_at, self.entries[:, features])
+
     def _with_values(self, values: Array) -> sparse.csr_array:
         # SciPy's own abs and power would first sort the entries in place, under other threads.
         entries = self.entries
@@ -134,7 +151,7 @@ class SparseFeatures:
             return from_dense + (direction @ self._by_feature).toarray()
         flat = direction.reshape(-1, self.shape[0])
         change = flat[:, self.dense_at] @ self.dense
-        change += (self.entries @ flat.T).T
+        change += _times(self.entries, flat)
         return change.reshape(*direction.shape[:-1], self.shape[1])
 
     def changes(self, directions: Array) -> Array:
@@ -146,7 +163,7 @@ class SparseFeatures:
     def gradient(self, by_exponents: Array) -> Array:
         leading = by_exponents.shape[:-1]
         flat = by_exponents.reshape(int(np.prod(leading)), self.shape[1])
-        gradient = np.ascontiguousarray((self._by_feature @ flat.T).T)
+        gradient = np.ascontiguousarray(_times(self._by_feature, flat))
         gradient[:, self.dense_at] = flat @ self.dense.T
         return gradient.reshape(*leading, self.shape[0])
 
@@ -167,46 +184,52 @@ class SparseFeatures:
         """
         size = self.shape[0]
         columns = np.arange(size) if columns is None else columns
-        by_row, width = np.ascontiguousarray(weights.T), int(columns.max()) + 1
-        sums = self._products_of_entries(by_row, columns, width)
+        width = int(columns.max()) + 1
         fold = sparse.csc_array((np.ones(size), columns, np.arange(size + 1)), (width, size))
+        sums = self._products_of_entries(weights, fold)
         among_dense = weighted_products(self.dense, weights)
         for nth, (at, values) in enumerate(zip(self.dense_at, self.dense, strict=True)):
-            with_others = self._by_feature @ (by_row * values[:, None])
-            sums[at] += fold @ with_others
-            with_others[self.dense_at] = among_dense[:, nth].T
-            sums[:, columns[at]] += with_others
-        return np.moveaxis(sums, 2, 0)
+            with_others = _times(self._by_feature, weights * values)
+            sums[:, at] += _times(fold, with_others)
+            with_others[:, self.dense_at] = among_dense[:, nth]
+            sums[:, :, columns[at]] += with_others
+        return sums
 
-    def _products_of_entries(self, weights: Array, columns: Array, width: int) -> Array:
-        """(features, width, weights), from each ordered pair of the entries in a row."""
-        (size, n_rows), counts = self.shape, np.diff(self.entries.indptr).astype(np.intp)
-        sums = np.zeros((size * width, weights.shape[1]))
-        for rows in slices(n_rows, int(counts.max(initial=0)) ** 2, 2**21):
-            starts, some = self.entries.indptr[:-1][rows], counts[rows]
-            for count in np.flatnonzero(np.bincount(some)[1:]) + 1:
-                alike = np.flatnonzero(some == count)
-                places = starts[alike] + np.arange(count)[:, None]
-                features, values = self.entries.indices[places], self.entries.data[places]
-                cells = features[:, None].astype(np.intp) * width + columns[features]
-                pairs = (values[:, None] * values).reshape(count * count, -1)
-                by_cell = sparse.csc_array(
-                    (
-                        pairs.T.ravel(),
-                        cells.reshape(pairs.shape).T.ravel(),
-                        np.arange(len(alike) + 1) * len(pairs),
-                    ),
-                    (len(sums), len(alike)),
-                )
-                sums += by_cell @ weights[rows].take(alike, axis=0)
-        return sums.reshape(size, width, -1)
+    def _products_of_entries(self, weights: Array, fold: sparse.csc_array) -> Array:
+        entries, (width, size), n_rows = self.entries, fold.shape, self.shape[1]
+        count = entries.nnz // max(n_rows, 1)
+        if not 0 < count <= _FEW_FACTORS or (np.diff(entries.indptr) != count).any():
+            folded = entries @ fold.T
+            products = (
+                self._with_values(entries.data * w.repeat(np.diff(entries.indptr))).T @ folded
+                for w in weights
+            )
+            return np.array([product.toarray() for product in products])
+        # Each row has one entry for each factor, so all of them can meet one factor's at a time.
+        sums, starts = np.zeros((len(weights), size * width)), entries.indices * np.intp(width)
+        for nth in range(count):
+            cells = starts + fold.indices.take(entries.indices[nth::count]).repeat(count)
+            values = entries.data * entries.data[nth::count].repeat(count)
+            sums += _times(
+                sparse.csc_array((values, cells, entries.indptr), (size * width, n_rows)), weights
+            )
+        return sums.reshape(-1, size, width)
 
     def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
+        check_dense(self.shape[0], self.shape[0])
+
         def sums_of(rows: slice, weights: Array) -> Array:
             part = self if weights.shape[1] == self.shape[1] else self.take(rows)
             return part.products(weights)
 
         return in_stretches(sums_of, probabilities, mass, self.shape[0] ** 2)
+
+
+def _times(matrix: Any, vectors: Array) -> Array:
+    """The sparse matrix times each of the vectors, which are the rows of both arrays."""
+    if 0 < len(vectors) <= _FEW_VECTORS:
+        return np.array([matrix @ vector for vector in vectors])
+    return (matrix @ vectors.T).T
 
 
 def take_rows(array: Array | None, rows: slice | Array) -> Any:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
+from itertools import product, repeat
 
 import numpy as np
 from scipy import sparse
@@ -42,25 +42,25 @@ class Levels:
             for at, feature in enumerate(self.features)
             if all(axis in self.counts for axis, _ in feature)
         }
-        crossings = {tuple(axis for axis, _ in feature) for feature in place} - {()}
-        cells = [
-            terms
-            for axes in sorted(crossings)
-            if np.prod([float(self.counts[axis]) for axis in axes]) <= len(place) + 1
-            for levels in product(*(range(self.counts[axis]) for axis in axes))
-            if (terms := self._indicator(axes, levels)).keys() <= place.keys()
-        ]
-        rows = [row for row, terms in enumerate(cells) for _ in terms]
-        columns = [place[feature] for terms in cells for feature in terms]
-        signs = [sign for terms in cells for sign in terms.values()]
-        return sparse.csr_array((signs, (rows, columns)), (len(cells), len(self.features)))
+        rows, columns, signs, count = list[int](), list[int](), list[float](), 0
+        for axes in sorted({tuple([axis for axis, _ in feature]) for feature in place} - {()}):
+            if np.prod([float(self.counts[axis]) for axis in axes]) > len(place) + 1:
+                continue
+            for cell in product(*(zip(repeat(axis), range(self.counts[axis])) for axis in axes)):
+                terms = {cell: 1.0} if cell in place else self._indicator(cell)
+                if terms.keys() <= place.keys():
+                    rows += [count] * len(terms)
+                    columns += map(place.__getitem__, terms)
+                    signs += terms.values()
+                    count += 1
+        return sparse.csr_array((signs, (rows, columns)), (count, len(self.features)))
 
     def _indicator(
-        self, axes: Sequence[int], levels: Sequence[int]
+        self, cell: Sequence[tuple[int, int]]
     ) -> dict[tuple[tuple[int, int], ...], float]:
         """A cell's indicator by feature. That of level 0 is 1 less those of all the others."""
         terms: dict[tuple[tuple[int, int], ...], float] = {(): 1.0}
-        for axis, level in zip(axes, levels, strict=True):
+        for axis, level in cell:
             if level:
                 terms = {(*feature, (axis, level)): sign for feature, sign in terms.items()}
             else:

@@ -36,6 +36,7 @@ from polymnlogit.numerics.softmax.loss import Softmax, row_scores
 from polymnlogit.numerics.solvers import routes
 from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
 from polymnlogit.numerics.solvers.controls import Controls
+from polymnlogit.numerics.solvers.logit import maximize
 from polymnlogit.parameters.identification import (
     describe_omitted,
     unseen_combinations,
@@ -43,6 +44,7 @@ from polymnlogit.parameters.identification import (
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
+from polymnlogit.penalties.firth import Firth
 from polymnlogit.postestimation.separation.warning import REMEDIES, announce
 from polymnlogit.training.data import ModelState, TrainingData
 
@@ -53,6 +55,12 @@ _LEAST_RESIDUAL = 1e-9
 _NO_RESIDUAL_VARIATION = (
     "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
     "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
+)
+# Rows of a cell that lacks a class all have the same tiny residual, in any resample too.
+_ROBUST_UNDER_SEPARATION = (
+    "the data are separated, so robust, survey and bootstrap errors are far too small for the "
+    "coefficients that only Firth's penalty keeps finite (results.separation names them). Merge "
+    "the sparse levels or classes, or judge those coefficients with cov_type='nonrobust'"
 )
 
 
@@ -98,6 +106,10 @@ def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
     _report(loss, solved.result, request, cautions)
 
     estimate, covariance = _estimate(problem, solved, request)
+    if isinstance(solved.penalty, Firth) and not covariance.trusts_the_model:
+        existence = maximize(loss).existence
+        if existence is not None and existence.kind in ("complete", "quasi-complete"):
+            cautions.warn(_ROBUST_UNDER_SEPARATION)
     if estimate.floor is not None:
         unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
         if (unknown & ~estimate.diverges(parameters.jacobian)).any():
@@ -154,9 +166,7 @@ def _estimate(
     if solved.penalty.bayesian and info.trusts_the_model:
         info = replace(info, label="Bayesian")
     elif solved.bias_root is not None:
-        root = np.hstack(
-            [root, as_dense(solved.bias_root)]
-        )  # a robust covariance leaves out the bias
+        root = np.hstack([root, solved.bias_root])  # a robust covariance leaves out the bias
     floor = None
     if not info.trusts_the_model:
         floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))

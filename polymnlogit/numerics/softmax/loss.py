@@ -270,7 +270,7 @@ class Softmax:
             "Beyond it, a model with one large factor can be fitted without a penalty, or with "
             "penalty='smooth' and shrink= that factor, and has Wald tests and intervals"
         )
-        require_dense(self.size, "this", remedy)
+        require_dense(max(self.size, self.coefficient_map.shape[1]), "this", remedy)
 
     def derivatives(self, point: Array) -> Derivatives:
         self._require_dense()

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows
+from polymnlogit.numerics.arrow import Arrow
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import condition, solve_root
 from polymnlogit.numerics.optimize.newton import (
@@ -23,6 +24,7 @@ from polymnlogit.numerics.optimize.newton import (
     minimize,
 )
 from polymnlogit.numerics.optimize.steps import secant_step
+from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
 from polymnlogit.numerics.softmax.loss import Softmax
 
 _FRACTION = 1 / 8
@@ -94,16 +96,28 @@ def from_sample(
     return _quasi_newton(objective, rough.point, rough.root, tol, passes, observe)
 
 
-def refined_start(objective: Softmax, start: Array, root: Array, *, maxiter: int) -> Array | None:
+def refined_start(
+    objective: Softmax, start: Array, root: Any, *, maxiter: int, observe: Observer | None = None
+) -> Array | None:
     """A point near the minimum, from a start and the root of a Hessian near it."""
-    if not condition(root) < _REGULAR:
+    if not _is_regular(root):
         return None
-    return _quasi_newton(objective, start, root, TOLERANCE / 30, min(maxiter, _MOST_PASSES), None)
+    return _quasi_newton(
+        objective, start, root, TOLERANCE / 30, min(maxiter, _MOST_PASSES), observe
+    )
+
+
+def _is_regular(root: Any) -> bool:
+    return (
+        not len(root.factors.dependent) if isinstance(root, Arrow) else condition(root) < _REGULAR
+    )
 
 
 def _hessian_cost(objective: Softmax) -> float:
     """Roughly, in passes for the gradient."""
     n_classes, n_features = objective.coefficient_map.shape
+    if isinstance(objective, ArrowSoftmax):
+        return 2 + n_classes / 2
     return 4 + (n_classes / 2 if objective.moments else n_classes * n_features / 16)
 
 
@@ -121,7 +135,7 @@ def _rough_fit(objective: Softmax) -> Solution | None:
 
 
 def _quasi_newton(
-    objective: Softmax, point: Array, root: Array, tol: float, passes: int, observe: Observer | None
+    objective: Softmax, point: Array, root: Any, tol: float, passes: int, observe: Observer | None
 ) -> Array | None:
     value_and_gradient, cost, goal = (
         _quick_gradient(objective),
@@ -134,7 +148,7 @@ def _quasi_newton(
     for _ in range(passes):
         if len(secants) >= cost / 2 and _passes_left(decrements, goal) > cost + 4:
             root, secants, decrements = objective.derivatives(point).root, [], []
-            if not condition(root) < _REGULAR:
+            if not _is_regular(root):
                 break
         step = secant_step(partial(_solve, root), gradient, secants)
         decrements.append(float(-gradient @ step))
@@ -160,7 +174,9 @@ def _quasi_newton(
     return point
 
 
-def _solve(root: Array, gradient: Array) -> Array:
+def _solve(root: Any, gradient: Array) -> Array:
+    if isinstance(root, Arrow):
+        return -root.factors.solve(gradient)
     return -solve_root(root, solve_root(root, gradient, transposed=True))
 
 

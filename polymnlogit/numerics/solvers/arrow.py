@@ -12,6 +12,7 @@ from polymnlogit.numerics.separation.arrow import certified_by_level, counted_co
 from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH, Existence
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
+from polymnlogit.numerics.softmax.warm_start import refined_start
 from polymnlogit.numerics.solvers.conclusion import SolverResult, from_the_limit, where_it_stopped
 from polymnlogit.numerics.solvers.controls import Controls, Log
 from polymnlogit.numerics.solvers.routes import worst_condition
@@ -42,8 +43,12 @@ def proved_fit(
 ) -> SolverResult | None:
     """The fit, if the estimate is proved to exist."""
     zero = np.zeros(objective.size)
-    if start is None or log.limit and not objective.value(start) <= objective.value(zero):
-        start = zero
+    if start is None and controls.tol is None and controls.maxiter is None:
+        hessian = objective.derivatives(zero).root
+        start = refined_start(objective, zero, hessian, maxiter=_PATIENCE, observe=log)
+    elif start is not None and log.limit and not objective.value(start) <= objective.value(zero):
+        start = None
+    start = zero if start is None else start
     steps = min(log.iterations_left, _PATIENCE)
     solution = minimize(objective, start, tol=controls.tol, maxiter=steps, observe=log)
     as_asked = controls.tol is not None or solution.stop == "maxiter" and steps < _PATIENCE

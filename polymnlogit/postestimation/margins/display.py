@@ -65,7 +65,7 @@ def summary(
         *([("Method", options["method"]), ("At", options["at"])] if options else []),
         ("No. Observations", fitted.info.observations),
         ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
-        ("Covariance Type", fitted.record.covariance.kind),
+        ("Covariance Type", fitted.record.covariance.label),
     ]
     return Summary(_subject(kind, bool(options)), facts, tables, notes + _SCALES.get(kind, []))
 
