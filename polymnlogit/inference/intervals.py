@@ -18,7 +18,7 @@ from polymnlogit.inference.likelihood_ratio import refitted_ratio
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.inference.wald import critical_value
-from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.linear import require_dense, unit_rows
 from polymnlogit.numerics.optimize.profile import profile_bound
 from polymnlogit.numerics.separation.existence import Existence
 
@@ -44,6 +44,7 @@ def profile_table(fitted: FittedLogit, table: pd.DataFrame, alpha: float) -> pd.
 
 def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array:
     """(coefficients, 2). `limits` are the coefficients', infinite or NaN where they diverge."""
+    require_dense(fitted.n_parameters, "a profile interval", "Use method='wald'")
     critical = critical_value(alpha)
     with (
         threads(),

@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import CoefficientMap, slices, stack_roots, unit_rows
+from polymnlogit.numerics.linear import CoefficientMap, require_dense, slices, stack_roots, unit_rows
 from polymnlogit.training.data import ModelState, TrainingData
 
 # An exponent is in the larger model's span if least squares leaves less than this share of it.
@@ -113,16 +113,18 @@ def embedding(
     small: Block, small_map: CoefficientMap, large: Block, large_map: CoefficientMap
 ) -> Plane | None:
     """Where the large model gives the small one's probabilities. None if it cannot give all."""
+    require_dense(large_map.size, "the check that the models are nested", "Compare aic or bic")
     n_classes = large_map.shape[0]
     offsets = [
         np.zeros((n_classes, len(b))) if b.offset is None else b.offset for b in (small, large)
     ]
-    parts = [large.dense(), small.dense(), offsets[0] - offsets[1]]
-    edges = np.cumsum([len(part) for part in parts])
+    difference = offsets[0] - offsets[1]
+    edges = np.cumsum([large.n_features, small.n_features, n_classes])
     # The columns of this root stand in for the features: they have the same linear relations.
     root = np.zeros((edges[-1],) * 2)
     for rows in slices(len(large), edges[-1]):
-        root = stack_roots(root, unit_rows(np.vstack([part[:, rows] for part in parts]).T))
+        parts = [large.take(rows).dense(), small.take(rows).dense(), difference[:, rows]]
+        root = stack_roots(root, unit_rows(np.vstack(parts).T))
     large_root, small_root, offset_root = np.split(root, edges[:-1], axis=1)
     centring = np.eye(n_classes) - 1 / n_classes
 

@@ -19,7 +19,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import slices
+from polymnlogit.numerics.linear import all_finite, as_dense, slices
 from polymnlogit.numerics.softmax.loss import fit_block
 from polymnlogit.reports.diagnostic_plots import draw_influence
 from polymnlogit.reports.summary import Summary
@@ -57,7 +57,7 @@ class Influence:
     @property
     def dfbeta(self) -> pd.DataFrame:
         fitted = self.fitted
-        root = fitted.parameters.jacobian @ fitted.record.result.cov_root
+        root = fitted.parameters.jacobian @ as_dense(fitted.record.result.cov_root)
         root[fitted.estimate.diverges(fitted.parameters.jacobian)] = np.nan
         changes = _by_row(fitted, root)[:, 2:]
         return pd.DataFrame(changes, self.leverage.index, fitted.index, copy=False)
@@ -95,7 +95,7 @@ class Influence:
 
 def influence_of(fitted: FittedLogit) -> Influence:
     fitted.data.require_memory("get_influence")
-    if not np.isfinite(fitted.record.result.cov_root).all():
+    if not all_finite(fitted.record.result.cov_root):
         raise ValueError("the fit's information is singular; lower the degree, or use fewer terms")
     leverage, cooks = _by_row(fitted, np.empty((0, fitted.record.result.cov_root.shape[1]))).T
     index = fitted.data.index
@@ -114,7 +114,7 @@ def influence_of(fitted: FittedLogit) -> Influence:
 
 def _by_row(fitted: FittedLogit, root: Array) -> Array:
     """The leverage, Cook's distance, and the change in quantities with this root, by row."""
-    whitening = fitted.parameters.working.change(fitted.record.result.cov_root)
+    whitening = fitted.parameters.working.change(as_dense(fitted.record.result.cov_root))
     count = max(fitted.effective_df, 1)
     return fitted.data.by_row(partial(_of_block, fitted.coefficients, whitening, root, count))
 
