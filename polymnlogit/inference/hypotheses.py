@@ -17,9 +17,12 @@ from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.parameters.constraints import Equality, read_hypotheses
 
+# The level at which a reader's conclusion changes.
+_USUAL_LEVEL = 0.05
 _DIVERGING = (
     "the hypothesis involves a coefficient that diverges under separation, so it has no Wald "
     "test; use compare_lr_test, conf_int(method='profile') or penalty='firth'"
@@ -35,7 +38,23 @@ def _check_testable(fitted: FittedLogit, **covariances: Any) -> None:
         )
 
 
-def _warn_of_no_statistic(fitted: FittedLogit, tests: Iterable[JointTest]) -> None:
+def warn_of_many_restrictions(validity: Validity, tests: Iterable[JointTest]) -> None:
+    """If a test is significant only because it takes a noisy covariance as nearly exact."""
+    if (df := validity.covariance.df) is None:
+        return
+    for test in tests:
+        adjusted = test.adjusted_pvalue(df)
+        if test.df > 1 and test.pvalue < _USUAL_LEVEL and not adjusted < _USUAL_LEVEL:
+            remedy = f"Adjusted for that, p = {test.pvalue:.2g} becomes {adjusted:.2g}"
+            warn(
+                f"a Wald test of {test.df} restrictions rejects too often when the covariance has "
+                f"only {df:g} degrees of freedom. {'Test fewer' if test.df > df else remedy}",
+                InvalidTestWarning,
+            )
+
+
+def _warn_of_doubts(fitted: FittedLogit, tests: Sequence[JointTest]) -> None:
+    warn_of_many_restrictions(fitted.validity, tests)
     singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
     if any(test.df and np.isnan(test.statistic) for test in tests):
         warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
@@ -92,7 +111,7 @@ def wald_test(
     test = _joint_test(fitted, _read(fitted, hypothesis, "r_matrix"))
     if not test.df:
         raise ValueError("the model already imposes this hypothesis, so there is nothing to test")
-    _warn_of_no_statistic(fitted, [test])
+    _warn_of_doubts(fitted, [test])
     count, is_f = test.df if df_constraints is None else df_constraints, _is_f(test)
     chi2 = test.statistic * (test.df if is_f else 1)
     if not (is_f if use_f is None else use_f):
@@ -109,7 +128,7 @@ def _is_f(test: JointTest) -> bool:
 
 def wald_table(fitted: FittedLogit, tests: Sequence[JointTest], index: pd.Index) -> pd.DataFrame:
     """A row for each test. If they are F tests, a last column has `df_denom`."""
-    _warn_of_no_statistic(fitted, tests)
+    _warn_of_doubts(fitted, tests)
     rows = [(test.statistic, test.df, test.pvalue, test.denominator_df) for test in tests]
     table = pd.DataFrame(rows, index, ["statistic", "df", "pvalue", "df_denom"])
     return table if any(map(_is_f, tests)) else table.drop(columns="df_denom")

@@ -64,6 +64,18 @@ class JointTest(NamedTuple):
             return float(stats.chi2.sf(self.statistic, self.df))
         return float(stats.f.sf(self.statistic, self.df, self.denominator_df))
 
+    def adjusted_pvalue(self, covariance_df: float) -> float:
+        """Allowing for the noise in a covariance from few PSUs or clusters, as Stata's `svy` does.
+
+        With d degrees of freedom and q restrictions, (d − q + 1) W / (d q) is F(q, d − q + 1).
+        """
+        left = covariance_df - self.df + 1
+        if not self.df or left <= 0:
+            return np.nan
+        mean = self.statistic / (self.df if math.isinf(self.denominator_df) else 1)
+        denominator_df = min(left, self.denominator_df)
+        return float(stats.f.sf(mean * left / covariance_df, self.df, denominator_df))
+
     def for_statsmodels(self) -> ContrastResults:
         if math.isinf(self.denominator_df):
             chi2, df = self.statistic, self.df

@@ -12,6 +12,7 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning, PrecisionWarning
 from polymnlogit.common.messages import Cautions, listing, sentences
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.numerics.linear import require_dense
 from polymnlogit.postestimation.delta.differences import UserFunction, differentiate
 from polymnlogit.postestimation.delta.results import DeltaResults
 
@@ -49,6 +50,7 @@ def delta(fitted: FittedLogit, function: Callable[[pd.Series], Any]) -> DeltaRes
             f"function is a {type(function).__name__}; give a function of params, such as "
             "lambda b: b['B', 'x'] / b['B', 'z'], or use t_test for a linear hypothesis"
         )
+    require_dense(fitted.n_parameters, "delta", "Use t_test for linear functions, or margins")
     user = UserFunction(function, fitted.parameters, fitted.index)
     labels, cautions, doubts = user.labels(fitted.estimate.point), Cautions(), []
 

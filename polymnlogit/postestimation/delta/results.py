@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.hypotheses import warn_of_many_restrictions
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
@@ -52,4 +53,6 @@ class DeltaResults:
         if np.shape(null) not in ((), (len(self.labels),)):
             raise ValueError(f"null must be a number, or one for each of {len(self.labels)} values")
         null = null[self.labels] if isinstance(null, pd.Series) else null
-        return self.derived.joint_test(np.asarray(null, dtype=float)).for_statsmodels()
+        test = self.derived.joint_test(np.asarray(null, dtype=float))
+        warn_of_many_restrictions(self.derived.validity, [test])
+        return test.for_statsmodels()

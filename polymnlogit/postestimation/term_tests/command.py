@@ -50,7 +50,8 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
     -------
     DataFrame
         By term, the `statistic`, its `df` and `pvalue`. The columns' name tells the test. F tests
-        add `df_denom`, and Rao-Scott tests the mean `design_effect`.
+        add `df_denom`, and Rao-Scott tests the mean `design_effect`. Under a survey design, Wald
+        tests add Stata's `adjusted_pvalue`, which is the one to report.
 
     Examples
     --------
@@ -82,7 +83,7 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
     index = pd.Index(list(hypotheses), name="term")
     if test == "lr":
         return _likelihood_ratios(fitted, list(hypotheses.values()), index)
-    return _named(wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index))
+    return _wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index)
 
 
 def _of_a_penalty(fitted: FittedLogit) -> pd.DataFrame:
@@ -105,7 +106,10 @@ def _hypothesis(fitted: FittedLogit, term: str, interactions: list[str]) -> _Hyp
     return _Hypothesis(both.beyond(given), given)
 
 
-def _named(table: pd.DataFrame) -> pd.DataFrame:
+def _wald_table(fitted: FittedLogit, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
+    table, validity = wald_table(fitted, tests, index), fitted.validity
+    if validity.covariance.from_design:
+        table["adjusted_pvalue"] = [test.adjusted_pvalue(validity.denominator_df) for test in tests]
     return table.rename_axis(columns="Wald F" if "df_denom" in table else "Wald chi2")
 
 
@@ -172,6 +176,7 @@ def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
     -------
     DataFrame
         By (class, versus), the `statistic`, its `df` and `pvalue`, and for F tests `df_denom`.
+        A survey design adds Stata's `adjusted_pvalue`, which is the one to report.
 
     Examples
     --------
@@ -188,7 +193,7 @@ def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
     pairs = list(combinations(range(len(classes)), 2))
     tests = [joint_test_if_possible(fitted, _equal(slopes[a], slopes[b])) for a, b in pairs]
     index = pd.MultiIndex([classes] * 2, list(zip(*pairs, strict=True)), names=["class", "versus"])
-    return _named(wald_table(fitted, tests, index))
+    return _wald_table(fitted, tests, index)
 
 
 def _slopes(fitted: FittedLogit) -> list[dict[int, Vector]]:
