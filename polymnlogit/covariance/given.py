@@ -48,9 +48,8 @@ def given_covariance(
     else:
         working = _completed(working, root, parameters.jacobian, unknown)
     notes = tuple(sentences(cautions.texts))
-    return CovarianceResult(
-        working, CovarianceInfo("given", "given", df, notes, use_t=df is not None)
-    )
+    label = "given" if df is None else f"given ({df:g} df)"
+    return CovarianceResult(working, CovarianceInfo("given", label, df, notes, df is not None))
 
 
 def _completed(working: Array, root: Array, jacobian: Any, unknown: Array) -> Array:

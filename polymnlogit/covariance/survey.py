@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing
+from polymnlogit.common.messages import listing, warn
 from polymnlogit.covariance.base import (
     Covariance,
     CovarianceInfo,
@@ -19,7 +19,6 @@ from polymnlogit.covariance.base import (
 from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.scores import cluster_sizes
 from polymnlogit.frames.sources import WEIGHTS
-from polymnlogit.training.data import whole_if_it_is
 from polymnlogit.training.survey_structure import (
     UNIT,
     Linearisation,
@@ -31,6 +30,8 @@ from polymnlogit.training.survey_structure import (
 _DEPENDENT = 1e-5
 # Whole replicate weights total about what the weights do. Beyond this factor they are multipliers.
 _PLAUSIBLE_TOTAL = 3.0
+# Surveys number the PSUs 1, 2 or 3 in each stratum. Fewer than this in all suggests such labels.
+_FEW_PSUS = 5
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _described(
             "in one PSU; widen the subset, or merge strata"
         )
     population = equations.data.sample_size / info.weight_scale
-    facts += [("Population size", whole_if_it_is(round(population, 1))), ("Design df", df)]
+    facts += [("Population size", round(population)), ("Design df", df)]
     return CovarianceInfo(
         Survey.kind, label, df, tuple(notes), True, tuple(facts), from_design=True
     )
@@ -93,6 +94,11 @@ def _linearised(equations: EstimatingEquations, design: Linearisation) -> Covari
         notes.append(
             f"The fitted rows lie in {n_psus:,} of the design's {int(design.sizes.sum()):,} PSUs. "
             "The others count in the variance, but not in the degrees of freedom."
+        )
+    if len(design.sizes) == 1 and design.sizes[0] < _FEW_PSUS:
+        warn(
+            f"the design has only {n_psus} PSUs, so the standard errors are rough. If the labels "
+            "of psu repeat across strata, give SurveyDesign the strata too"
         )
     facts: list[tuple[str, Any]] = [("Strata", len(used)), ("PSUs", n_psus)]
     info = _described(equations, "survey, linearised", n_psus - len(used), facts, notes)

@@ -9,7 +9,13 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import CoefficientMap, require_dense, slices, stack_roots, unit_rows
+from polymnlogit.numerics.linear import (
+    CoefficientMap,
+    require_dense,
+    slices,
+    stack_roots,
+    unit_rows,
+)
 from polymnlogit.training.data import ModelState, TrainingData
 
 # An exponent is in the larger model's span if least squares leaves less than this share of it.

@@ -40,7 +40,8 @@ def d1_df(increase: float, k: int, m: int, complete_df: float) -> float:
     """The denominator's degrees of freedom of the D1 test of k restrictions.
 
     `increase` is their mean relative increase in variance. This is Reiter's small-sample form
-    where that is defined, and otherwise Li, Raghunathan and Rubin's, held below `complete_df`.
+    where that is defined. Otherwise it is Li, Raghunathan and Rubin's, lowered for `complete_df` as
+    Barnard and Rubin's is, so that one restriction from a few imputations gets its t test.
     """
     t = k * (m - 1)
     adjusted = (complete_df + 1) / (complete_df + 3) * complete_df
@@ -56,8 +57,10 @@ def d1_df(increase: float, k: int, m: int, complete_df: float) -> float:
             + 8 * a**2 / c2**2
         )
         return 4 + 1 / (1 / c2 + inner / (t - 4))
-    if not increase > 0:
-        return complete_df
     if t > 4:
-        return min(4 + (t - 4) * (1 + (1 - 2 / t) / increase) ** 2, complete_df)
-    return min(t * (1 + 1 / k) * (1 + 1 / increase) ** 2 / 2, complete_df)
+        inverse = increase**2 / (4 * increase**2 + (t - 4) * (increase + 1 - 2 / t) ** 2)
+    else:
+        inverse = 2 * (increase / (1 + increase)) ** 2 / (t * (1 + 1 / k))
+    if math.isfinite(complete_df):
+        inverse += (1 + increase) / adjusted
+    return 1 / inverse if inverse else math.inf

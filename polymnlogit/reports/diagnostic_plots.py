@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
 from polymnlogit.reports.formatting import one_line
 
 _GREY = "0.55"
 _MOST_LABELLED = 5
+# The width and height of a label, as shares of the axes.
+_LABEL_SIZE = 0.1, 0.04
 # More points than this would make a PDF slow to open.
 _MOST_VECTOR_POINTS = 5000
 
@@ -49,12 +52,24 @@ def draw_influence(leverage: pd.Series, distances: pd.Series, ax: Any) -> Any:
     ax, x, y = figures.axes(ax), leverage.to_numpy(), distances.to_numpy()
     many = len(x) > _MOST_VECTOR_POINTS
     ax.plot(x, y, "o", color=figures.colour(0), markersize=3, alpha=0.5, mew=0, rasterized=many)
-    for at in np.argsort(-y)[: min(_MOST_LABELLED, np.isfinite(y).sum())]:
+    for together in _neighbours(x, y, np.argsort(-y)[: min(_MOST_LABELLED, np.isfinite(y).sum())]):
         place = {"xytext": (4, 0), "textcoords": "offset points", "va": "center"}
-        label = one_line(leverage.index[at])
+        at, label = together[0], ", ".join(map(one_line, leverage.index[together]))
         ax.annotate(label, (x[at], y[at]), fontsize="small", **place, **figures.PLAIN_TEXT)
     ax.margins(x=0.08)
     unseen = int(np.isnan(y).sum())
     note = f"Not shown, as each alone decides a coefficient: {unseen:,} rows" if unseen else ""
     figures.label_axes(ax, "Leverage", "Cook's distance", note)
     return figures.figure_of(ax)
+
+
+def _neighbours(x: Array, y: Array, chosen: Array) -> list[list[int]]:
+    """The chosen points, in groups whose labels would otherwise cover each other."""
+    points, groups = np.column_stack([x, y]), list[list[int]]()
+    for at in chosen:
+        near = np.abs(points - points[at]) <= np.nanmax(points, axis=0) * _LABEL_SIZE
+        if group := next((group for group in groups if near[group[0]].all()), None):
+            group.append(at)
+        else:
+            groups.append([at])
+    return groups

@@ -67,6 +67,11 @@ def compare(
                     f"fits[{name!r}] is a {type(results).__name__}; give what the fit() of one of "
                     "this package's models returns"
                 )
+            if fitted_of(results).validity.pooled:
+                raise ValueError(
+                    f"fits[{name!r}] is pooled, and has no likelihood to compare; test the larger "
+                    "model's terms with anova or wald_test, or show the fits with polymnlogit.table"
+                )
             if not _on_same_rows(fitted_of(named[first]), fitted_of(results)):
                 raise ValueError(
                     f"fits {first!r} and {name!r} are not on the same rows, outcomes and weights "

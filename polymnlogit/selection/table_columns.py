@@ -81,7 +81,7 @@ def _facts(fitted: AnyFitted) -> dict[str, str]:
         "Observations": f"{fitted.sample_size:,.10g}",
         "Weights": ", ".join(fitted.info.weight_kinds) or "none",
         "Covariance": covariance.label,
-        **dict(covariance.facts),
+        **{name: f"{v:,}" if isinstance(v, int) else v for name, v in covariance.facts},
         "Penalty": fitted.record.penalty.label,
         "Separation": fitted.separation_kind or "",
     }

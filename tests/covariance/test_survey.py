@@ -96,7 +96,7 @@ def test_intervals_use_the_designs_degrees_of_freedom():
 def test_the_summary_shows_the_design():
     text = " ".join(str(binary("subpopulation").summary()).split())
     population = DATA.w[DATA.inside].sum()
-    for fact in ("Strata: 8", "PSUs: 24", "Design df: 16", f"size: {population:.1f}", "P>|t|"):
+    for fact in ("Strata: 8", "PSUs: 24", "Design df: 16", f"size: {population:.0f} ", "P>|t|"):
         assert fact in text
 
 
@@ -146,3 +146,19 @@ def test_a_wrong_design_is_named(design, message):
 def test_weights_beside_a_design_are_refused():
     with pytest.raises(ValueError, match="weights cannot be combined with survey"):
         fit("b ~ x", DATA, survey=SurveyDesign(psu="psu"), weights="w")
+
+
+def test_psus_without_their_strata_are_noticed():
+    with pytest.warns(UserWarning, match="give SurveyDesign the strata too"):
+        fit("b ~ x", DATA, survey=SurveyDesign(weights="w", psu="psu"))
+
+
+def test_a_design_leaves_no_goodness_of_fit_test_to_report():
+    with pytest.warns(UserWarning, match="no p value"):
+        check = binary("full").goodness_of_fit()
+    assert check.summary().tables[0].data[0][1] == "none"
+
+
+def test_a_table_gives_the_population_as_a_whole_number():
+    cells = polymnlogit.table(binary("full")).as_frame()
+    assert cells.iloc[:, 0].droplevel(0)["Population size"] == f"{DATA.w.sum():,.0f}"

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from polymnlogit.common.messages import Cautions
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.logit import FittedLogit, LogitFit
 from polymnlogit.inference.pooling import between_root, within_root
 from polymnlogit.models.logit import fitting
+from polymnlogit.numerics.linear import as_dense
 from polymnlogit.parameters.specification import LogitSpecification
-from polymnlogit.training.data import ModelState
+from polymnlogit.training.data import ModelState, TrainingData
 
 
 def fit_and_pool(model: ModelState[LogitSpecification], request: fitting.Request) -> LogitFit:
@@ -24,12 +27,13 @@ def fit_and_pool(model: ModelState[LogitSpecification], request: fitting.Request
             members.append(fitting.fit(replace(model, info=data.info, rows=data), quiet))
             _check(members[-1], members[0], at)
             advance("")
-    first, m = members[0], len(members)
+    first, m, cautions = members[0], len(members), _compare_sizes(tables)
     points = np.array([member.estimate.point for member in members])
-    roots = tuple(
-        np.asarray(FittedLogit(None, replace(model, rows=data), member, Cache()).estimate.cov_root)
+    views = (
+        FittedLogit(None, replace(model, rows=data), member, Cache())
         for member, data in zip(members, tables, strict=True)
     )
+    roots = [np.asarray(as_dense(view.estimate.cov_root)) for view in views]
     point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
     # There is no one likelihood, and so no likelihood ratio and no AIC.
     result = replace(first.result, point=point, loss=np.nan, value=np.nan, at_supremum=False)
@@ -49,9 +53,23 @@ def fit_and_pool(model: ModelState[LogitSpecification], request: fitting.Request
         result=result,
         estimate=Estimate(point, root),
         covariance=covariance,
-        cautions=tuple(dict.fromkeys(text for member in members for text in member.cautions)),
+        cautions=(*dict.fromkeys(t for member in members for t in member.cautions), *cautions),
         members=tuple(members),
     )
+
+
+def _compare_sizes(tables: Sequence[TrainingData]) -> tuple[str, ...]:
+    """Cautions, if the imputations leave different numbers of rows to fit."""
+    sizes, cautions = [data.info.n_rows for data in tables], Cautions()
+    if min(sizes) < max(sizes):
+        finding = f"the imputations have {min(sizes):,} to {max(sizes):,} rows to fit"
+        cautions.note(f"{finding}; the counts that are shown are those of the first")
+        if tables[0].info.dropped.missing:
+            cautions.warn(
+                f"frames[{np.argmin(sizes)}] has fewer complete rows than the others. If it is the "
+                "table from before imputing, such as mice's number 0, leave it out"
+            )
+    return cautions.texts
 
 
 def _check(member: LogitFit, first: LogitFit, position: int) -> None:

@@ -42,7 +42,6 @@ def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
     >>> list(res.goodness_of_fit().summary_frame().index)
     ['Fagerland-Hosmer-Bofin', 'calibrated']
     """
-    _require_one_fit(fitted, "goodness_of_fit")
     most = _MOST_CELLS // len(fitted.info.outcome.classes)
     if whole_number(groups, "groups", least=3) > most:
         raise ValueError(f"groups is {groups}; with these classes, give at most {most:,}")
@@ -64,18 +63,12 @@ def get_influence(fitted: FittedLogit) -> Influence:
     >>> print(round(res.get_influence().leverage.sum(), 6))
     3.0
     """
-    _require_one_fit(fitted, "get_influence")
     if not fitted.record.penalty.has_errors:
         raise ValueError(
             f"{fitted.record.penalty.name} fits have no influence measures, as their loss is not "
             "smooth; fit without the penalty, or with ridge"
         )
     return influence_of(fitted)
-
-
-def _require_one_fit(fitted: AnyFitted, command: str) -> None:
-    if len(fitted.members) > 1:
-        raise ValueError(f"{command} is not defined for pooled fits; fit one imputation at a time")
 
 
 def plot_calibration(
@@ -100,7 +93,8 @@ def plot_calibration(
     rows = training_rows(fitted) if data is None else new_rows(fitted, data)
     outcome = fitted.info.outcome
     curves = [rows.reliability(cls, groups) for cls in range(len(outcome.classes))]
-    note = "Training rows" if data is None else "New rows"
+    own = "Training rows" if len(fitted.members) == 1 else "Rows of the first imputation"
+    note = own if data is None else "New rows"
     return draw_calibration(curves, outcome.classes, outcome.heading, note, ax)
 
 

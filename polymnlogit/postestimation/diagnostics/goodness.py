@@ -70,7 +70,8 @@ class GoodnessOfFit:
             np.char.mod("%.6g", self.observed.round(1)), np.char.mod(" (%.1f)", self.expected)
         )
         counts = pd.DataFrame(cells, self.observed.index, self.observed.columns)
-        facts: list[tuple[str, Any]] = [("Test to report", self.test), ("Groups", len(counts))]
+        report = "none" if np.isnan(self.pvalue) else self.test
+        facts: list[tuple[str, Any]] = [("Test to report", report), ("Groups", len(counts))]
         tests = self.tests.assign(df=self.tests["df"].map("{:.6g}".format))
         tables = [("", tests), ("observed (expected)", counts)]
         return Summary("Goodness of Fit", facts, tables, self.notes)

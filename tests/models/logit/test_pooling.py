@@ -94,3 +94,34 @@ def test_frames_that_cannot_be_pooled_are_named(frames, message):
     with pytest.raises((ValueError, TypeError), match=message), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         fit_imputed("y ~ z + g", frames)
+
+
+def test_the_table_from_before_imputing_is_noticed():
+    with pytest.warns(UserWarning, match=r"frames\[0\] has fewer complete rows"):
+        fit_imputed("y ~ z", [DATA, *FRAMES[:2]])
+
+
+def test_a_subset_that_differs_by_imputation_is_told_in_the_summary():
+    sizes = [(frame.z > 0).sum() for frame in FRAMES]
+    res = fit_imputed("y ~ x", FRAMES, subset=lambda frame: frame.z > 0)
+    assert f"{min(sizes)} to {max(sizes)} rows" in res.summary().as_text()
+
+
+@pytest.mark.parametrize("survey", [None, DESIGN])
+def test_one_restriction_from_few_imputations_gets_its_t_test(survey):
+    res = fit_imputed("b ~ z", FRAMES[:3], survey=survey)
+    assert_allclose(res.anova().pvalue["z"], res.pvalues.iloc[1])
+
+
+def test_compare_says_what_to_do_with_pooled_fits():
+    with pytest.raises(ValueError, match="is pooled.*anova or wald_test"):
+        polymnlogit.compare([fit_imputed(f"y ~ {terms}", FRAMES) for terms in ("x", "x + z")])
+
+
+def test_a_calibration_plot_says_whose_rows_it_shows():
+    pytest.importorskip("matplotlib")
+    from matplotlib.figure import Figure
+
+    ax = Figure().subplots()
+    fit_imputed("y ~ z", FRAMES).plot_calibration(ax=ax)
+    assert any("first imputation" in str(text) for text in ax.findobj(lambda a: "Text" in str(a)))

@@ -221,5 +221,6 @@ def test_the_calibration_plot_draws_each_group_of_each_class():
 def test_the_influence_plot_names_the_most_influential_rows():
     found = fit("y ~ x", DATA.set_axis([f"${at}$" for at in DATA.index])).get_influence()
     labels = [text.get_text() for text in found.plot().axes[0].texts]
-    assert labels == list(found.cooks_distance.nlargest(5).index)
+    assert ", ".join(labels) == ", ".join(found.cooks_distance.nlargest(5).index)
+    assert len(labels) == 3  # three of the points lie too close for a label each
     assert labels[0] in str(found)
