@@ -25,6 +25,7 @@ from polymnlogit.common.arguments import one_of, whole_number
 from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.frames.columns import as_frame
+from polymnlogit.frames.sparse_rows import SPARSE, matrix_of
 from polymnlogit.inference.new_rows import OUTSIDE, UNSEEN, NewRows
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logit.model import PolyMNLogit
@@ -86,6 +87,7 @@ class PolyMNLogitClassifier(Classifier):
     # For the pickles of release 1, which lack these.
     formula = shrink = l1_ratio = grouped = class_weight = None
     outside, unseen = "extrapolate", "raise"
+    _is_sparse = False  # whether `results_` is a model of a sparse matrix
 
     def __init__(
         self,
@@ -121,8 +123,16 @@ class PolyMNLogitClassifier(Classifier):
 
     def _checked(self, X: Any, reset: bool) -> Any:
         if self.formula is not None and hasattr(X, "columns"):
+            if reset:
+                self._is_sparse = False
             return as_frame(validate_data(self, X, skip_check_array=True, reset=reset), "X")
         X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
+        if reset:
+            # Powers, formulas, smooths and training ranges all need the columns as variables.
+            is_linear = self.degree == 1 and self.formula is None and self.penalty != "smooth"
+            self._is_sparse = sparse.issparse(X) and is_linear and self.outside == "extrapolate"
+        if self._is_sparse:
+            return sparse.csr_array(X)
         return X.toarray() if sparse.issparse(X) else X
 
     def _new_rows(self) -> NewRows:
@@ -134,13 +144,13 @@ class PolyMNLogitClassifier(Classifier):
         one_of(self.on_separation, "on_separation", ["warn", "raise", "ignore"])
         options = self._penalty_options()
         factors = self._class_weights(data[outcome].cat.codes.to_numpy(), weights)
-        model = PolyMNLogit.from_formula(
-            f"{outcome} ~ {self._right_side()}",
-            data,
-            freq_weights=weights,
-            var_weights=factors,  # not frequencies, whose copies would go to different folds
-            eval_env={},
-        )
+        # Class weights are no frequencies, whose copies of a row would go to different folds.
+        weighting: dict[str, Any] = {"freq_weights": weights, "var_weights": factors}
+        if self._is_sparse:
+            model = PolyMNLogit(data[outcome], matrix_of(data[SPARSE]), **weighting)
+        else:
+            formula = f"{outcome} ~ {self._right_side()}"
+            model = PolyMNLogit.from_formula(formula, data, eval_env={}, **weighting)
         kinds = [np.ones(len(data)), *(kind for kind in (weights, factors) if kind is not None)]
         if count := np.all(kinds, axis=0).sum() - len(model.endog):
             raise ValueError(
@@ -209,7 +219,8 @@ class PolyMNLogitClassifier(Classifier):
     def _coefficients(self) -> pd.DataFrame:
         """Terms by the classes of `results_`, with the reference."""
         check_is_fitted(self, "results_")
-        return self.results_.coef.reindex(columns=self.results_.classes, fill_value=0.0)
+        coef = self.results_.coef.reindex(columns=self.results_.classes, fill_value=0.0)
+        return coef.rename({"const": INTERCEPT}) if self._is_sparse else coef
 
     def _as_rows(self, by_class: np.ndarray, absent: float) -> np.ndarray:
         rows = self._for_all_classes(by_class, absent).T

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -19,6 +20,7 @@ from sklearn.utils.validation import (
 )
 
 from polymnlogit.common.messages import rows_phrase
+from polymnlogit.frames.sparse_rows import sparse_frame
 from polymnlogit.inference.new_rows import NewRows
 from polymnlogit.inference.prediction import most_likely
 from polymnlogit.models.results import fitted_of
@@ -68,10 +70,12 @@ class Classifier(ClassifierMixin, BaseEstimator):
         return validate_data(self, X, dtype=np.float64, reset=reset)
 
     def _frame(self, X: Any, *, reset: bool = False) -> pd.DataFrame:
-        """X with the user's column names, or else x0, x1, …"""
+        """X with the user's column names, or else x0, x1, … A sparse X gains a column of ones."""
         X = self._checked(X, reset)
         if reset:
             self._columns = pd.Index(getattr(self, "feature_names_in_", _numbered(X.shape[1])))
+        if sparse.issparse(X):
+            return sparse_frame(sparse.hstack([sparse.coo_array(np.ones((X.shape[0], 1))), X]))
         if isinstance(X, pd.DataFrame):
             return X.set_axis(self._columns, axis=1)
         return pd.DataFrame(X, columns=self._columns, copy=reset)

@@ -134,12 +134,15 @@ def test_class_weights_are_scikit_learns(class_weight):
     np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-6)
 
 
-@pytest.mark.parametrize("options", [{"degree": 1, "penalty": "elastic_net"}, {}], ids=str)
+@pytest.mark.parametrize(
+    "options", [*({"degree": 1, "penalty": p} for p in (None, "ridge", "elastic_net")), {}], ids=str
+)
 def test_sparse_input_gives_the_dense_fit(options):
     dense = X.where(X.median() < X, 0).to_numpy()
     ours = PolyMNLogitClassifier(**options).fit(sparse.coo_array(dense), Y)
     expected = PolyMNLogitClassifier(**options).fit(dense, Y)
     np.testing.assert_allclose(ours.coef_, expected.coef_, atol=1e-7)
+    np.testing.assert_allclose(ours.intercept_, expected.intercept_, atol=1e-6)
     for rows in (dense, sparse.csc_matrix(dense)):
         np.testing.assert_allclose(ours.predict_proba(rows), expected.predict_proba(dense), 1e-6)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from polymnlogit.formula.evaluation import called, columns_in
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.inference import predicting
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
@@ -70,6 +71,11 @@ class NewRows:
 
     @staticmethod
     def of(fitted: AnyFitted, outside: str, unseen: str, *, checked: bool = True) -> NewRows:
+        if outside in ("clip", "nan") and SPARSE in fitted.info.design.predictors:
+            raise NotImplementedError(
+                f"outside={outside!r} needs each column's range, which a model of a sparse matrix "
+                "does not keep; fit exog.toarray()"
+            )
         shrunk, coefficients = {}, None
         if isinstance(fitted, FittedLogit):
             shrunk = fitted.record.penalty.shrunk_factors(fitted.info.design)
@@ -250,10 +256,9 @@ def _clipped(
     beyond, held = {}, {}
     for name in names:
         predictor = design.predictors[name]
-        if predictor.levels is None:
+        if (where := replace(design, predictors={name: predictor}).outside(frame)).any():
             numbers = as_numbers(frame[name], f"column {name!r}")
-            if (where := (numbers < predictor.low) | (numbers > predictor.high)).any():
-                beyond[name], held[name] = where, np.clip(numbers, predictor.low, predictor.high)
+            beyond[name], held[name] = where, np.clip(numbers, predictor.low, predictor.high)
     if not held:
         return frame, beyond
     used = gather(frame, list(design.predictors), {})

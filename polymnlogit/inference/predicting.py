@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
@@ -16,6 +17,7 @@ from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sources import gather
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.inference.prediction import (
     Output,
     most_likely,
@@ -25,7 +27,7 @@ from polymnlogit.inference.prediction import (
 )
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.training.data import DataInfo, ModelState
-from polymnlogit.training.inputs import exog_frame
+from polymnlogit.training.inputs import exog_frame, sparse_new_rows
 
 # The output of this name on a frame with this `offset`, as (rows, columns).
 OnRows = Callable[[str, pd.DataFrame, Any], Array]
@@ -34,6 +36,9 @@ OnRows = Callable[[str, pd.DataFrame, Any], Array]
 def new_frame(info: DataInfo, exog: Any) -> pd.DataFrame:
     """New rows as a frame with the fit's column names."""
     names = info.exog_names
+    if names is not None and SPARSE in info.design.predictors:
+        return sparse_new_rows(exog, len(names))
+    exog = exog.toarray() if sparse.issparse(exog) else exog
     if isinstance(exog, pd.Series) and [exog.name] == list(info.design.predictors):
         exog = exog if exog.name in exog.index else exog.to_frame()  # a column, not a row
     if names is None:
@@ -133,6 +138,7 @@ def from_columns(
 ) -> Any:
     """`predict` from the reported columns and their coefficients (classes, columns)."""
     names = model.info.design.column_names
+    exog = exog.toarray() if sparse.issparse(exog) else exog
     frame = exog_frame(np.atleast_2d(exog) if np.ndim(exog) == 1 else exog)
     if set(names) <= set(frame.columns):
         frame = frame[names]

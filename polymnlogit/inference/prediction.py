@@ -17,14 +17,14 @@ from polymnlogit.design.basis import Design, Feature, infinite_values
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.execution.threads import quietly, threads
 from polymnlogit.formula.factor_values import FactorValues
-from polymnlogit.frames.columns import as_numbers
+from polymnlogit.frames.columns import SHORT, as_numbers
 from polymnlogit.frames.sources import aligned, gather
-from polymnlogit.numerics.blocks import Block, block_size, take_rows
+from polymnlogit.frames.sparse_rows import SPARSE
+from polymnlogit.numerics.blocks import Block, take_rows
 from polymnlogit.numerics.softmax.loss import log_probabilities
 from polymnlogit.training.data import DataInfo
 
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
-_FEW_ROWS = 5_000  # beyond these, a copy of the columns costs more than it saves
 _HANDFUL = 32  # beyond these rows, a loop over the features is as fast
 _FAR = 1e100  # a larger feature is left to `Design.encode`, which guards against overflow
 
@@ -88,7 +88,8 @@ def _plain_numbers(design: Design, frame: pd.DataFrame) -> dict[Any, Array] | No
     """
     names = list(design.predictors)
     if (
-        not 0 < len(frame) <= _FEW_ROWS
+        not 0 < len(frame) <= SHORT
+        or SPARSE in design.predictors
         or any(a.key.is_categorical or a.expression.column is None for a in design.axes)
         or any(predictor.is_date for predictor in design.predictors.values())
     ):
@@ -115,15 +116,15 @@ def on_evaluated(
 
     def work(part: FactorValues) -> Array:
         offset = take_rows(offsets, slice(part.span.start, part.span.stop))
-        features = _features_of_a_handful(design, part)
-        features = design.encode(part, bounded=True) if features is None else features
+        few = _features_of_a_handful(design, part)
+        features = design.encode(part, bounded=True) if few is None else few
         block = Block(features, np.full(len(part), -1), offset=offset)
         values = function(block).T
         if offset is not None:
             values = np.where(np.isnan(offset).any(axis=0)[:, None], np.nan, values)
         return values
 
-    size = block_size(len(design.features), len(info.outcome.classes))
+    size = design.block_size(len(info.outcome.classes), evaluated)
     if len(evaluated) <= size:
         return quietly(work, evaluated)
     with threads():
@@ -132,8 +133,10 @@ def on_evaluated(
 
 def _features_of_a_handful(design: Design, evaluated: FactorValues) -> Array | None:
     """`Design.encode` for all variables at once, where its loop over features would be the cost."""
+    if not 0 < len(evaluated) <= _HANDFUL or SPARSE in design.predictors:
+        return None
     axes = [axis for axis in design.axes if isinstance(axis, Variable)]
-    if not 0 < len(evaluated) <= _HANDFUL or not axes or len(axes) < len(design.axes):
+    if not axes or len(axes) < len(design.axes):
         return None
     centers, scales = np.array([(axis.center, axis.scale) for axis in axes]).T[:, :, None]
     scaled = (np.array([axis.values(evaluated) for axis in axes]) - centers) * (1 / scales)

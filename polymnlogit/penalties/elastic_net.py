@@ -20,7 +20,7 @@ from polymnlogit.numerics.solvers.conclusion import SolverResult
 from polymnlogit.numerics.solvers.elastic_objective import Norm
 from polymnlogit.numerics.solvers.elastic_path import EXACT, MAXITER, Net, Stop
 from polymnlogit.numerics.solvers.folds import fold_shares
-from polymnlogit.parameters.map import ParameterMap, build_map
+from polymnlogit.parameters.map import ParameterMap, SharedRows, build_map
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.penalties.elastic_columns import build_layout
@@ -133,9 +133,9 @@ class ElasticNet(Penalty):
             existence=None,
             at_supremum=stop.converged,
         )
-        rows = tuple(
-            {} if zero else row for row, zero in zip(problem.parameters.rows, zeros, strict=True)
-        )
+        rows = problem.parameters.rows
+        assert isinstance(rows, SharedRows)  # whose first distinct row is the empty one
+        rows = replace(rows, which=np.where(zeros, 0, rows.which))
         settled = replace(settled, df_by_column=net.degrees_of_freedom(stop))
         return Solved(result, settled, replace(problem.parameters, rows=rows))
 

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 
 import polymnlogit
@@ -148,3 +149,14 @@ def test_the_model_predicts_from_its_own_columns(df, res):
     model = res.model
     for exog in (model.exog, pd.DataFrame(model.exog, columns=model.exog_names), df):
         np.testing.assert_allclose(model.predict(res.params, exog), res.predict(), atol=1e-10)
+
+
+def test_sparse_and_dense_models_take_either_kind_of_new_rows(df):
+    exog = np.c_[np.ones(len(df)), df.x * (df.h == "u"), df.g == "b"]
+    expected = polymnlogit.PolyMNLogit(df.y, exog).fit().predict()
+    for kind in (np.asarray, sparse.csr_array):
+        res = polymnlogit.PolyMNLogit(df.y, kind(exog)).fit()
+        for rows in (exog[:2], sparse.csc_matrix(exog[:2]), sparse.csr_array(exog)):
+            np.testing.assert_allclose(res.predict(rows), expected[: rows.shape[0]])
+    with pytest.raises(NotImplementedError, match="sparse matrix"):
+        res.predict(exog, outside="clip")
