@@ -64,6 +64,7 @@ def test_each_density_integrates_to_one_and_samples_have_its_moments(case):
             assert (error.abs() < 4 * (own**power).sem()).all()
 
 
+@pytest.mark.filterwarnings("ignore:some rows lie beyond the training range")
 @pytest.mark.parametrize("case", CASES)
 def test_bayes_rule_returns_predict_out_to_100_standard_deviations(case):
     results, density = fitted(case)
