@@ -152,7 +152,7 @@ class PolyMNLogitClassifier(Classifier):
             formula = f"{outcome} ~ {self._right_side()}"
             model = PolyMNLogit.from_formula(formula, data, eval_env={}, **weighting)
         kinds = [np.ones(len(data)), *(kind for kind in (weights, factors) if kind is not None)]
-        if count := np.all(kinds, axis=0).sum() - len(model.endog):
+        if count := np.all(kinds, axis=0).sum() - len(np.asarray(model.endog)):
             raise ValueError(
                 f"X is missing, or a term of the formula is undefined, in {rows_phrase(count)}; "
                 "drop or impute them first"
