@@ -18,7 +18,7 @@ from polymnlogit.covariance.base import (
 )
 from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.scores import cluster_sizes
-from polymnlogit.frames.sources import WEIGHTS
+from polymnlogit.frames.sources import WEIGHTS, describe
 from polymnlogit.training.survey_structure import (
     UNIT,
     Linearisation,
@@ -95,6 +95,8 @@ def _linearised(equations: EstimatingEquations, design: Linearisation) -> Covari
             f"The fitted rows lie in {n_psus:,} of the design's {int(design.sizes.sum()):,} PSUs. "
             "The others count in the variance, but not in the degrees of freedom."
         )
+    if not factors[used].any():
+        notes.append("By fpc every PSU was sampled, so there is no sampling error and no test.")
     if len(design.sizes) == 1 and design.sizes[0] < _FEW_PSUS:
         warn(
             f"the design has only {n_psus} PSUs, so the standard errors are rough. If the labels "
@@ -130,6 +132,12 @@ def _replicated(equations: EstimatingEquations, design: ReplicateWeights) -> Cov
     weights = np.array([data.extra(replicate_key(at)) for at in range(count)], dtype=float)
     full = data.extra(WEIGHTS) if data.info.has_sampling_weights else np.ones(data.info.n_rows)
     _check_replicates(weights, full)
+    missing = dict(data.info.dropped.missing_by_column)
+    if describe(replicate_key(0)) in missing and describe(WEIGHTS) not in missing:
+        warn(
+            "rows that have a weight were dropped because a replicate weight is missing, which "
+            "changes the estimates. If a replicate leaves a row out, give it the weight 0"
+        )
     found = refit_all(equations, count, lambda at: weights[at] / full, "a replicate design")
     # Replicates without an estimate are made up for by the others.
     scales = design.scales[found.kept] * design.scales.sum() / design.scales[found.kept].sum()

@@ -50,6 +50,10 @@ def listed_values(design: Design, name: Any, given: Any, argument: str) -> list[
 
 def quantiles_of(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array:
     """Weighted quantiles in the training rows. Without the rows, those shares of the range."""
+    return np.mean([_quantiles_of_one(member, name, levels) for member in fitted.members], axis=0)
+
+
+def _quantiles_of_one(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array:
     predictor, rows = fitted.info.design.predictors[name], fitted.model.rows
     if rows is None:
         return predictor.low + np.array(levels) * (predictor.high - predictor.low)

@@ -162,3 +162,17 @@ def test_a_design_leaves_no_goodness_of_fit_test_to_report():
 def test_a_table_gives_the_population_as_a_whole_number():
     cells = polymnlogit.table(binary("full")).as_frame()
     assert cells.iloc[:, 0].droplevel(0)["Population size"] == f"{DATA.w.sum():,.0f}"
+
+
+def test_rows_that_only_a_missing_replicate_weight_drops_are_told_of():
+    replicates = np.random.default_rng(0).exponential(size=(len(DATA), 4)) * DATA[["w"]].to_numpy()
+    replicates[::10, 2] = np.nan
+    design = SurveyDesign(weights="w", replicates=replicates, method="bootstrap")
+    with pytest.warns(UserWarning, match="replicate weight is missing"):
+        fit("b ~ x", DATA, survey=design)
+    fit("b ~ x", DATA.assign(w=DATA.w.mask(DATA.index % 10 == 0)), survey=design)  # no warning
+
+
+def test_a_census_says_why_its_errors_are_zero():
+    res = fit("b ~ x", DATA.assign(share=1), survey=SurveyDesign(**FULL, fpc="share"))
+    assert (res.bse == 0).all() and "every PSU was sampled" in res.summary().as_text()

@@ -161,9 +161,11 @@ class Curves:
         for name in self.by:
             is_exact = all(rows_at(fitted, group).is_exact for group in self._groups)
             words.append(f"{name} {'at' if is_exact else 'near'} each value")
+        pooled = len(fitted.members) > 1
+        table = " of the first imputation" if pooled else ""
         if any(words):
-            return f"shares are of rows with {', '.join(filter(None, words))}"
-        return "shares are of all rows, unadjusted" if section.held else ""
+            return f"shares are of rows{table} with {', '.join(filter(None, words))}"
+        return f"shares are of all rows{table}, unadjusted" if section.held or pooled else ""
 
     def _rug(self) -> Array:
         section, ((low, high),) = self.section, self.section.ranges

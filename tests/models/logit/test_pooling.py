@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from oracles import fit
 
@@ -118,10 +120,14 @@ def test_compare_says_what_to_do_with_pooled_fits():
         polymnlogit.compare([fit_imputed(f"y ~ {terms}", FRAMES) for terms in ("x", "x + z")])
 
 
-def test_a_calibration_plot_says_whose_rows_it_shows():
-    pytest.importorskip("matplotlib")
-    from matplotlib.figure import Figure
+def test_plots_say_whose_rows_they_show():
+    res, (left, right) = fit_imputed("y ~ z", FRAMES), Figure().subplots(2)
+    res.plot_calibration(ax=left)
+    res.plot_probabilities("z", ax=right)
+    for ax in (left, right):
+        assert any("first imputation" in text.get_text() for text in ax.findobj(Text))
 
-    ax = Figure().subplots()
-    fit_imputed("y ~ z", FRAMES).plot_calibration(ax=ax)
-    assert any("first imputation" in str(text) for text in ax.findobj(lambda a: "Text" in str(a)))
+
+def test_default_odds_ratios_do_not_depend_on_the_order_of_the_imputations():
+    one, other = (fit_imputed("y ~ poly(z, 2)", f).odds_ratios() for f in (FRAMES, FRAMES[::-1]))
+    assert_allclose(one.summary_frame().rrr, other.summary_frame().rrr)
