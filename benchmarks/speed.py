@@ -20,12 +20,13 @@ from functools import partial
 
 import numpy as np
 from scipy import sparse
+from sklearn.datasets import load_wine
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, StandardScaler
 from workloads import WIDE, WITH_FACTORS, WORKLOADS, Factors, Workload
 
-from polymnlogit import PolyMNLogit, datasets
+from polymnlogit import PolyMNLogit
 from polymnlogit.sklearn import PolyMNLogitClassifier
 
 MEMORY_CAP, TIME_CAP = 12 * 2**30, 60
@@ -234,8 +235,8 @@ def commands():
 
 def one_row():
     print_head("`wine`, ridge", "polymnlogit", "scikit-learn's pipeline")
-    wine = datasets.load("wine")
-    x, y = wine.drop(columns="cultivar"), wine["cultivar"]
+    x, y = load_wine(return_X_y=True, as_frame=True)
+    wine = x.assign(cultivar=y)
 
     def both(degree, x):
         steps = StandardScaler(), PolynomialFeatures(degree), LogisticRegression(max_iter=1000)

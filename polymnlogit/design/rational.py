@@ -12,6 +12,8 @@ from fractions import Fraction
 import numpy as np
 from scipy import sparse
 
+from polymnlogit.common.arrays import Array
+
 Vector = dict[int, Fraction]
 
 ZERO, ONE = Fraction(0), Fraction(1)
@@ -48,6 +50,18 @@ def transpose(vectors: Sequence[Vector]) -> dict[int, Vector]:
 
 def as_sparse(vectors: Sequence[Vector], width: int) -> sparse.csr_array:
     """The vectors as the rows of a matrix of floats."""
+    return sparse.csr_array(sparse_parts(vectors), shape=(len(vectors), width))
+
+
+def as_array(vector: Vector, width: int) -> Array:
+    """One vector in floats, with its zeros."""
+    array, (values, places, _) = np.zeros(width), sparse_parts([vector])
+    array[places] = values
+    return array
+
+
+def sparse_parts(vectors: Sequence[Vector]) -> tuple[Array, Array, Array]:
+    """The entries as floats, their places, and where each vector's start."""
     try:
         values = [v.numerator / v.denominator for vector in vectors for v in vector.values()]
     except OverflowError:
@@ -57,7 +71,7 @@ def as_sparse(vectors: Sequence[Vector], width: int) -> sparse.csr_array:
         ) from None
     places = np.array([at for vector in vectors for at in vector], dtype=np.int64)
     starts = np.cumsum([0, *map(len, vectors)])
-    return sparse.csr_array((np.array(values), places, starts), shape=(len(vectors), width))
+    return np.array(values), places, starts
 
 
 class Echelon:

@@ -22,6 +22,8 @@ ROUNDING = 1e-13
 FLOAT32_ROUNDING = 3e-7  # a few units in its last place, since it has few to spare
 # Up to this many rows, copying a column costs less than making a Series of it.
 SHORT = 5_000
+# From this many columns on, taking them from a frame together costs less than one by one.
+MANY_COLUMNS = 8
 _FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
 _SECONDS_IN_A_DAY = 86_400
 _OUR_INDEX = "polymnlogit: rows go by position"
@@ -89,7 +91,7 @@ def plain_numbers(frame: pd.DataFrame) -> tuple[dict[Any, Array], bool]:
     is_complete = True
     for wanted in (_FLOAT, _INTEGER):
         places = [at for at, dtype in enumerate(dtypes) if dtype is wanted or dtype == wanted]
-        if len(frame) > SHORT or len(places) < 2:
+        if len(frame) > SHORT or len(places) < MANY_COLUMNS and len(places) < len(names):
             parts = [frame[names[at]].to_numpy()[None] for at in places]
         else:
             alike = frame if len(places) == len(names) else frame.take(places, axis=1)

@@ -23,8 +23,10 @@ from polymnlogit.design.rational import (
     Echelon,
     Vector,
     add_multiple,
+    as_array,
     as_sparse,
     combine,
+    sparse_parts,
     transpose,
 )
 from polymnlogit.numerics.linear import CoefficientMap, as_dense
@@ -73,9 +75,12 @@ class SharedRows(Sequence[Vector]):
         return map(_moved, map(self.distinct.__getitem__, self.which), self.shifts.tolist())
 
     def as_sparse(self, width: int) -> sparse.csr_array:
-        rows = as_sparse(self.distinct, width)[self.which]
-        places = rows.indices + np.repeat(self.shifts, np.diff(rows.indptr))
-        return sparse.csr_array((rows.data, places, rows.indptr), shape=(len(self), width))
+        values, places, starts = sparse_parts(self.distinct)
+        lengths = np.diff(starts)[self.which]
+        ends = np.cumsum(lengths)
+        taken = np.arange(lengths.sum()) + np.repeat(starts[self.which] + lengths - ends, lengths)
+        places = places[taken] + np.repeat(self.shifts, lengths)
+        return sparse.csr_array((values[taken], places, np.append(0, ends)), (len(self), width))
 
 
 @stored_as("ParameterMap")
@@ -111,7 +116,7 @@ class ParameterMap:
         return np.array(self.pivots, dtype=np.intp)
 
     def reported(self, point: Array) -> Array:
-        return self.jacobian @ point + as_sparse([self.fixed], len(self.slots)).toarray()[0]
+        return self.jacobian @ point + as_array(self.fixed, len(self.slots))
 
     def point_of(self, coefficients: Array) -> Array:
         """The θ that comes nearest to these coefficients (classes, features)."""
@@ -147,7 +152,7 @@ def feature_coefficients(
     """The features' coefficients (classes, features) for reported ones, rounded only once."""
     exact = {at: Fraction(value) for at, value in enumerate(reported.tolist()) if value}
     total = combine(exact, feature_vectors(design, slots))
-    return as_sparse([total], n_classes * len(design.features)).toarray().reshape(n_classes, -1)
+    return as_array(total, n_classes * len(design.features)).reshape(n_classes, -1)
 
 
 def build_map(
@@ -209,7 +214,7 @@ def build_map(
     pivots, *copies = np.hstack(stretches)
     working = CoefficientMap(
         sparse.csr_array(SharedRows(tuple(directions), *copies).as_sparse(n_classes * width).T),
-        as_sparse([on_features(fixed)], n_classes * width).toarray()[0],
+        as_array(on_features(fixed), n_classes * width),
         (n_classes, width),
     )
     reported = SharedRows(tuple(rows), row_numbers, row_shifts)

@@ -56,7 +56,10 @@ def coefficient_index(info: DataInfo, slots: Sequence[Slot]) -> pd.MultiIndex:
     """The labels (class, term) of the reported coefficients."""
     levels = [info.outcome.index, pd.Index(info.design.column_names)]
     codes = list(slot_arrays(slots))
-    return pd.MultiIndex(levels, codes, names=["class", "term"]).remove_unused_levels()
+    for at, numbers in enumerate(codes):  # as remove_unused_levels does, at a third of its cost
+        used, codes[at] = np.unique(numbers, return_inverse=True)
+        levels[at] = levels[at] if len(used) == len(levels[at]) else levels[at].take(used)
+    return pd.MultiIndex(levels, codes, names=["class", "term"], verify_integrity=False)
 
 
 def by_class(given: Any, argument: str) -> dict[Any, Any]:

@@ -6,6 +6,8 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from enum import Enum
+from fractions import Fraction
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,9 @@ Types = Mapping[str, type]
 Upgrades = Mapping[str, Callable[[dict[str, Any]], dict[str, Any]]]
 
 _KINDS = {kind.tag: kind for kind in (*value_types.KINDS, *pandas_types.KINDS)}
+_KIND_OF_CLASS = {cls: _KINDS[cls.__name__.lower()] for cls in (tuple, dict, Fraction)}
+# From this length on, a tuple of integers, or of pairs of them, is set aside as an array.
+_LONG = 200
 # Other programs read JSON numbers as doubles, which hold integers exactly up to here.
 _EXACT_INTEGERS = 2**53
 
@@ -54,7 +59,9 @@ class Encoder:
             return {"record": [name, {k: self.encode(v) for k, v in fields if k not in unsaved}]}
         if isinstance(value, tuple) and hasattr(value, "_fields"):
             value = tuple(value)  # the names of its parts belong to the code
-        for kind in _KINDS.values():
+        if cls is tuple and len(value) >= _LONG and (table := _as_integers(value)) is not None:
+            return {"integers": [self.encode(table)]}
+        for kind in [_KIND_OF_CLASS[cls]] if cls in _KIND_OF_CLASS else _KINDS.values():
             if kind.holds(value):
                 return {kind.tag: [self.encode(part) for part in kind.split(value)]}
         raise TypeError(
@@ -94,6 +101,15 @@ class Decoder:
             if field.default is field.default_factory is dataclasses.MISSING:
                 values[field.name] = None
         return cls(**values)
+
+
+def _as_integers(items: tuple[Any, ...]) -> np.ndarray | None:
+    """Small whole numbers, or pairs of them, as an array. None for anything else."""
+    are_pairs = all(isinstance(item, tuple) and len(item) == 2 for item in items)
+    flat = list(chain.from_iterable(items)) if are_pairs else items
+    if set(map(type, flat)) != {int} or not -(2**31) <= min(flat) <= max(flat) < 2**31:
+        return None
+    return np.array(flat, dtype=np.int32).reshape((-1, 2) if are_pairs else -1)
 
 
 def _known(table: Mapping[str, Any], name: str) -> Any:

@@ -68,6 +68,10 @@ def _objects(shape: list[int], items: list[Any]) -> np.ndarray:
     return np.fromiter(items, dtype=object, count=len(items)).reshape(shape)
 
 
+def _integers(table: np.ndarray) -> tuple[Any, ...]:
+    return tuple(map(tuple, table.tolist()) if table.ndim == 2 else table.tolist())
+
+
 def _split_sparse(matrix: Any) -> tuple[Any, ...]:
     entries = matrix.tocoo()
     is_array = isinstance(matrix, sparse.sparray)
@@ -81,6 +85,7 @@ def _sparse(layout: str, is_array: bool, shape: list[int], data: Any, coords: An
 
 KINDS = (
     Kind("tuple", tuple, iter, lambda *items: items),
+    Kind("integers", (), iter, _integers),  # a long tuple, which the encoder itself takes apart
     Kind("dict", (dict, OrderedDict), lambda d: map(list, d.items()), lambda *pairs: dict(pairs)),
     Kind("int", int, lambda n: [hex(n)], lambda text: int(text, 16)),
     Kind("float", float, lambda x: [repr(x)], float),
