@@ -12,7 +12,7 @@ from oracles import draw, fit
 from sklearn.linear_model import LogisticRegression
 
 import polymnlogit
-from polymnlogit.penalties import wide_ridge
+from polymnlogit.numerics.solvers import routes
 
 RIDGE = {"penalty": "ridge", "alpha": 0.7}
 
@@ -48,7 +48,7 @@ def terms(width):
 def test_both_routes_agree(n, formula, options, monkeypatch):
     data, new = table(n, 50), table(9, 50, seed=1)
     dense = fit(formula, data, fit_options=RIDGE, **options)
-    monkeypatch.setattr(wide_ridge, "_MANY_PARAMETERS", 0)
+    monkeypatch.setattr(routes, "_MANY_FOR_PRODUCTS", 0)
     wide = fit(formula, data, fit_options=RIDGE, **options)
     assert wide.converged and wide.edf.isna().all() == ("tie" not in options)
     assert_allclose(wide.params, dense.params, rtol=1e-8, atol=1e-9)
@@ -69,7 +69,7 @@ def test_more_columns_than_rows_match_scikit_learn():
 
 
 def test_the_route_works_on_dask(monkeypatch):
-    monkeypatch.setattr(wide_ridge, "_MANY_PARAMETERS", 0)
+    monkeypatch.setattr(routes, "_MANY_FOR_PRODUCTS", 0)
     data = table(60, 3)
     one, other = (fit("y ~ x0 + x1", d, fit_options=RIDGE) for d in (data, dd.from_pandas(data, 1)))
     assert_allclose([one.params, one.bse], [other.params, other.bse], rtol=1e-8)

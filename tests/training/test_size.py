@@ -25,6 +25,8 @@ def joined(operator, count):
         "C(id)",
         "C(id, Helmert)",
         "C(id):b1",
+        "C(id // 2, Sum) + C(id // 3, Sum) + C(id // 4, Sum)",
+        "C(id % 200):C(id // 20)",
         joined("*", 20),
         joined("*", 12),
         joined(":", 20),
@@ -48,6 +50,33 @@ def test_a_model_past_a_limit_is_refused_in_little_memory(side):
         assert tracemalloc.get_traced_memory()[1] < 30e6
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"penalty": "firth"}, {"penalty": "ridge", "alpha": "auto"}]
+)
+def test_a_fit_that_needs_too_large_a_hessian_is_refused_in_little_memory(options):
+    model = PolyMNLogit(ROWS[:40] % 20, np.random.default_rng(0).normal(size=(40, 600)))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="11,400.*the limit.*ridge"):
+            model.fit(**options)
+        assert tracemalloc.get_traced_memory()[1] < 30e6
+    finally:
+        tracemalloc.stop()
+    assert model.fit(penalty="ridge").converged
+
+
+def test_a_large_factor_is_coded_without_a_square_matrix():
+    rows = np.arange(12_000)
+    data = pd.DataFrame({"y": rows % 3, "g": rows // 2})
+    tracemalloc.start()
+    try:
+        model = PolyMNLogit.from_formula("y ~ C(g, Treatment(1))", data)
+        assert tracemalloc.get_traced_memory()[1] < 6000**2
+    finally:
+        tracemalloc.stop()
+    assert model.exog_names[1:3] == [f"C(g, Treatment(1))[T.{level}]" for level in (0, 2)]
 
 
 def test_classes_of_dropped_rows_do_not_count_toward_the_limit():

@@ -76,7 +76,7 @@ def test_work_on_single_variables_says_that_it_needs_a_dense_matrix():
     y, dense = table(200, 5)
     results = PolyMNLogit(y, sparse.csr_array(dense)).fit()
     with pytest.raises(NotImplementedError, match="toarray"):
-        results.get_margeff()
+        results.predict(dense, outside="clip")
 
 
 def test_the_wrapper_fits_and_predicts_in_a_fraction_of_the_dense_memory():
