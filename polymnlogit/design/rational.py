@@ -21,7 +21,7 @@ ZERO, ONE = Fraction(0), Fraction(1)
 
 def add_multiple(target: Vector, factor: Fraction, vector: Vector) -> None:
     """target += factor × vector, in place, without keeping zeros."""
-    is_one = factor == 1
+    is_one = factor is ONE or factor == 1
     for at, value in vector.items():
         # Arithmetic on fractions is slow, and most of it would be with 0 and 1.
         step = value if is_one else factor if value is ONE else factor * value
@@ -106,7 +106,7 @@ class Echelon:
             pivot = max(vector)
         else:  # the largest entry keeps the rounded rows well-conditioned
             pivot = max(vector, key=lambda at: abs(vector[at]))
-        if (size := vector[pivot]) != 1:
+        if (size := vector[pivot]) is not ONE and size != 1:
             vector = {at: ONE if at == pivot else value / size for at, value in vector.items()}
             companion = {at: value / size for at, value in companion.items()}
         changed = {p for p in self._holders.pop(pivot, ()) if pivot in self.rows[p][0]}

@@ -10,6 +10,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Mapping
 from itertools import count
+from keyword import iskeyword
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -25,6 +26,9 @@ from polymnlogit.formula.poly import poly
 from polymnlogit.frames.columns import absent_column
 from polymnlogit.frames.tables import matrix_columns
 
+_POLY_OF_NAMES = re.compile(
+    r"poly\(((?!\d)\w+(?:, (?!\d)\w+)*), ((?:degree=)?[1-9]\d?)\)", re.ASCII
+)
 _ALWAYS_OURS = ("poly", "C", "I", "Q")
 # Functions of these packages are saved by name. Others must come back through `env`.
 _IMPORTABLE = ("numpy", "scipy.special", "math", "pandas", "patsy", "formulaic.transforms")
@@ -54,6 +58,8 @@ class Resolver(ast.NodeTransformer):
     def canonical(self, factor: str) -> str:
         if factor in self._by_text:
             return column_code(self._by_text[factor])
+        if code := self._poly_of_columns(factor):
+            return code
         code = re.sub(QUOTED, lambda m: column_code(m[0][1:-1]) if m[0][0] == "`" else m[0], factor)
         try:
             tree = syntax(code)
@@ -73,6 +79,16 @@ class Resolver(ast.NodeTransformer):
             node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
         }
         return ast.unparse(self.visit(tree))
+
+    def _poly_of_columns(self, factor: str) -> str | None:
+        """`poly(a, b, 2)` needs no tree, which is slow to walk for thousands of columns."""
+        found = _POLY_OF_NAMES.fullmatch(factor)
+        if not found or self._env.get("poly", poly) is not poly:
+            return None
+        names = found[1].split(", ")
+        if not all(name in self._by_text and not iskeyword(name) for name in names):
+            return None
+        return f"poly({', '.join(column_code(self._by_text[name]) for name in names)}, {found[2]})"
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         is_ours = self._use_ours(node)

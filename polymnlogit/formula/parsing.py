@@ -18,7 +18,7 @@ from polymnlogit.formula.terms import Term, Unreadable, expand
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 _NAME = re.compile(r"[^\W\d](?:[^\s~+\-*/:^|()\[\]{}`'\",=<>&%!@#$;?\\])*")
 _ATTRIBUTE = re.compile(r"\.[^\W\d][\w.]*")
-_TOKEN = re.compile(rf"{QUOTED}|.", re.S)
+_TOKEN = re.compile(rf"{QUOTED}|[][(){{}}]")
 _OPENING = re.compile(r"\s*[(\[]")
 _SUM = re.compile(r"(?:\s*0\s*\+)?[\s(]*f\d+[\s)]*(?:\+[\s(]*f\d+[\s)]*)*")
 _DOT = re.compile(r"(?<![\d.])\.(?![\d.])")

@@ -18,6 +18,7 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import check_coefficients
 from polymnlogit.design.basis import Design
+from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import (
     ONE,
     Echelon,
@@ -155,6 +156,7 @@ def feature_coefficients(
     return as_array(total, n_classes * len(design.features)).reshape(n_classes, -1)
 
 
+@collector_paused()
 def build_map(
     design: Design,
     n_classes: int,
@@ -176,7 +178,10 @@ def build_map(
         total: Vector = {}
         for at, factor in moves.items():
             cls, column = slots[at]
-            add_multiple(total, factor, _moved(design.columns[column].expansion, cls * width))
+            moved = _moved(design.columns[column].expansion, cls * width)
+            if factor is ONE and len(moves) == 1:
+                return moved
+            add_multiple(total, factor, moved)
         return total
 
     # θ has a stretch for each group. Groups with the same free columns need the same elimination.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import check_coefficients
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
+from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import Echelon, solve_equalities
 from polymnlogit.parameters.constraints import Equality, Names, read_equalities
 from polymnlogit.parameters.map import Slot, as_slots, slot_arrays
@@ -69,6 +70,7 @@ def by_class(given: Any, argument: str) -> dict[Any, Any]:
     return dict(given or {})
 
 
+@collector_paused()
 def build_specification(
     design: Design,
     outcome: Outcome,
@@ -104,9 +106,10 @@ def build_specification(
     listed = {key: list(dict.fromkeys(chain(*side.values()))) for key, side in sides.items()}
     columns = {cls: listed[id(side)] for cls, side in right_sides.items()}
     check_coefficients(sum(map(len, columns.values())))
-    slots = as_slots((cls, column) for cls, own in columns.items() for column in own)
-    position = np.full((len(outcome.classes), len(design.columns)), -1)
-    position[tuple(slot_arrays(slots))] = np.arange(len(slots))
+    slots = as_slots(chain(*(zip(repeat(cls), own) for cls, own in columns.items())))
+    position, start = np.full((len(outcome.classes), len(design.columns)), -1), 0
+    for cls, own in columns.items():
+        position[cls, own], start = np.arange(start, start + len(own)), start + len(own)
     if not slots:
         raise ValueError("the model has no coefficients; give it at least an intercept")
 

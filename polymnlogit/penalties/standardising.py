@@ -52,8 +52,8 @@ def _sums(
     for stretch in slices(len(variables), len(evaluated), _VALUES_AT_ONCE):
         places, axes = map(list, zip(*variables[stretch], strict=True))
         values = np.array([axis.values(evaluated) for axis in axes], dtype=float)
-        values -= [[axis.center] for axis in axes]
-        values /= [[axis.scale] for axis in axes]
+        values -= np.array([axis.center for axis in axes])[:, None]
+        values /= np.array([axis.scale for axis in axes])[:, None]
         sums[places] = (values - centres[places, None]) ** power @ masses
     return sums, float(masses.sum())
 

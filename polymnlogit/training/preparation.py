@@ -12,6 +12,7 @@ import pandas as pd
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Predictor
 from polymnlogit.design.building import build_design
+from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.sparse_columns import sparse_design
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
@@ -49,7 +50,8 @@ _MOST_LABELS_KEPT = 50
 
 def prepare(inputs: ModelInputs) -> TrainingData:
     """The checked rows, with all that was learned from them."""
-    with threads(1):  # only `fit` is told how many threads it may use
+    # Only `fit` is told how many threads it may use.
+    with threads(1), collector_paused(inputs.source.in_memory):
         return _prepare(inputs)
 
 
