@@ -1,5 +1,6 @@
 """Every fast route gives the plain dense answer: the same verdict, errors and omitted columns."""
 
+import pickle
 import warnings
 from contextlib import contextmanager
 from unittest import mock
@@ -12,6 +13,7 @@ from scipy import sparse
 
 from polymnlogit import PolyMNLogit
 from polymnlogit.design import layout
+from polymnlogit.numerics import linear
 from polymnlogit.numerics.solvers import routes
 
 LEVELS = 14
@@ -104,3 +106,127 @@ def test_eliminating_the_factor_gives_the_dense_answer(model, empty):
 def test_codes_give_what_indicators_give(model):
     (formula, options), frame = MODELS[model], table(empty=EMPTY["some"])
     assert_same(*(fitted(name, formula, frame, **options) for name in ("codes", "dense")))
+
+
+SHRUNK = {
+    "alone": ("y ~ x + C(g)", {}, ["C(g)"], []),
+    "with a curve": ("y ~ poly(x, 4) + C(g) + C(h)", {"reference": 1}, ["C(g)"], EMPTY["some"]),
+    "two factors": ("y ~ x + C(h) + C(g)", {"freq_weights": "f"}, True, EMPTY["first level"]),
+    "soft targets": ("a + b + c ~ z + C(g)", {"var_weights": "w"}, ["C(g)"], []),
+    "weights": ("y ~ x + C(g)", {"weights": "w"}, ["C(g)"], []),
+    "omitted": ("y ~ x + C(g) + I(2 * x)", {}, ["C(g)"], []),
+    "separated": ("y ~ x + C(g) + C(h)", {}, ["C(g)"], EMPTY["both factors"]),
+}
+
+
+@pytest.mark.parametrize("model", SHRUNK)
+def test_eliminating_a_shrunk_factor_gives_the_dense_answer(model):
+    formula, options, shrink, empty = SHRUNK[model]
+    frame, fit = table(rows=1500, empty=empty), {"penalty": "smooth", "shrink": shrink}
+    found, dense = (fitted(name, formula, frame, fit, **options) for name in ("by level", "dense"))
+    assert took_the_route(found)
+    assert_same(found, dense)
+    assert_allclose(found.edf, dense.edf, atol=1e-8)
+    if model != "weights":  # a large factor has no test under a robust covariance
+        assert_allclose(found.anova(), dense.anova(), rtol=1e-6)
+
+
+def numbers(found):
+    frame = found.summary_frame() if hasattr(found, "summary_frame") else found
+    return np.asarray(frame.select_dtypes("number") if hasattr(frame, "columns") else frame)
+
+
+COMMANDS = {
+    "summary": lambda results: results,
+    "cov_params": lambda results: results.cov_params(),
+    "get_prediction": lambda results: results.get_prediction(table(seed=1, rows=50)),
+    "get_margeff": lambda results: results.get_margeff(),
+    "margins": lambda results: results.margins(at={"x": [0, 1], "g": [0, 1, 4]}),
+    "margins of others": lambda results: results.margins(at={"x": [0, 1]}),
+    "odds_ratios": lambda results: results.odds_ratios("g"),
+    "wald_test_terms": lambda results: results.wald_test_terms().table,
+    "influence": lambda results: results.get_influence().cooks_distance,
+    "pickle": lambda results: pickle.loads(pickle.dumps(results)),
+}
+
+
+@pytest.fixture(scope="module", params=["none", "first level"])
+def both_fits(request):
+    frame = table(empty=EMPTY[request.param])
+    return {name: fitted(name, "y ~ x + C(g)", frame) for name in ("by level", "dense")}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_commands_take_a_sparse_covariance_and_cone(both_fits, command):
+    found = {}
+    for name, results in both_fits.items():
+        with route(name):
+            found[name] = numbers(COMMANDS[command](results))
+    assert_allclose(*found.values(), rtol=1e-7, atol=1e-8)
+
+
+def test_dask_gives_the_same_by_level():
+    dask_frames = pytest.importorskip("dask.dataframe")
+    frame = table(empty=EMPTY["some"])
+    partitions = dask_frames.from_pandas(frame.sort_values("g", ignore_index=True), npartitions=3)
+    found = fitted("by level", "y ~ x + C(g)", partitions[partitions.g > 4])
+    dense = fitted("dense", "y ~ x + C(g)", frame[frame.g > 4])
+    assert took_the_route(found)
+    assert_allclose(found.bse, dense.bse, rtol=1e-8)
+    assert_allclose(found.separation.limits, dense.separation.limits, atol=1e-8)
+
+
+def separated_within_a_level():
+    frame = table()
+    return frame.assign(y=frame.y.mask(frame.g == 4, np.digitize(frame.x, [-0.5, 0.5])))
+
+
+def test_a_separation_that_counting_misses_is_left_to_the_dense_route():
+    frame = separated_within_a_level()
+    found, dense = (fitted(name, "y ~ x * C(g)", frame) for name in ("by level", "dense"))
+    assert found.separation.kind == "quasi-complete" and not took_the_route(found)
+    assert_same(found, dense)
+
+
+@pytest.fixture
+def low_dense_limit(monkeypatch):
+    monkeypatch.setattr(linear, "MAX_PARAMETERS", 20)
+    monkeypatch.setattr(routes, "MAX_PARAMETERS", 20)
+
+
+@pytest.mark.parametrize(
+    ("formula", "fit", "message"),
+    [
+        ("y ~ x * C(g)", {}, "nearly singular.*Drop interactions"),
+        ("y ~ x + C(g)", {"penalty": "firth"}, "the limit is 20.*without a penalty"),
+        ("y ~ x + C(g)", {"cov_type": "HC0"}, "the limit is 20.*nonrobust"),
+        ("y ~ x + C(g)", {"method": "bfgs"}, "the limit is 20.*Newton"),
+        ("y ~ x * C(g)", {"penalty": "smooth", "shrink": True}, "in no interaction"),
+    ],
+)
+def test_what_needs_a_dense_matrix_is_refused_beyond_the_limit(
+    low_dense_limit, formula, fit, message
+):
+    with pytest.raises(ValueError, match=message):
+        fitted("by level", formula, separated_within_a_level(), fit)
+
+
+def test_a_factor_alone_has_the_closed_form_at_a_size_beyond_the_dense_limit():
+    counts = np.random.default_rng(0).poisson(6, (5_100, 3)).astype(float)
+    counts[:, 0] += 1
+    counts[0] += 1
+    frame = pd.DataFrame(counts, columns=["a", "b", "c"]).assign(g=np.arange(len(counts)))
+    model = PolyMNLogit.from_formula("a + b + c ~ C(g)", pd.concat([frame, frame]))
+    results, counts = model.fit(on_separation="ignore"), 2 * counts
+
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(counts[:, 1:] / counts[:, :1])
+        variances = 1 / counts[:, 1:] + 1 / counts[:, :1]
+    log_odds[1:] -= log_odds[0]
+    variances[1:] += variances[0]
+    assert results.separation.kind == "quasi-complete"
+    assert_allclose(results.separation.limits, log_odds.T.ravel(), atol=1e-8)
+    errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
+    assert_allclose(results.bse, errors.T.ravel(), rtol=1e-8)
+    with pytest.raises(ValueError, match="the limit is"):
+        results.cov_params()

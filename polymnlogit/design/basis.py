@@ -16,7 +16,7 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase
 from polymnlogit.design.axes import Axis, Categorical, Variable
-from polymnlogit.design.layout import Feature, Layout
+from polymnlogit.design.layout import Layout
 from polymnlogit.design.rational import as_sparse
 from polymnlogit.formula.evaluation import Scope, readable
 from polymnlogit.formula.factor_values import FactorValues, ValueKey, evaluate_all
@@ -25,7 +25,7 @@ from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, i
 from polymnlogit.frames.sources import complete_rows
 from polymnlogit.numerics.blocks import block_size
 from polymnlogit.numerics.features import SparseFeatures
-from polymnlogit.numerics.levels import Levels
+from polymnlogit.numerics.levels import Feature, Levels
 from polymnlogit.storage.schema import stored_as
 
 # Features stay below 10 to this power however far a new row lies, so that exponents are finite.
@@ -111,7 +111,7 @@ class Design:
         """`table` is the key of values that come as a sparse matrix, if any do."""
         if table not in self._layouts:
             from_table = None if table is None else self._from_table(table)
-            self._layouts[table] = Layout.of(self.features, self.levels.counts, from_table)
+            self._layouts[table] = Layout.of(self.levels, from_table)
         return self._layouts[table]
 
     def _from_table(self, table: ValueKey) -> sparse.csr_array | None:

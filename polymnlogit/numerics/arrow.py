@@ -165,6 +165,15 @@ class Arrow:
         return Factors(self, _DEPENDENT)
 
 
+def feature_arrow(features: Partition, sums: Array) -> Arrow:
+    """From sums (classes, classes, features, `features.columns`), by the flattened coefficients."""
+    coefficients, count = features.repeated(len(sums)), len(features.shared)
+    rows = sums.transpose(0, 2, 1, 3)
+    edge = rows[..., :count].reshape(coefficients.size, -1)
+    blocks = coefficients.by_level(rows[..., count:].reshape(coefficients.size, -1))
+    return Arrow(coefficients, blocks, coefficients.by_level(edge), edge[coefficients.shared])
+
+
 class Factors:
     """The parts of V. A position that depends on earlier ones is left out: its column is zero."""
 

@@ -150,4 +150,4 @@ def block_size(n_features: int, n_classes: int, width: int | None = None) -> int
     """
     width = n_features if width is None else width
     size = int(np.clip(2**19 // (width + 2 * n_classes), 512, 64_000))
-    return size if width == n_features else max(min(size, 2**24 // n_features), 2 * n_features)
+    return size if width == n_features else max(min(size, 2**25 // n_features), 2 * n_features)

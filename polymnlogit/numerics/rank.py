@@ -11,7 +11,7 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
-from polymnlogit.numerics.arrow import Partition
+from polymnlogit.numerics.arrow import Partition, feature_arrow
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import (
     as_dense,
@@ -21,7 +21,6 @@ from polymnlogit.numerics.linear import (
     triangular_root,
     unit_rows,
 )
-from polymnlogit.numerics.softmax.arrow import feature_arrow
 
 # A Gram matrix this well conditioned has full rank beyond any doubt from rounding.
 _SURELY_REGULAR = 1e10

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -48,8 +49,8 @@ class Solved(NamedTuple):
     penalty: Penalty
     # In place of the problem's, if the fit set some coefficients to exactly zero.
     parameters: ParameterMap | None = None
-    # B, with B Bᵀ what a prior adds to a robust covariance for the bias of shrinking.
-    bias_root: Array | None = None
+    # Gives B, with B Bᵀ what a prior adds to a robust covariance for the bias of shrinking.
+    bias_root: Callable[[], Array] | None = None
 
 
 class Penalty(ABC):

@@ -75,7 +75,7 @@ class TermPart:
 
 
 # They take several passes over the rows, and every refit of a bootstrap asks for them again.
-_KNOWN: WeakKeyDictionary[TrainingData, list[TermPart]] = WeakKeyDictionary()
+_KNOWN: WeakKeyDictionary[TrainingData, dict[object, list[TermPart]]] = WeakKeyDictionary()
 
 
 def term_columns(design: Design) -> dict[str, list[int]]:
@@ -86,24 +86,37 @@ def term_columns(design: Design) -> dict[str, list[int]]:
     return {term: list(places) for term, places in columns.items()}
 
 
-def parts_of(data: TrainingData) -> list[TermPart]:
-    """The part of every term. That of the intercept has no coordinates."""
-    if data not in _KNOWN:
-        _KNOWN[data] = _split_by_term(data.info.design, bases_of(data))
-    return _KNOWN[data]
+def parts_of(data: TrainingData, apart: tuple[str, int] | None = None) -> list[TermPart]:
+    """The part of every term. That of the intercept has no coordinates.
+
+    Nor has the term that is set `apart`, with its axis: a large factor in no interaction.
+    """
+    known, (term, axis) = _KNOWN.setdefault(data, {}), apart or (None, None)
+    if apart not in known:
+        design = data.info.design
+        terms = term_columns(design)
+        others = {name: columns for name, columns in terms.items() if name != term}
+        parts = {p.name: p for p in _split_by_term(design, others, bases_of(data, without=axis))}
+        if term is not None and axis is not None:
+            nothing = np.empty((0, len(design.features)))
+            bases = {-1: Basis("levels", (axis,), nothing, (nothing, nothing, nothing))}
+            parts[term] = TermPart(term, tuple(terms[term]), bases, (), [], nothing, nothing)
+        known[apart] = [parts[name] for name in terms]
+    return known[apart]
 
 
-def _split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
+def _split_by_term(
+    design: Design, terms: dict[str, list[int]], bases: Sequence[Basis]
+) -> list[TermPart]:
     features = _products(design, bases)
     holders: dict[Component, list[int]] = {}
     for at, feature in enumerate(features):
         for component in _subsets(feature):
             holders.setdefault(component, []).append(at)
-    highest = [
-        tuple(sorted({basis for at in column.expansion for basis in features[at]}))
-        for column in design.columns
-    ]
-    terms = term_columns(design)
+    highest = {
+        at: tuple(sorted({b for used in design.columns[at].expansion for b in features[used]}))
+        for at in sorted({at for columns in terms.values() for at in columns})
+    }
     curved = {}
     for term, columns in terms.items():
         used_features = {at for column in columns for at in design.columns[column].expansion}
@@ -123,7 +136,7 @@ def _split_by_term(design: Design, bases: Sequence[Basis]) -> list[TermPart]:
         parts.append(
             TermPart(
                 term,
-                tuple(at for at, top in enumerate(highest) if owners.get(top) == term),
+                tuple(at for at, top in highest.items() if owners.get(top) == term),
                 used,
                 tuple(at for at in curved[term] if at in used),
                 [dict(zip(c, f, strict=True)) for c in own for f in coordinates[c].tolist()],
@@ -158,7 +171,7 @@ def _products(design: Design, bases: Sequence[Basis]) -> list[Product]:
     """Each feature as a product of the bases' working functions."""
     place = {axis: (at, nth) for at, b in enumerate(bases) for nth, axis in enumerate(b.axes)}
     return [
-        {place[axis][0]: place[axis][1] + order for axis, order in feature}
+        {place[axis][0]: place[axis][1] + order for axis, order in feature if axis in place}
         for feature in design.features
     ]
 

@@ -140,8 +140,8 @@ class _Spline:
         return Basis("spline", self.places, from_working, grams, float(bulk))
 
 
-def bases_of(data: TrainingData) -> list[Basis]:
-    """One for each variable, spline and factor of the design."""
+def bases_of(data: TrainingData, without: int | None = None) -> list[Basis]:
+    """One for each variable, spline and factor of the design, but that on the axis `without`."""
     means, spreads = axis_moments(data)
     curves = _curves(data, means, spreads)
     sums = data.factor_values.map_reduce(partial(_moments, curves))
@@ -155,8 +155,8 @@ def bases_of(data: TrainingData) -> list[Basis]:
     for at, total in zip(polynomials, roots, strict=True):
         spread = (total / sums[at][0, 0]) ** 2
         bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
-    axes = enumerate(data.info.design.axes)
-    return bases + [_levels(at, len(a.levels)) for at, a in axes if isinstance(a, Categorical)]
+    counts = data.info.design.levels.counts
+    return bases + [_levels(at, count) for at, count in counts.items() if at != without]
 
 
 def _curves(data: TrainingData, means: Array, spreads: Array) -> list[_Powers | _Spline]:

@@ -10,7 +10,7 @@ from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import stack_roots, triangular_root
+from polymnlogit.numerics.linear import embedded, stack_roots, triangular_root
 from polymnlogit.numerics.solvers.marginal import free_directions
 from polymnlogit.parameters.map import DependenceTest
 from polymnlogit.training.data import TrainingData
@@ -20,9 +20,12 @@ from polymnlogit.training.data import TrainingData
 _ZERO, _ZERO_IN_FLOAT32 = 1e-10, 1e-6
 
 
-def dependence_beyond(data: TrainingData, penalised: Array) -> DependenceTest | None:
-    """The test of columns, given rows by the features that a penalty holds. None if all pass."""
-    free = free_directions(penalised)[0].T
+def dependence_beyond(data: TrainingData, penalised: Array, among: Array) -> DependenceTest | None:
+    """The test of columns, given rows by the features that a penalty holds. None if all pass.
+
+    The features that are not `among` these are each held by a penalty too.
+    """
+    free = embedded(free_directions(penalised[:, among])[0], among, penalised.shape[1]).T
     if not len(free):
         return None
     root, sizes = data.blocks.map_reduce(partial(_root_and_sizes, free), _joined)

@@ -50,7 +50,7 @@ def with_every_level(
     columns: list[Column] = []
     moved: dict[int, list[int]] = {at: [] for at in old}
     for at, column in enumerate(design.columns):
-        new = indicators if at == old[0] else [] if at in old else [column]
+        new = indicators if at == old[0] else [] if at in moved else [column]
         moved[at] = list(range(len(columns), len(columns) + len(new)))
         columns += new
     sides = tuple(

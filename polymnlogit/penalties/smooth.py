@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
-from polymnlogit.numerics.solvers.marginal import Tuned, classifies_every_row, tune
+from polymnlogit.numerics.linear import require_dense
+from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
+from polymnlogit.numerics.solvers.marginal import Tuned, Unproved, classifies_every_row, tune
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.components import parts_of, term_columns
 from polymnlogit.penalties.free_part import dependence_beyond
+from polymnlogit.penalties.large_factor import LargeFactor, among_the_rest, large_factor
 from polymnlogit.penalties.random_intercepts import (
     map_with_every_level,
     random_factors,
@@ -31,6 +36,10 @@ from polymnlogit.training.data import ModelState, TrainingData
 
 # Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
 _START = 1.0
+_BEYOND_THE_LIMIT = (
+    "Beyond it, one large factor can be in shrink=, if it is in every class and in no interaction, "
+    "and there are no ties or constraints"
+)
 
 
 @stored_as("Smooth")
@@ -106,18 +115,36 @@ class Smooth(Penalty):
         """Only a column that neither the rows nor a penalty identifies is omitted."""
         design = data.info.design
         shrunk = self._shrunk(design)
-        seen = [part.outline[part.curved | (part.name in shrunk)] for part in parts_of(data)]
-        dependent = dependence_beyond(data, np.vstack(seen))
+        large = large_factor(data.info, specification, shrunk)
+        if large is None:
+            require_dense(len(specification.slots), "penalty='smooth'", _BEYOND_THE_LIMIT)
+        parts = parts_of(data, large and (large.term, large.axis))
+        seen = np.vstack([part.outline[part.curved | (part.name in shrunk)] for part in parts])
+        among = np.arange(len(design.features)) if large is None else large.features.shared
+        dependent = dependence_beyond(data, seen, among)
         n_classes, random = len(data.info.outcome.classes), random_factors(design, shrunk)
+        if large and dependent:  # each first level stands as a further feature
+            is_first = [term == large.term for term in random]
+            is_level = np.r_[large.features.places[0] >= 0, is_first]
+            dependent = partial(among_the_rest, dependent, is_level)
         return map_with_every_level(design, n_classes, specification, random, dependent)
 
     def solve(self, problem: Problem) -> Solved:
-        shrunk, fixed = self._shrunk(problem.data.info.design), self.strengths is not None
-        prior = SmoothPrior(problem, shrunk)
+        shrunk = self._shrunk(problem.data.info.design)
+        if large := large_factor(problem.data.info, problem.specification, shrunk):
+            with suppress(Unproved):
+                return self._solved(problem, shrunk, large)
+        remedy = "Shrink the other factors too, or lower the degree"
+        require_dense(problem.loss.size, "the fit is nearly singular, and", remedy)
+        return self._solved(problem, shrunk, None)
+
+    def _solved(self, problem: Problem, shrunk: list[str], large: LargeFactor | None) -> Solved:
+        prior, fixed = SmoothPrior(problem, shrunk, large), self.strengths is not None
+        loss, stacked = problem.loss, prior.stacked()
+        if large:
+            loss = ArrowSoftmax(loss, large.features)
         start = np.full(prior.n_strengths, _START) if self.strengths is None else self.strengths
-        tuned = tune(
-            problem.loss, prior.stacked(), start, problem.start, problem.controls, fixed=fixed
-        )
+        tuned = tune(loss, stacked, start, problem.start, problem.controls, fixed=fixed)
         _warn(problem, prior, tuned)
         terms = tuple(prior.terms(tuned))
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.softmax.quadratic import QuadraticTerm, across_classes
@@ -15,6 +15,7 @@ from polymnlogit.numerics.solvers.marginal import Tuned
 from polymnlogit.numerics.solvers.marginal_step import Prior
 from polymnlogit.penalties.base import Problem
 from polymnlogit.penalties.components import TermPart, parts_of
+from polymnlogit.penalties.large_factor import LargeFactor, LevelsHypothesis, level_effects
 from polymnlogit.penalties.random_intercepts import random_factors
 from polymnlogit.penalties.smooth_terms import SmoothTerm, null_hypothesis
 
@@ -43,8 +44,12 @@ class Piece(NamedTuple):
 class SmoothPrior:
     """The pieces of a model, and what a fit under them found."""
 
-    def __init__(self, problem: Problem, shrunk: Collection[str]) -> None:
-        self._problem, self._parts = problem, parts_of(problem.data)
+    def __init__(
+        self, problem: Problem, shrunk: Collection[str], large: LargeFactor | None
+    ) -> None:
+        """With a `large` factor the prior is sparse, and that factor's part has no coordinates."""
+        self._problem, self._large = problem, large and large.term
+        self._parts = parts_of(problem.data, large and (large.term, large.axis))
         self._random = random_factors(problem.data.info.design, shrunk)
         self.pieces = [p for part in self._parts for p in self._split(part, part.name in shrunk)]
         distinct = list(dict.fromkeys(piece.strength for piece in self.pieces))
@@ -56,7 +61,10 @@ class SmoothPrior:
         working = self._problem.parameters.working
         if part.curved.any():
             yield Piece(part, "smooth", across_classes(working, part.roughness_rows()))
-        if part.name in self._random:
+        if part.name == self._large:
+            slots = self._problem.specification.terms[part.name]
+            yield Piece(part, "shrunk", level_effects(self._problem.parameters, slots))
+        elif part.name in self._random:
             yield Piece(part, "shrunk", self._level_effects(part))
         elif shrunk and not part.curved.all():
             yield Piece(part, "shrunk", across_classes(working, part.rows[~part.curved]))
@@ -77,8 +85,13 @@ class SmoothPrior:
     def stacked(self) -> Prior:
         rows = [QuadraticTerm(np.empty((0, self._problem.loss.size)), np.empty(0))]
         rows += [piece.rows for piece in self.pieces]
+        matrices, shifts = zip(*rows, strict=True)
+        if self._large:
+            matrix = sparse.vstack(list(map(sparse.csr_array, matrices)), format="csr")
+        else:
+            matrix = np.vstack(matrices)
         return Prior(
-            QuadraticTerm(*map(np.concatenate, zip(*rows, strict=True))),
+            QuadraticTerm(matrix, np.concatenate(shifts)),
             np.repeat(np.array(self.groups, dtype=int), self._sizes),
             np.repeat([piece.is_variance for piece in self.pieces], self._sizes),
         )
@@ -97,14 +110,23 @@ class SmoothPrior:
             std = None
             if "shrunk" in own:  # the difference of two classes has twice a contrast's variance
                 std = math.sqrt(2 / tuned.strengths[self.groups[own["shrunk"]]])
-            biases = (tuned.bias_root[:, at] for at in rows)
+            hypothesis: Any
+            if part.name == self._large:
+                term = self.pieces[own["shrunk"]].rows.times(
+                    tuned.strengths[self.groups[own["shrunk"]]]
+                )
+                effects = term.matrix @ tuned.result.point
+                hypothesis = LevelsHypothesis.of(effects, tuned.whitened[rows[1]])
+            else:
+                effects = across_classes(working, part.rows)
+                hypothesis = null_hypothesis(effects, tuned.result, *map(tuned.bias_root, rows))
             yield SmoothTerm(
                 part.name,
                 max(float(edf), 0.0),
                 "random" if part.name in self._random else ", ".join(own) or "none",
                 std,
                 self._random.get(part.name),
-                null_hypothesis(across_classes(working, part.rows), tuned.result, *biases),
+                hypothesis,
             )
 
     def _free_by_column(self) -> Array:

@@ -12,6 +12,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,11 +46,18 @@ class TermHypothesis:
         weights = np.maximum(np.linalg.eigvalsh(root @ root.T - self.own_prior), 0)
         if not weights.any():
             return math.nan, math.nan, math.nan
-        scale = weights @ weights / weights.sum()
-        statistic, count = excess @ excess / scale, weights.sum() / scale
-        if math.isinf(df):
-            return statistic, count, stats.chi2.sf(statistic, count)
-        return statistic / count, count, stats.f.sf(statistic / count, count, df)
+        return satterthwaite(excess @ excess, weights.sum(), weights @ weights, df)
+
+
+def satterthwaite(
+    squares: float, weights_sum: float, weights_squares: float, df: float
+) -> tuple[float, float, float]:
+    """The test of a weighted sum of `squares` of standard normals, as `TermHypothesis.test`."""
+    scale = weights_squares / weights_sum
+    statistic, count = squares / scale, weights_sum / scale
+    if math.isinf(df):
+        return statistic, count, stats.chi2.sf(statistic, count)
+    return statistic / count, count, stats.f.sf(statistic / count, count, df)
 
 
 @stored_as("SmoothTerm")
@@ -62,7 +70,7 @@ class SmoothTerm:
     penalty: str  # in words
     std: float | None  # of its shrunk effects on the log odds between two classes
     axis: int | None  # of the factor, if it has random intercepts
-    hypothesis: TermHypothesis | None  # None if the term is fixed, or diverges
+    hypothesis: Any  # as `TermHypothesis`; None if the term is fixed, or diverges
 
 
 def null_hypothesis(

@@ -45,7 +45,7 @@ from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.penalties.firth import Firth
-from polymnlogit.postestimation.separation.warning import REMEDIES, announce
+from polymnlogit.postestimation.separation.warning import announce, remedies_for
 from polymnlogit.training.data import ModelState, TrainingData
 
 # Rounding that can move a probability by more than this is worth a warning.
@@ -166,7 +166,7 @@ def _estimate(
     if solved.penalty.bayesian and info.trusts_the_model:
         info = replace(info, label="Bayesian")
     elif solved.bias_root is not None:
-        root = np.hstack([root, solved.bias_root])  # a robust covariance leaves out the bias
+        root = np.hstack([root, solved.bias_root()])  # a robust covariance leaves out the bias
     floor = None
     if not info.trusts_the_model:
         floor = result.cov_root * (_LEAST_RESIDUAL * math.sqrt(loss.mass / problem.data.info.nobs))
@@ -216,7 +216,8 @@ class _Refit:
 def _report(loss: Softmax, result: SolverResult, request: Request, cautions: Cautions) -> None:
     """Warn of what went wrong. The solvers themselves never do."""
     kind = "none" if result.existence is None else result.existence.kind
-    announce(kind, request.options.on_separation, request.penalty.remedies or REMEDIES)
+    remedies = request.penalty.remedies or remedies_for(result.existence)
+    announce(kind, request.options.on_separation, remedies)
     if kind in ("complete", "undetermined"):  # there is no estimate to fall short of
         return
     if not result.at_supremum:

@@ -8,21 +8,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.arrow import Arrow, Partition
+from polymnlogit.numerics.arrow import Arrow, Partition, feature_arrow
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.information import by_class, in_stretches
 from polymnlogit.numerics.optimize.steps import Derivatives
 from polymnlogit.numerics.softmax.loss import Softmax, fit_block
 from polymnlogit.numerics.softmax.quadratic import QuadraticTerm
-
-
-def feature_arrow(features: Partition, sums: Array) -> Arrow:
-    """From sums (classes, classes, features, `features.columns`), by the flattened coefficients."""
-    coefficients, count = features.repeated(len(sums)), len(features.shared)
-    rows = sums.transpose(0, 2, 1, 3)
-    edge = rows[..., :count].reshape(coefficients.size, -1)
-    blocks = coefficients.by_level(rows[..., count:].reshape(coefficients.size, -1))
-    return Arrow(coefficients, blocks, coefficients.by_level(edge), edge[coefficients.shared])
 
 
 class ArrowSoftmax(Softmax):

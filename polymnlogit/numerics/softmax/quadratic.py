@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
@@ -19,7 +19,7 @@ from polymnlogit.numerics.softmax.loss import Softmax
 class QuadraticTerm(NamedTuple):
     """½ ‖A θ + b‖²."""
 
-    matrix: Array
+    matrix: Any  # sparse only for the route by level
     shift: Array
 
     def times(self, strength: float) -> QuadraticTerm:

@@ -117,7 +117,7 @@ def _hessian_cost(objective: Softmax) -> float:
     """Roughly, in passes for the gradient."""
     n_classes, n_features = objective.coefficient_map.shape
     if isinstance(objective, ArrowSoftmax):
-        return 2 + n_classes / 2
+        return 4 + n_classes / 2
     return 4 + (n_classes / 2 if objective.moments else n_classes * n_features / 16)
 
 

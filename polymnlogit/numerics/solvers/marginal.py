@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.arrow import Partition
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import (
     CoefficientMap,
+    as_dense,
+    cholesky_root,
     condition,
+    embedded,
     inverse_root,
     triangular_root,
     unit_rows,
@@ -22,13 +26,16 @@ from polymnlogit.numerics.optimize.newton import TOLERANCE, Iteration, Solution,
 from polymnlogit.numerics.separation.constraints import null_space, without_dead_cells
 from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH, Existence
 from polymnlogit.numerics.separation.recession import Cone
+from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
 from polymnlogit.numerics.softmax.firth import log_det_gradient
 from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.numerics.softmax.quadratic import Quadratic, QuadraticTerm
 from polymnlogit.numerics.softmax.warm_start import warm_start
+from polymnlogit.numerics.solvers.arrow import proved_fit
 from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude
 from polymnlogit.numerics.solvers.controls import Controls, Log
 from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.marginal_arrow import ExpansionByLevel
 from polymnlogit.numerics.solvers.marginal_step import Expansion, Prior, row_span
 
 # No strength falls below this share of its start: a prior 10,000 times as wide says nothing.
@@ -37,6 +44,8 @@ _WEAKEST = 1e-8
 _DECREMENT = 1e-9
 # A triangular root of this condition gives each degree of freedom to about six digits.
 _WELL_CONDITIONED = 1e5
+# The prior's unit rows are surely independent if their products have this condition.
+_INDEPENDENT = 1e12
 # The bounds of a secant's pace, which one odd round must not send far.
 _SLOWEST, _FASTEST = 0.1, 4.0
 # Enough for any fit that has a minimum, from zero.
@@ -45,14 +54,22 @@ _FIRST_ITERATIONS = 40
 _NEAR_THE_LIMIT = 1e-11
 
 
+class Unproved(Exception):
+    """The route by level met a Hessian too near to singular for it. The dense one may do."""
+
+
 class Tuned(NamedTuple):
     """A fit, with the verdict on the part that the prior leaves free, and what it chose."""
 
     result: SolverResult
     strengths: Array
     shrinkage: Array  # the degrees of freedom that each of the prior's rows takes away
-    bias_root: Array  # (parameters, rows): B Bᵀ = V S V, the prior's part of the covariance V
+    whitened: Any  # the prior's rows times the root of the covariance
     at_weakest: Array  # which strengths stopped at their lower bound
+
+    def bias_root(self, rows: slice = slice(None)) -> Array:
+        """B (parameters, rows), with B Bᵀ = V S V these rows' part of the covariance V."""
+        return self.result.cov_root @ as_dense(self.whitened[rows]).T
 
 
 def tune(
@@ -64,9 +81,16 @@ def tune(
     *,
     fixed: bool = False,
 ) -> Tuned:
-    """Fit, and choose the strengths unless they are `fixed`. They should start on the weak side."""
-    objective = Quadratic(loss, prior.at(strengths))
-    if start is None:
+    """Fit, and choose the strengths unless they are `fixed`. They should start on the weak side.
+
+    A `loss` by level takes a prior whose rows are sparse and independent.
+    """
+    objective = _penalised(loss, prior.at(strengths))
+    if isinstance(loss, ArrowSoftmax):
+        rows = unit_rows(shared_rows(loss.partition, prior.term.matrix))
+        if cholesky_root(rows @ rows.T, _INDEPENDENT) is None:
+            raise Unproved
+    if start is None and not isinstance(loss, ArrowSoftmax):
         start = warm_start(objective, maxiter=_FIRST_ITERATIONS, observe=lambda _: None)
     if start is None or objective.value(start) > objective.value(np.zeros(loss.size)):
         start = np.zeros(loss.size)
@@ -85,9 +109,17 @@ def tune(
         loss.moments,
         totals=loss.totals,
     )
+    if isinstance(loss, ArrowSoftmax):
+        limiting = ArrowSoftmax(limiting, loss.features)
     held = prior._replace(term=QuadraticTerm(prior.term.matrix[:, kept], prior.term.shift))
     tuned = _search(limiting, held, strengths, verdict.point[kept], controls, fixed)
     return _along_the_cone(loss, tuned, verdict, kept)
+
+
+def _penalised(loss: Softmax, term: QuadraticTerm) -> Softmax:
+    if isinstance(loss, ArrowSoftmax):
+        return ArrowSoftmax(loss, loss.features, term)
+    return Quadratic(loss, term)
 
 
 def _search(
@@ -97,10 +129,10 @@ def _search(
     log, weakest = Log(controls), strengths * _WEAKEST
     change = step = np.zeros(len(strengths))
     while True:
-        objective = Quadratic(loss, prior.at(strengths))
+        objective = _penalised(loss, prior.at(strengths))
         solution, here = _fit(loss, objective, prior, strengths, start)
         if not log.rows:
-            finite = np.isfinite(here.cov_root).all()
+            finite = not isinstance(loss, ArrowSoftmax) and np.isfinite(here.cov_root).all()
             span = row_span(prior, strengths, here.cov_root) if finite else None
         log(Iteration(solution.point, solution.derivatives.value, solution.decrement, 0.0))
         here, before = replace(here, span=span), change
@@ -111,11 +143,10 @@ def _search(
         step = np.maximum(change * _pace(change, before, step), np.log(weakest / strengths))
         strengths, start = strengths * np.exp(step), here.point_after(step)
         # Far from the fit, or where precision runs out, the expansion can mislead.
-        moved = Quadratic(loss, prior.at(strengths))
+        moved = _penalised(loss, prior.at(strengths))
         start = start if moved.value(start) < moved.value(solution.point) else solution.point
 
-    final = minimize(objective, here.point, tol=controls.tol)
-    result = conclude(objective, final, log, as_asked=controls.tol is not None)
+    result = _finish(objective, here.point, controls.tol, log)
     if change.any() or stuck and not fixed:
         stop = "maxiter" if change.any() else solution.stop
         result = replace(result, converged=False, at_supremum=False, stop=stop)
@@ -125,9 +156,20 @@ def _search(
         replace(result, existence=found),
         last.strengths,
         last.shrinkage,
-        result.cov_root @ last.whitened.T,
+        last.whitened,
         last.strengths < 1.01 * weakest,
     )
+
+
+def _finish(objective: Softmax, start: Array, tol: float | None, log: Log) -> SolverResult:
+    if not isinstance(objective, ArrowSoftmax):
+        return conclude(
+            objective, minimize(objective, start, tol=tol), log, as_asked=tol is not None
+        )
+    result = proved_fit(objective, start, Controls(tol=tol), Log(Controls()))
+    if result is None:
+        raise Unproved
+    return replace(result, loss=objective.loss(result.point), history=np.array(log.rows))
 
 
 def classifies_every_row(loss: Softmax, point: Array) -> bool:
@@ -142,17 +184,30 @@ def _errs(coefficients: Array, block: Block) -> int:
 
 
 def _fit(
-    loss: Softmax, objective: Quadratic, prior: Prior, strengths: Array, start: Array
+    loss: Softmax, objective: Softmax, prior: Prior, strengths: Array, start: Array
 ) -> tuple[Solution, Expansion]:
     solution = minimize(objective, start, tol=max(_DECREMENT / loss.mass, TOLERANCE))
     point, here, drift = solution.point, solution.derivatives, None
+    last = point + solution.step if solution.stop == "converged" else point
+    if isinstance(objective, ArrowSoftmax):
+        factors = here.root.factors
+        if len(factors.dependent):
+            raise Unproved
+        drift = log_det_gradient(loss, point, factors.folded_root)
+        return solution, ExpansionByLevel(
+            prior,
+            strengths,
+            last,
+            factors.inverse_root(),
+            drift=drift,
+            partition=objective.partition,
+        )
     if not here.accurate and condition(here.root) > _WELL_CONDITIONED:
         here = objective.refined(point, here)
     cov_root = inverse_root(here.root)
     if prior.exact is not None and prior.exact.any():
         drift = log_det_gradient(loss, point, cov_root)
-    point = point + solution.step if solution.stop == "converged" else point
-    return solution, Expansion(prior, strengths, point, cov_root, drift=drift)
+    return solution, Expansion(prior, strengths, last, cov_root, drift=drift)
 
 
 def _pace(change: Array, before: Array, step: Array) -> float:
@@ -167,17 +222,32 @@ def _pace(change: Array, before: Array, step: Array) -> float:
     return float(np.clip(step @ step / answered, _SLOWEST, fastest))
 
 
-def _verdict_on_free_part(loss: Softmax, rows: Array) -> Existence:
+def _verdict_on_free_part(loss: Softmax, rows: Any) -> Existence:
     """Only directions that cost no penalty can run away. The verdict is in all the parameters."""
-    basis, pivots = free_directions(rows)
-    whole = loss.coefficient_map
+    whole, blocks = loss.coefficient_map, loss.rows
+    if isinstance(loss, ArrowSoftmax):  # the prior holds every level, so the factor can be left out
+        shared, features = loss.partition.shared, loss.features.shared
+        basis, among = free_directions(shared_rows(loss.partition, rows))
+        basis, pivots = embedded(basis, shared, loss.size), shared[among]
+        places = loss.features.repeated(whole.shape[0]).shared
+        shape = whole.shape[0], len(features)
+        whole = CoefficientMap(whole.matrix[places], whole.shift[places], shape)
+        blocks = blocks.map(partial(Block.only, features=features)).cache()
+    else:
+        basis, pivots = free_directions(rows)
     part = CoefficientMap(sparse.csr_array(whole.matrix @ basis), whole.shift, whole.shape)
-    verdict = maximize(Softmax(loss.rows, part, loss.moments, totals=loss.totals)).existence
+    totals = loss.totals if blocks is loss.rows else None
+    verdict = maximize(Softmax(blocks, part, loss.moments, totals=totals)).existence
     assert verdict is not None
     cone = verdict.cone and Cone(
         basis @ verdict.cone.basis, pivots[verdict.cone.pivots], basis @ verdict.cone.direction
     )
     return replace(verdict, point=basis @ verdict.point, cone=cone)
+
+
+def shared_rows(partition: Partition, rows: sparse.csr_array) -> Array:
+    """The rows of a sparse prior that hold no level's own parameter, by the shared ones."""
+    return rows[abs(rows) @ (partition.places[0] >= 0) == 0][:, partition.shared].toarray()
 
 
 def free_directions(rows: Array) -> tuple[Array, Array]:
@@ -202,12 +272,9 @@ def _along_the_cone(loss: Softmax, tuned: Tuned, verdict: Existence, kept: Array
     """From the fit without the dead cells to a point at which they all but vanish."""
     assert verdict.cone is not None
 
-    def embedded(values: Array) -> Array:
-        whole = np.zeros((loss.size, *values.shape[1:]))
-        whole[kept] = values
-        return whole
-
-    limit, cov_root = embedded(tuned.result.point), embedded(tuned.result.cov_root)
+    limit, cov_root = (
+        embedded(a, kept, loss.size) for a in (tuned.result.point, tuned.result.cov_root)
+    )
     move = verdict.cone.direction / np.abs(verdict.cone.direction).max()
     for _ in range(64):
         move = 2 * move
@@ -220,7 +287,7 @@ def _along_the_cone(loss: Softmax, tuned: Tuned, verdict: Existence, kept: Array
         value=tuned.result.value + excess,
         cov_root=cov_root,
     )
-    tuned = tuned._replace(result=result, bias_root=embedded(tuned.bias_root))
+    tuned = tuned._replace(result=result)
     return _with_verdict(
         tuned, kind=verdict.kind, point=limit, cov_root=cov_root, cone=verdict.cone
     )

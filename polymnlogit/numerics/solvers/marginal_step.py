@@ -19,7 +19,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.linear import cholesky_root, unit_rows
@@ -44,7 +44,10 @@ class Prior(NamedTuple):
 
     def at(self, strengths: Array) -> QuadraticTerm:
         roots = np.sqrt(strengths)[self.groups]
-        return QuadraticTerm(roots[:, None] * self.term.matrix, roots * self.term.shift)
+        matrix = self.term.matrix * roots[:, None]
+        return QuadraticTerm(
+            matrix.tocsr() if sparse.issparse(matrix) else matrix, roots * self.term.shift
+        )
 
 
 class Slopes(NamedTuple):
@@ -129,13 +132,17 @@ class Expansion:
     def _members(self) -> Array:
         return (self.prior.groups == np.arange(len(self.strengths))[:, None]) * 1.0
 
-    @cached_property
-    def _posterior(self) -> _Gaussian:
+    @property
+    def _mean_and_tilt(self) -> tuple[Array, Array]:
         mean = self._term.matrix @ self.point + self._term.shift
         tilt = np.zeros(len(mean))
         if self.drift is not None:
             tilt = self.whitened @ (self.drift @ self.cov_root) * self.prior.exact
-        return _Gaussian(self.whitened @ self.whitened.T, mean, tilt)
+        return mean, tilt
+
+    @cached_property
+    def _posterior(self) -> _Gaussian:
+        return _Gaussian(self.whitened @ self.whitened.T, *self._mean_and_tilt)
 
     @cached_property
     def _before_data(self) -> _Gaussian | None:

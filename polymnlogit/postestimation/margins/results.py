@@ -13,6 +13,7 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, sentences, warn
 from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.hypotheses import warn_of_many_restrictions
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.averages import cell_names, probability_bounds
 from polymnlogit.postestimation.estimates import check_size
@@ -248,6 +249,7 @@ class Margins:
             derived = derived.take(self._labels.iloc[:, 0].isin(chosen).to_numpy())
         totals = self._fitted.totals.class_totals
         test = contrasts.joint_test(derived, float(totals.min()))
+        warn_of_many_restrictions(derived.validity, [test])
         if np.isnan(test.statistic):
             warn(
                 "the joint test has no value: some estimates are NaN, or there are more of them "

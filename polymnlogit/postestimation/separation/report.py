@@ -23,7 +23,7 @@ from polymnlogit.postestimation.separation.extent import (
     measure_extent,
     reported_direction,
 )
-from polymnlogit.postestimation.separation.warning import REMEDIES
+from polymnlogit.postestimation.separation.warning import REMEDIES, remedies_for
 from polymnlogit.training.data import ModelState
 
 
@@ -166,7 +166,8 @@ def paragraphs(report: Separation) -> list[str]:
         "probability of some class goes to zero as coefficients grow without bound."
     )
     gap = "The data do not determine predictions in the gap between separated classes."
-    return [" ".join([finding, *causes(report)]), divergence(report), f"{gap} {REMEDIES}"]
+    remedies = remedies_for(report._existence)
+    return [" ".join([finding, *causes(report)]), divergence(report), f"{gap} {remedies}"]
 
 
 def causes(report: Separation) -> list[str]:

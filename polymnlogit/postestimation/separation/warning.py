@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import PerfectSeparationError, PerfectSeparationWarning
 
 from polymnlogit.common.messages import warn
+from polymnlogit.numerics.separation.existence import Existence
 
 REMEDIES = (
     "For finite estimates use fit(penalty='firth') or fit(penalty='ridge'), lower the degree, or "
     "merge sparse levels or classes."
 )
+_FOR_A_LARGE_FACTOR = (
+    "For finite estimates give the large factor random intercepts, as in fit(penalty='smooth', "
+    "shrink=['C(g)']), or merge sparse levels or classes."
+)
+
+
+def remedies_for(existence: Existence | None) -> str:
+    """What to advise of an unpenalised fit. Only a large factor makes the cone sparse."""
+    cone = existence and existence.cone
+    return _FOR_A_LARGE_FACTOR if cone and sparse.issparse(cone.basis) else REMEDIES
 
 
 class SeparationWarning(PerfectSeparationWarning):
