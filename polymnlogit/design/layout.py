@@ -41,8 +41,8 @@ class Layout:
         if from_table is not None:
             is_dense[from_table.indices] = False
         dense_at = np.flatnonzero(is_dense)
-        used = [*(features[at] for at in dense_at), *(features[c.features[0]] for c in crossings)]
-        axes = tuple(sorted({axis for feature in used for axis, _ in feature}))
+        used = [*dense_at.tolist(), *(crossing.features[0] for crossing in crossings)]
+        axes = tuple(sorted({axis for at in used for axis, _ in features[at]}))
         return Layout(len(features), dense_at, tuple(crossings), tuple(places), axes, from_table)
 
     @property

@@ -187,4 +187,4 @@ def _exponents(coefficients: Array, block: Block) -> Array:
 def beyond_the_span(unseen: Array, block: Block) -> Array:
     """As (1, rows): whether combinations that were zero in every training row are not here."""
     sizes = _CLEARLY_NONZERO * np.sqrt(block.features.squared_lengths())
-    return (np.abs(block.change(unseen)) > sizes).any(axis=0)[None]
+    return np.atleast_2d((np.abs(block.change(unseen)) > sizes).any(axis=0))

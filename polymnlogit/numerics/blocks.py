@@ -41,8 +41,9 @@ class Block:
 
     @property
     def features(self) -> DenseFeatures | SparseFeatures:
-        is_sparse = isinstance(self._features, SparseFeatures)
-        return self._features if is_sparse else DenseFeatures(self._features)  # type: ignore
+        if isinstance(self._features, SparseFeatures):
+            return self._features
+        return DenseFeatures(self._features)
 
     def take(self, rows: slice | Array) -> Block:
         """The rows of a slice, or at the given positions."""
@@ -106,7 +107,7 @@ class Block:
 
     def term_sizes(self, direction: Array) -> Array:
         """`change` with every term taken as positive, which bounds its rounding error."""
-        return abs(self.features).change(np.abs(direction))
+        return self.features.absolute().change(np.abs(direction))
 
     def gradient(self, by_exponents: Array) -> Array:
         """Σ over rows of derivatives by the exponents (..., rows) times the features."""

@@ -57,7 +57,7 @@ class DenseFeatures:
     def only(self, features: Array) -> Array:
         return self.matrix[features]
 
-    def __abs__(self) -> DenseFeatures:
+    def absolute(self) -> DenseFeatures:
         return DenseFeatures(np.abs(self.matrix))
 
     def change(self, direction: Any) -> Array:
@@ -141,7 +141,7 @@ class SparseFeatures:
         entries = self.entries
         return sparse.csr_array((values, entries.indices, entries.indptr), entries.shape)
 
-    def __abs__(self) -> SparseFeatures:
+    def absolute(self) -> SparseFeatures:
         entries = self._with_values(np.abs(self.entries.data))
         return replace(self, dense=np.abs(self.dense), entries=entries)
 

@@ -46,7 +46,7 @@ class TermHypothesis:
         weights = np.maximum(np.linalg.eigvalsh(root @ root.T - self.own_prior), 0)
         if not weights.any():
             return math.nan, math.nan, math.nan
-        return satterthwaite(excess @ excess, weights.sum(), weights @ weights, df)
+        return satterthwaite(float(excess @ excess), weights.sum(), float(weights @ weights), df)
 
 
 def satterthwaite(

@@ -164,7 +164,9 @@ class Averaging:
 
     @cached_property
     def _receding_axes(self) -> set[int]:
-        moved = [] if self.recession is None else np.flatnonzero(self.recession.probe.any(axis=0))
+        if self.recession is None:
+            return set()
+        moved = np.flatnonzero(self.recession.probe.any(axis=0)).tolist()
         return {axis for at in moved for axis, _ in self.design.features[at]}
 
     @cached_property

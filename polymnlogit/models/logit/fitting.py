@@ -33,7 +33,6 @@ from polymnlogit.models.options import Options
 from polymnlogit.numerics.linear import all_finite, as_dense, require_dense, triangular_root
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.softmax.loss import Softmax, row_scores
-from polymnlogit.numerics.solvers import routes
 from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
 from polymnlogit.numerics.solvers.controls import Controls
 from polymnlogit.numerics.solvers.logit import maximize
@@ -89,9 +88,9 @@ def fit(model: ModelState[LogitSpecification], request: Request) -> LogitFit:
     if parameters.omitted:
         cautions.warn(describe_omitted(data.info.design, parameters), CollinearityWarning)
 
-    if _needs_scores(data, request) and routes.large_factor(
-        data.info.design.levels, parameters.working.shape[0]
-    ):
+    # Ridge and the lasso go without errors beyond the limit, so they are not refused.
+    gives_errors = request.penalty.bayesian or not request.penalty.shrinks
+    if gives_errors and _needs_scores(data, request):
         remedy = "Use cov_type='nonrobust' without weights=; freq_weights and var_weights will do"
         require_dense(parameters.size, "this covariance", remedy)
 

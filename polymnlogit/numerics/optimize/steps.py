@@ -32,7 +32,7 @@ class Objective(Protocol):
     secants: int  # how many correct its Hessian, if that is only approximate
 
     @property
-    def metric(self) -> Array:
+    def metric(self) -> Any:
         """The root of a fixed positive definite matrix, to damp with."""
 
     def value(self, point: Array) -> float: ...
@@ -53,8 +53,9 @@ def damped(root: Any, factor: float, other: Any) -> Any:
 def newton_step(root: Any, gradient: Array, value: float) -> Array:
     """−H⁻¹g. Where H is nearly singular, parts of g that are mere rounding are left out."""
     if isinstance(root, Arrow):
-        singular = len(root.factors.dependent)
-        return np.full_like(gradient, np.inf) if singular else -root.factors.solve(gradient)
+        if len(root.factors.dependent):
+            return np.full_like(gradient, np.inf)
+        return -root.factors.solve(gradient)
     if condition(root) < 1e6:
         return -solve_root(root, solve_root(root, gradient, transposed=True))
     norms = np.linalg.norm(root, axis=0)

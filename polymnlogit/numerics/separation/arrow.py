@@ -33,7 +33,7 @@ _ROUGH_TIE = 1e-8
 def certified_by_level(objective: ArrowSoftmax, gradient: Array, hessian: Factors) -> bool:
     """The proof of `certificate`. A row meets one level, so its bound does not grow with them."""
     lengths = np.linalg.norm(objective.coefficient_map.change(hessian.folded_root), axis=2)
-    reach = objective.rows.map_reduce(partial(_reach, lengths), np.maximum)
+    reach = objective.rows.map_reduce(partial(_reach, lengths), lambda a, b: np.maximum(a, b))
     slope = np.sqrt(abs(gradient @ hessian.solve(gradient)))
     return bounds_suffice(reach, slope, objective.mass)
 

@@ -110,7 +110,7 @@ def _rows_to_add(direction: Array, block: Block) -> list[Block]:
     gaps = np.where(block.observed(len(gaps)), -np.abs(gaps), gaps)
     moved = (np.abs(gaps) > CANCELLED * sizes) & ~excluded_cells(block)
     margins = np.divide(gaps, sizes, np.full_like(gaps, np.inf), where=moved).min(axis=0)
-    if not (wrong := np.count_nonzero(margins < 0)):
+    if not (wrong := int(np.count_nonzero(margins < 0))):
         return []
     count = min(_NEIGHBOURS * wrong + _LEAST_ADDED, math.ceil(_MOST_ADDED * len(block)))
     return [block.take(np.argpartition(margins, count - 1)[:count])]

@@ -89,8 +89,8 @@ def _turned_by_steps(rows: Rows[Block], span: Span, cone: Cone, functionals: Arr
     turned = np.zeros(len(functionals), dtype=bool)
 
     def nearness(steps: Array) -> Array:
-        changes = (coefficient_map.change(cone.basis @ z) for z in (inside, steps))
-        return rows.map_reduce(partial(_wall_nearness, span, *changes), np.maximum)
+        start, moves = (coefficient_map.change(cone.basis @ z) for z in (inside, steps))
+        return rows.map_reduce(partial(_wall_nearness, span, start, moves), np.maximum)
 
     for _ in range(_ROUNDS):
         if not len(left := np.flatnonzero(~turned)):

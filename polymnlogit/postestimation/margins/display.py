@@ -43,6 +43,8 @@ def summary(
     # Nobody doubts that a probability is above 0.
     untested = kind == "probability"
     table = table.drop(columns=table.columns[2:4]) if untested else fitted.validity.printed(table)
+    if not fitted.record.penalty.has_errors:
+        table = table.iloc[:, :1].copy()
     estimates = table.iloc[:, 0]
     table[table.columns[0]] = estimates.map(format_number).mask(estimates.isna(), "undetermined")
     outcome = fitted.info.outcome

@@ -73,7 +73,9 @@ def reservations(fitted: FittedLogit) -> list[str]:
             "The fit is separated. These are its limits, and the errors take the probabilities "
             "that vanish there as known. A slope does not count the jump where a class vanishes."
         )
-    if validity.shrunk_by:
+    if not fitted.record.penalty.has_errors:
+        notes.append("This penalty shrinks effects, and gives no standard errors.")
+    elif validity.shrunk_by:
         notes.append(
             f"{validity.shrunk_by.capitalize()} shrinks effects: there are no p values, and "
             "intervals omit that bias."
