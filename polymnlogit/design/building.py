@@ -130,6 +130,9 @@ def _expand(
     known: dict[tuple[AxisId, int], Series] = {}
 
     def series(axis: AxisId, values: tuple[Any, ...]) -> Series:
+        if axis.key.is_categorical and len(values) == 1 and values[0][0]:
+            level, value = values[0]  # a later level's indicator is a feature as it stands
+            return [(((position[axis], level),), value)]
         # Columns share their parts' very tuples, and fractions are slow to hash.
         if (key := (axis, id(values))) not in known:
             at, expanded = position[axis], sorted(axes[axis].expand(values).items())
@@ -137,13 +140,13 @@ def _expand(
         return known[key]
 
     features: dict[Feature, int] = {}
-    columns = []
+    columns, most = [], MAX_COLUMNS + 2 * len(products)
     for column in products:
         ids = sorted(column.parts, key=position.__getitem__)
-        parts = [series(axis, column.parts[axis]) for axis in ids]
-        size = max(len(features), math.prod(map(len, parts)))
-        check_columns(size, "the working basis", MAX_COLUMNS + 2 * len(products))
-        terms = reduce(_times, parts) if parts else [((), ONE)]
+        parts = [series(axis, column.parts[axis]) for axis in ids] or [[((), ONE)]]
+        if (size := max(len(features), math.prod(map(len, parts)))) > most:
+            check_columns(size, "the working basis", most)
+        terms = reduce(_times, parts)
         expansion = {features.setdefault(feature, len(features)): value for feature, value in terms}
         powers = {
             position[axis]: len(column.parts[axis]) - 1

@@ -99,6 +99,11 @@ class Echelon:
 
     def add(self, vector: Vector, companion: Vector) -> tuple[Vector, Vector]:
         """Add a row, and return it as reduced. The vector is empty if it adds nothing."""
+        if len(vector) == 1:  # as most are, with a large factor
+            ((at, value),) = vector.items()
+            if value is ONE and at not in self.rows and at not in self._holders:
+                self.rows[at] = (dict(vector), dict(companion))
+                return vector, companion
         vector, companion = self.reduce(vector, companion)
         if not vector:
             return vector, companion

@@ -79,7 +79,7 @@ def check_as_found(
             sizes[name] = FactorSize(width, asked[name].degree)
     for name, size in sizes.items():
         is_large = size.is_categorical and size.width * (n_classes - 1) > limits.MAX_PARAMETERS
-        if is_large and 2 * size.width > stats.nobs:
+        if is_large and 2 * size.width > stats.individuals:
             raise ValueError(
                 f"{term_name((name,))} would need {size.width:,} columns for {stats.n_rows:,} "
                 "rows, as an identifier would; with under two rows to a level, the limit is "

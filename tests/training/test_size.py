@@ -79,6 +79,11 @@ def test_a_large_factor_is_coded_without_a_square_matrix():
     assert model.exog_names[1:3] == [f"C(g, Treatment(1))[T.{level}]" for level in (0, 2)]
 
 
+def test_a_table_of_counts_with_a_row_for_each_level_is_no_identifier():
+    data = pd.DataFrame({"a": 3, "b": 2, "c": 4, "g": range(5100)})
+    assert len(PolyMNLogit.from_formula("a + b + c ~ C(g)", data).exog_names) == 5100
+
+
 def test_classes_of_dropped_rows_do_not_count_toward_the_limit():
     data = DATA.assign(y=ROWS % 40, a=DATA.a.where(ROWS % 40 < 20))
     with pytest.warns(ValueWarning, match="no rows to fit"):
