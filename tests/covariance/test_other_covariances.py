@@ -98,6 +98,12 @@ def test_a_shrunk_factor_takes_its_own_covariance_back():
     assert_allclose(res.with_covariance(res.cov_params()).bse, res.bse, rtol=1e-7)
 
 
+def test_aic_under_weights_charges_for_the_given_covariance():
+    res = fit("y ~ x", DATA, weights=1 + DATA.x**2)
+    given = res.with_covariance(4 * res.cov_params())
+    assert_allclose(given.aic + 2 * given.llf, 4 * (res.aic + 2 * res.llf))
+
+
 def test_a_wrong_covariance_is_refused():
     res = fit("y ~ x", DATA, tie=["x"])
     for matrix, message in [

@@ -52,7 +52,8 @@ class PolyMNLogit(ClassModel):
     endog : array_like
         Labels of any type, or a column of counts or probabilities for each class.
     exog : array_like
-        A row for each observation. No intercept is added: include a column of ones.
+        A row for each observation. No intercept is added: include a column of ones. A SciPy
+        sparse matrix stays sparse.
     reference : label, optional
         The class whose exponent is zero; by default the first.
     weights : array_like, optional

@@ -11,6 +11,7 @@ import pandas as pd
 
 from polymnlogit.common.arguments import one_of, significance
 from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.base import design_trace
 from polymnlogit.covariance.given import given_covariance
 from polymnlogit.inference import hypotheses, predicting
 from polymnlogit.inference.cache import Cache
@@ -217,7 +218,8 @@ class PolyMNLogitResults(ClassResults):
         root, info = given_covariance(
             V, df, fitted.info.design, fit.parameters, fitted.index, np.isnan(fitted.errors)
         )
-        info = replace(info, design_trace=fit.covariance.design_trace)
+        if fit.covariance.design_trace is not None:
+            info = replace(info, design_trace=design_trace(fit.result.cov_root, root))
         estimate = Estimate(fit.estimate.point, root, fit.estimate.cone)
         fit = replace(fit, estimate=estimate, covariance=info)
         return PolyMNLogitResults(self.model, fit, Cache(dict(self._cache.values)))
