@@ -155,10 +155,8 @@ class NewRows:
         found = {}
         for at, axis in enumerate(self.info.design.axes if len(evaluated) else ()):
             if isinstance(axis, Categorical) and (self.unseen != "raise" or at in self.shrunk):
-                labels, levels = evaluated.values[axis.key], set(axis.levels)
-                is_new = np.array([label not in levels for label in labels.categories.tolist()])
-                if is_new[labels.codes].any():
-                    found[at] = is_new[labels.codes]
+                if (is_new := _is_new(axis, evaluated.values[axis.key])).any():
+                    found[at] = is_new
         return found
 
     def _averaged(
@@ -195,6 +193,33 @@ class NewRows:
             in_logs = name == "log"
             found.append(logsumexp(outputs, 1, weights[:, None]) if in_logs else weights @ outputs)
         return np.concatenate(found)
+
+
+def _is_new(axis: Categorical, values: pd.Categorical) -> Array:
+    """Whether each value is a new level, and not a known one that has come in another type."""
+    levels = set(axis.levels)
+    used = values.categories[np.unique(values.codes)].tolist()
+    if not (strange := [label for label in used if label not in levels]):
+        return np.zeros(len(values), dtype=bool)
+    spellings = {(isinstance(level, str), _spelling(level)): level for level in levels}
+    for label in strange:
+        if (other := (not isinstance(label, str), _spelling(label))) in spellings:
+            raise ValueError(
+                f"{axis.name} has the level {label!r} where the fit had {spellings[other]!r}; "
+                "give the column the type that it had in the fit"
+            )
+    # `level_codes` matches a fraction that has been through float32.
+    new = {x for x in strange if not (isinstance(x, float) and (False, _spelling(x)) in spellings)}
+    return np.array([label in new for label in values.categories.tolist()])[values.codes]
+
+
+def _spelling(label: Any) -> float | str:
+    """What 7 and "007" have in common, or a date and its text, or a fraction and its float32."""
+    try:
+        number = float(label)
+    except (TypeError, ValueError):
+        return str(label).removesuffix(" 00:00:00")
+    return float(np.float32(number)) if number % 1 else number
 
 
 def _check_average(name: str, count: int, factors: list[str]) -> None:

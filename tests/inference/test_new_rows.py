@@ -160,3 +160,28 @@ def test_sparse_and_dense_models_take_either_kind_of_new_rows(df):
             np.testing.assert_allclose(res.predict(rows), expected[: rows.shape[0]])
     with pytest.raises(NotImplementedError, match="sparse matrix"):
         res.predict(exog, outside="clip")
+
+
+@pytest.mark.parametrize("fit", [{}, {"penalty": "smooth", "shrink": True}], ids=str)
+def test_a_level_that_has_been_through_float32_is_not_new(df, fit):
+    doses = df.assign(dose=df.g.map({"a": 0.1, "b": 0.2, "c": 0.3}))
+    res = smf.polymnlogit("y ~ x + C(dose)", doses).fit(**fit)
+    widened = doses.assign(dose=doses.dose.astype("float32").astype(float))
+    found = res.predict(widened, unseen="average")
+    pd.testing.assert_frame_equal(found, res.predict(doses))
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [
+        ([1, 2, 3], "2"),
+        (["001", "002", "003"], 2),
+        (pd.date_range("2020-01-01", periods=3), "2020-01-02"),
+    ],
+)
+def test_a_known_level_in_another_type_is_refused_and_not_taken_for_new(df, fitted, given):
+    coded = df.assign(g=df.g.map(dict(zip("abc", fitted, strict=True))))
+    res = smf.polymnlogit("y ~ x + C(g)", coded).fit(penalty="smooth", shrink=True)
+    with pytest.raises(ValueError, match="the type that it had in the fit"):
+        res.predict(pd.DataFrame({"x": [2], "g": [given]}))
+    assert res.predict(pd.DataFrame({"x": [2], "g": ["other"]})).notna().all(axis=None)
