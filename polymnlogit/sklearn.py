@@ -126,7 +126,13 @@ class PolyMNLogitClassifier(Classifier):
             if reset:
                 self._is_sparse = False
             return as_frame(validate_data(self, X, skip_check_array=True, reset=reset), "X")
-        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
+        try:
+            X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
+        except ValueError as error:
+            if "convert string" not in str(error):
+                raise
+            remedy = "For text, pass a DataFrame and a formula, such as formula='x + C(g)'"
+            raise ValueError(f"X must hold numbers: {error}. {remedy}") from None
         if reset:
             # Powers, formulas, smooths and training ranges all need the columns as variables.
             is_linear = self.degree == 1 and self.formula is None and self.penalty != "smooth"

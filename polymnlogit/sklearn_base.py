@@ -59,7 +59,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if len(np.unique(codes[labelled if weights is None else labelled & (weights > 0)])) < 2:
             raise ValueError("y has only 1 class with any weight; a classifier needs at least two")
         outcome = "y"
-        while outcome in self._columns:
+        # A formula that names a column which X lacks must not find the outcome under that name.
+        while outcome in [*self._columns, *re.findall(r"\w+", str(getattr(self, "formula", "")))]:
             outcome += "_"
         data[outcome] = pd.Categorical.from_codes(codes, self.classes_)
         self.results_ = self._fit_model(outcome, data, weights)

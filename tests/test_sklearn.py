@@ -215,3 +215,13 @@ def test_jnddes_automatic_settings_reach_the_model():
     fitted = JNDDEClassifier("bic", n_starts=1, unlabelled=-1, **options)
     res = fitted.fit(PETALS[50:], np.where(IRIS.index % 3, CODES, -1)[50:]).results_
     assert (res.shrinkage, res.unlabelled_weight, list(res.subclasses)) == (0.3, 0.5, [1, 2])
+
+
+def test_a_formula_cannot_reach_the_outcome():
+    with pytest.raises(ValueError, match=r"\by\b"):
+        PolyMNLogitClassifier(formula="age + y", penalty="ridge").fit(X, Y)
+
+
+def test_text_without_a_formula_is_told_the_remedy():
+    with pytest.raises(ValueError, match="pass a DataFrame and a formula"):
+        PolyMNLogitClassifier().fit(X.assign(g="a"), Y)
