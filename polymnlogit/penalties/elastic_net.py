@@ -55,8 +55,9 @@ class ElasticNet(Penalty):
             raise ValueError(
                 f"l1_ratio is {self.l1_ratio!r}; give a number from 0 (ridge) to 1 (the lasso)"
             )
-        if not isinstance(self.grouped, bool | np.bool_):
-            raise ValueError(f"grouped is {self.grouped!r}; give True or False")
+        for name, value in (("grouped", self.grouped), ("standardize", self.standardize)):
+            if not isinstance(value, bool | np.bool_):
+                raise ValueError(f"{name} is {value!r}; give True or False")
 
     @property
     def label(self) -> str:
@@ -109,10 +110,12 @@ class ElasticNet(Penalty):
         return Net(loss, layout, Norm(l1, l2, bool(self.grouped)))
 
     def solve(self, problem: Problem) -> Solved:
-        net, controls = (
-            self.net(problem.data, problem.specification, problem.loss),
-            problem.controls,
-        )
+        if problem.start is not None:
+            raise ValueError(
+                "the elastic net walks down its path from the intercepts; leave start_params out"
+            )
+        controls = problem.controls
+        net = self.net(problem.data, problem.specification, problem.loss)
         settled = self._with_alpha(net, problem)
         tolerance = EXACT if controls.tol is None else controls.tol
         maxiter = MAXITER if controls.maxiter is None else controls.maxiter
@@ -148,7 +151,8 @@ class ElasticNet(Penalty):
         return replace(self, alpha=float(alphas[best]), cross_validated=True)
 
     def effective_df(self, parameters: ParameterMap) -> float:
-        return _tidy(np.sum(self.df_by_column))
+        assert self.df_by_column is not None
+        return _tidy(self.df_by_column.sum())
 
     def df_by_term(
         self, specification: LogitSpecification, parameters: ParameterMap

@@ -151,6 +151,8 @@ def test_a_fit_that_is_cut_short_says_so():
         ({"alpha": "auto"}, "alpha is 'auto'; give a positive number, or 'cv'"),
         ({"fit": {"l1_ratio": 2}}, "l1_ratio is 2"),
         ({"fit": {"grouped": "yes"}}, "grouped is 'yes'"),
+        ({"fit": {"standardize": "no"}}, "standardize is 'no'"),
+        ({"fit": {"start_params": np.zeros(4)}}, "leave start_params out"),
         ({"fit": {"cov_type": "HC0"}}, "no standard errors"),
         ({"constraints": "1:age = 2"}, "no other constraints"),
         ({"data": DF.assign(age=3.3)}, "nothing to penalise"),

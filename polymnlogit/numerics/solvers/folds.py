@@ -59,7 +59,7 @@ def part_of(rows: Rows[Block], share: Array) -> Rows[Block]:
     for block, part in zip(blocks, parts, strict=True):
         if part.ndim == 2:
             block = replace(block, outcome=block.outcome * part)
-            part = block.outcome.any(axis=0)
+            part = block.outcome.sum(axis=0)
         elif not np.isin(part, (0, 1)).all():
             block = replace(block, weights=block.weighted(part))
         if part.any():
