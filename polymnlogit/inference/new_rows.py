@@ -155,9 +155,8 @@ class NewRows:
         found = {}
         for at, axis in enumerate(self.info.design.axes if len(evaluated) else ()):
             if isinstance(axis, Categorical) and (self.unseen != "raise" or at in self.shrunk):
-                if (is_new := _is_new(axis, evaluated.values[axis.key])).any():
-                    found[at] = is_new
-        return found
+                found[at] = _is_new(axis, evaluated.values[axis.key])
+        return {at: is_new for at, is_new in found.items() if is_new.any()}
 
     def _averaged(
         self, name: str, new: list[int], evaluated: FactorValues, offsets: Array | None, rows: Array
