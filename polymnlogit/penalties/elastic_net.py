@@ -196,8 +196,18 @@ def checked_path(net: Net, alphas: Array | None, cautions: Cautions) -> Iterator
 
 
 def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
-    """The `fold_shares` of the training rows."""
+    """The `fold_shares` by which to choose a strength.
+
+    The last rows of a class are never held out. No fit to the others could predict them, and
+    their loss would outweigh all the rest.
+    """
     data.require_memory("Cross-validation")
     if count > (size := max(data.sample_size, data.info.n_rows)):
         raise ValueError(f"{count} folds are more than the {size:g} rows; use fewer")
-    return fold_shares(data.blocks, count, rng, data.fold_groups)
+    shares = fold_shares(data.blocks, count, rng, data.fold_groups)
+    n_classes = len(data.info.outcome.classes)
+    observed = np.hstack([block.observed(n_classes) for block in data.blocks.collect()])
+    for share in shares:
+        lost = ~(observed & (share < 1)).any(axis=1)
+        share *= ~observed[lost].any(axis=0)
+    return shares

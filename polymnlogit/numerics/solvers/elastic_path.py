@@ -11,7 +11,6 @@ import numpy as np
 from scipy import linalg
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.softmax.loss import Softmax, fit_block
 from polymnlogit.numerics.solvers.elastic_descent import (
@@ -138,7 +137,7 @@ class Net:
         """`shares` are the folds, and `advance` is called after each fit."""
         losses, masses = [], []
         for share in shares:
-            rest, held = _split(self.loss, share)
+            rest, held = part_of(self.loss.rows, 1.0 - share), part_of(self.loss.rows, share)
             if not held.collect():
                 continue
             fold = Net(self.loss.on_sample(rest, 1.0), self.layout, self.norm)
@@ -234,15 +233,6 @@ def _ahead(before: Array, last: Array, norm: Norm) -> Array:
     """The path continued in a straight line, but not through zero."""
     guess = 2 * last - before
     return guess * ((guess * last).sum(axis=0) > 0 if norm.grouped else guess * last > 0)
-
-
-def _split(loss: Softmax, share: Array) -> tuple[Rows[Block], Rows[Block]]:
-    """The rows to fit and to hold out. The last of a class stay in: no fit could predict them."""
-    n_classes = len(loss.totals.class_totals)
-    observed = np.hstack([block.observed(n_classes) for block in loss.rows.collect()])
-    lost = ~(observed & (share < 1)).any(axis=1)
-    share = share * ~observed[lost].any(axis=0)
-    return part_of(loss.rows, 1.0 - share), part_of(loss.rows, share)
 
 
 def _loss(coefficients: Array, block: Block) -> float:

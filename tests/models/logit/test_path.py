@@ -113,3 +113,12 @@ def test_dask_says_that_it_cannot_cross_validate():
     model = smf.polymnlogit("party ~ age", dd.from_pandas(DF, npartitions=2))
     with pytest.raises(NotImplementedError, match="Cross-validation is not available for a Dask"):
         model.fit_path()
+
+
+@pytest.mark.parametrize("penalty", ["ridge", "elastic_net"])
+def test_a_class_of_one_row_does_not_decide_the_cross_validated_strength(penalty):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(120, 3))
+    y = np.r_[2, x[1:, 0] * 2 + rng.logistic(size=119) > 0]
+    res = polymnlogit.PolyMNLogit(y, np.c_[np.ones(120), x]).fit(penalty=penalty, alpha="cv")
+    assert res.alpha < 10
