@@ -230,3 +230,17 @@ def test_a_factor_alone_has_the_closed_form_at_a_size_beyond_the_dense_limit():
     assert_allclose(results.bse, errors.T.ravel(), rtol=1e-8)
     with pytest.raises(ValueError, match="the limit is"):
         results.cov_params()
+
+
+@pytest.mark.parametrize(
+    "fit", [{"cov_type": "HC1"}, {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}]
+)
+def test_robust_errors_from_codes_are_the_dense_ones(fit):
+    frame = table(empty=EMPTY["some"])
+    # A level of one row is fitted exactly, which makes the sum of the scores' products singular.
+    for rows in (frame, frame[(frame.g > 0) | ~frame.g.duplicated()]):
+        found, dense = (
+            fitted(name, "a + b + c ~ x + C(g)", rows, fit, freq_weights="f")
+            for name in ("by level", "dense")
+        )
+        assert_allclose(found.bse, dense.bse, rtol=1e-8)

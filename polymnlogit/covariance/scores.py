@@ -9,11 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
-from polymnlogit.common.arrays import Array
+from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import slices
@@ -25,9 +26,11 @@ _MOST_SUMS = (2**18, 2**22)
 
 # An eigenvalue of the middle matrix below this share of the largest is rounding.
 _NEGLIGIBLE = 1e-14
+# Scores may be whitened after they are summed if rounding stays below this share of any variance.
+_ACCURACY = 1e-8
 
 
-Scores = Callable[[Block], Array]  # each row's weighted score, (parameters, rows)
+Scores = Callable[[Block], Any]  # each row's weighted score, (parameters, rows), maybe sparse
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,26 @@ class WhitenedScores:
 
     def by_row(self, rows: Rows[Block]) -> Array:
         """Σ s sᵀ, where a row of frequency f stands for f rows, each with the score s / f."""
-        return rows.map_reduce(self._row_products)
+        middle = self._whitened_last(rows)
+        return rows.map_reduce(self._row_products) if middle is None else middle
+
+    def _whitened_last(self, rows: Rows[Block]) -> Array | None:
+        """The sum for sparse scores, which whitening would fill. None if it is not accurate."""
+        if self.scales is not None or not self.size or not rows.in_memory:
+            return None
+        if not sparse.issparse(self.scores(rows.collect()[0].take(slice(1)))):
+            return None
+        raw = rows.map_reduce(self._sparse_products)
+        middle = self.bread.T @ (raw @ self.bread)
+        noise = EPS * raw.diagonal() @ (self.bread**2).sum(axis=1)
+        failed = linalg.lapack.dpotrf(middle - noise / _ACCURACY * np.eye(self.size))[1]
+        return None if failed else middle
+
+    def _sparse_products(self, block: Block) -> sparse.csr_array:
+        scores = sparse.csr_array(self.scores(block).T)
+        return scores.T @ (
+            scores if block.frequencies is None else scores * (1 / block.frequencies[:, None])
+        )
 
     def _row_products(self, block: Block) -> Array:
         middle = np.zeros((self.size, self.size))

@@ -45,6 +45,10 @@ class Block:
             return self._features
         return DenseFeatures(self._features)
 
+    @property
+    def is_sparse(self) -> bool:
+        return isinstance(self._features, SparseFeatures)
+
     def take(self, rows: slice | Array) -> Block:
         """The rows of a slice, or at the given positions."""
         return Block(self.features.take(rows), *(take_rows(a, rows) for a in self._arrays()))

@@ -144,9 +144,11 @@ def expansion(
     return loss, gradient, assemble(sums, coefficients.shape, moments)
 
 
-def row_scores(coefficient_map: CoefficientMap, point: Array, block: Block) -> Array:
-    """Each row's gradient by θ, as (parameters, rows)."""
+def row_scores(coefficient_map: CoefficientMap, point: Array, block: Block) -> Any:
+    """Each row's gradient by θ, as (parameters, rows). It is sparse if the features are."""
     residuals = fit_block(coefficient_map.coefficients(point), block).residuals
+    if block.is_sparse:
+        return (block.sparse_row_gradients(residuals) @ coefficient_map.matrix).T
     return coefficient_map.chain_rule(block.row_gradients(residuals))
 
 
