@@ -210,7 +210,7 @@ def fit_with_errors(workload, data):
 def commands():
     """Each is timed once on a new fit, since results keep what they have computed."""
     print_head("command", "model", "fit", "command's time", "in fits")
-    digits, classes = WIDE["digits"].data(), Workload(20_000, 500, 2)
+    digits, classes = WIDE["digits"].data(), Workload(5_000, 500, 1)
     linear, ridge, many = "y ~ .", {"penalty": "ridge"}, classes.data()
     after_ridge = {
         "`summary`": lambda results: results.summary().as_text(),
