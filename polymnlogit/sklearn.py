@@ -13,9 +13,8 @@ from scipy import sparse
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 try:
-    from sklearn.metrics import accuracy_score
     from sklearn.utils.class_weight import compute_class_weight
-    from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+    from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
         "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn"
@@ -342,14 +341,6 @@ class JNDDEClassifier(Classifier):
             unlabelled_weight=self.unlabelled_weight,
             disp=False,
         )
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The accuracy on the rows that have a label."""
-        y = column_or_1d(y)
-        labelled = self._labelled(y)
-        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
-        labels = pd.Series(y[labelled]).infer_objects()
-        return float(accuracy_score(labels, self.predict(X)[labelled], sample_weight=weights))
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log density of each row, over all classes. Low values flag unusual rows."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -118,6 +119,20 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if np.isnan(logs).any():
             return most_likely(logs, pd.Index(self.classes_), pd.RangeIndex(len(logs))).to_numpy()
         return self.classes_[logs.argmax(axis=1)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that have a label."""
+        y, predicted = column_or_1d(y), self.predict(X)
+        check_consistent_length(predicted, y, sample_weight)
+        if count := pd.isna(predicted).sum():
+            raise ValueError(
+                f"X has no prediction in {rows_phrase(count)}, for a missing value or by "
+                "outside='nan' or unseen='nan'; leave those rows out of the score"
+            )
+        labelled = self._labelled(y)
+        weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
+        labels = pd.Series(y[labelled]).infer_objects()
+        return float(accuracy_score(labels, predicted[labelled], sample_weight=weights))
 
 
 def _numbered(count: int) -> list[str]:

@@ -225,3 +225,9 @@ def test_a_formula_cannot_reach_the_outcome():
 def test_text_without_a_formula_is_told_the_remedy():
     with pytest.raises(ValueError, match="pass a DataFrame and a formula"):
         PolyMNLogitClassifier().fit(X.assign(g="a"), Y)
+
+
+def test_score_says_why_some_rows_have_no_prediction():
+    fitted = PolyMNLogitClassifier(degree=1, outside="nan").fit(X, Y)
+    with pytest.raises(ValueError, match="no prediction in .*outside='nan'"):
+        fitted.score(X.assign(age=X.age + 20), Y)
