@@ -127,7 +127,8 @@ class Categorical:
         return ValueKey(self.expression.code, True)
 
     def codes(self, evaluated: FactorValues) -> Array:
-        return _codes(evaluated.values[self.key], self._positions, self.name)
+        advice = "; predict also takes unseen='average' or 'nan'"
+        return _codes(evaluated.values[self.key], self._positions, self.name, advice)
 
     @cached_property
     def _positions(self) -> dict[Any, int]:
@@ -147,7 +148,7 @@ def level_codes(values: pd.Categorical, levels: Sequence[Any], name: str) -> Arr
     return _codes(values, {level: at for at, level in enumerate(levels)}, name)
 
 
-def _codes(values: pd.Categorical, position: dict[Any, int], name: str) -> Array:
+def _codes(values: pd.Categorical, position: dict[Any, int], name: str, advice: str = "") -> Array:
     if len(values.categories) > max(len(values), 1_000):  # or the loop below would be the cost
         values = values.remove_unused_categories()
     labels = values.categories.tolist()
@@ -165,7 +166,7 @@ def _codes(values: pd.Categorical, position: dict[Any, int], name: str) -> Array
         unseen = [labels[code] for code in np.unique(values.codes[codes == -2])]
         raise ValueError(
             f"{name} has the level {listing(unseen)}, which the fit never saw; its levels are "
-            f"{listing(position)}. Recode those rows or leave them out"
+            f"{listing(position)}. Recode those rows or leave them out{advice}"
         )
     return codes
 

@@ -216,7 +216,9 @@ class SparseFeatures:
         return sums.reshape(-1, size, width)
 
     def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
-        check_dense(self.shape[0], self.shape[0])
+        if self.shape[0] > MAX_COLUMNS:
+            n_parameters = (len(probabilities) - 1) * self.shape[0]
+            check_dense(n_parameters, n_parameters)
 
         def sums_of(rows: slice, weights: Array) -> Array:
             part = self if weights.shape[1] == self.shape[1] else self.take(rows)
