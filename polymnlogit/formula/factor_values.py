@@ -107,7 +107,9 @@ def evaluate_all(
     numbers = plain_numbers(frame)[0] if len(frame) <= SHORT else {}
     for expression in expressions if len(frame) else ():
         if expression.column in numbers and expression.kind != "labels":
-            values[ValueKey(expression.code, False)] = numbers[expression.column]
+            column = numbers[expression.column]
+            is_narrow = column.itemsize < 8
+            values[ValueKey(expression.code, False)] = column.astype(float) if is_narrow else column
             continue
         if expression.kind != "either" and (expression.code, expression.kind == "labels") in values:
             continue

@@ -24,7 +24,8 @@ FLOAT32_ROUNDING = 3e-7  # a few units in its last place, since it has few to sp
 SHORT = 5_000
 # From this many columns on, taking them from a frame together costs less than one by one.
 MANY_COLUMNS = 8
-_FLOAT, _INTEGER = np.dtype(np.float64), np.dtype(np.int64)
+_PLAIN_NUMBERS = tuple(map(np.dtype, (np.float64, np.float32, np.int64)))
+_NARROW_INTEGERS = frozenset(map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4")))
 _SECONDS_IN_A_DAY = 86_400
 _OUR_INDEX = "polymnlogit: rows go by position"
 
@@ -82,14 +83,14 @@ def column_of(frame: pd.DataFrame, name: Any, what: str = "the data") -> pd.Seri
 
 
 def plain_numbers(frame: pd.DataFrame) -> tuple[dict[Any, Array], bool]:
-    """The float64 and int64 columns as arrays, and whether none of them has a NaN.
+    """The float64, float32 and int64 columns as arrays, and whether none of them has a NaN.
 
     Those of a short frame are taken as one matrix, which makes a wide one cheap.
     """
     names, dtypes = frame.columns.tolist(), frame.dtypes.tolist()
     found: dict[Any, Array] = {}
     is_complete = True
-    for wanted in (_FLOAT, _INTEGER):
+    for wanted in _PLAIN_NUMBERS:
         places = [at for at, dtype in enumerate(dtypes) if dtype is wanted or dtype == wanted]
         if len(frame) > SHORT or len(places) < MANY_COLUMNS and len(places) < len(names):
             parts = [frame[names[at]].to_numpy()[None] for at in places]
@@ -97,9 +98,20 @@ def plain_numbers(frame: pd.DataFrame) -> tuple[dict[Any, Array], bool]:
             alike = frame if len(places) == len(names) else frame.take(places, axis=1)
             parts = [np.ascontiguousarray(alike.to_numpy().T)]
         found.update(zip((names[at] for at in places), chain(*parts), strict=True))
-        if wanted is _FLOAT:
-            is_complete = all(missing_rows(part) is None for part in parts)
+        is_complete = is_complete and all(missing_rows(part) is None for part in parts)
     return found, is_complete
+
+
+def with_wide_integers(frame: pd.DataFrame) -> pd.DataFrame:
+    """Many narrow integer columns, such as pixels, made int64 together. `plain` does the rest."""
+    if len(frame) > SHORT or frame.shape[1] < MANY_COLUMNS:
+        return frame
+    is_narrow = np.array([dtype in _NARROW_INTEGERS for dtype in frame.dtypes.tolist()])
+    narrow, others = np.flatnonzero(is_narrow), np.flatnonzero(~is_narrow)
+    if len(narrow) < MANY_COLUMNS:
+        return frame
+    parts = [frame.take(narrow, axis=1).astype(np.int64), frame.take(others, axis=1)]
+    return pd.concat(parts, axis=1).take(np.argsort([*narrow, *others]), axis=1)
 
 
 def missing_rows(column: Any) -> Array | None:

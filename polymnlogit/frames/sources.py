@@ -26,6 +26,7 @@ from polymnlogit.frames.columns import (
     missing_rows,
     plain,
     plain_numbers,
+    with_wide_integers,
 )
 from polymnlogit.frames.tables import to_column
 from polymnlogit.storage.schema import stored_as
@@ -226,6 +227,7 @@ def complete_rows(
     frame: pd.DataFrame, optional: Collection[Any] = ()
 ) -> tuple[pd.DataFrame, Dropped]:
     """The rows that have all but the `optional` columns and a positive weight, in plain types."""
+    frame = with_wide_integers(frame)
     numbers, is_complete = plain_numbers(frame)
     names = frame.columns.tolist()
     others = {name: frame[name] for name in names if name not in numbers}

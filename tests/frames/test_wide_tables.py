@@ -24,11 +24,14 @@ def mixed_table(n_rows=300):
     ).sample(frac=1, axis=1, random_state=0)
 
 
-def test_rows_without_weight_change_nothing_though_they_make_the_table_long():
+@pytest.mark.parametrize("types", [{}, {"x": "float32", "n": "uint8"}])
+def test_rows_without_weight_change_nothing_though_they_make_the_table_long(types):
     data = mixed_table()
+    data = data.astype({f"{kind}{at}": types[kind] for kind in types for at in range(9)})
     padded = pd.concat([data] + [data.assign(w=0)] * (SHORT // len(data)), ignore_index=True)
     short, long = (
-        PolyMNLogit.from_formula("y ~ .", d, freq_weights="w").fit() for d in (data, padded)
+        PolyMNLogit.from_formula("y ~ . + I(n1 * 100 % 7)", d, freq_weights="w").fit()
+        for d in (data, padded)
     )
     assert short.params.index.equals(long.params.index)
     assert_allclose([short.params, short.bse], [long.params, long.bse], rtol=1e-9)
