@@ -228,8 +228,9 @@ def test_a_factor_alone_has_the_closed_form_at_a_size_beyond_the_dense_limit():
     assert_allclose(results.separation.limits, log_odds.T.ravel(), atol=1e-8)
     errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
     assert_allclose(results.bse, errors.T.ravel(), rtol=1e-8)
-    with pytest.raises(ValueError, match="the limit is"):
-        results.cov_params()
+    for command in (results.cov_params, results.wald_test_terms, results.anova):
+        with pytest.raises(MemoryError, match="the limit is"):
+            command()
 
 
 @pytest.mark.parametrize(

@@ -68,9 +68,12 @@ class CoefficientMap:
 
 
 def check_dense(*shape: int) -> None:
-    """Refuse an array that is larger than the largest dense Hessian."""
+    """Refuse an array that is larger than the largest dense Hessian.
+
+    It is no ValueError, which the tests of terms would take for a hypothesis that cannot hold.
+    """
     if (count := math.prod(shape)) > MAX_PARAMETERS**2:
-        raise ValueError(
+        raise MemoryError(
             f"this needs a dense table of {' × '.join(f'{size:,}' for size in shape)} numbers "
             f"({8 * count / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS**2:,}. Ask about fewer "
             "coefficients, levels or rows at a time, or merge levels of the largest factor"

@@ -15,7 +15,6 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     as_dense,
-    cholesky_root,
     condition,
     embedded,
     inverse_root,
@@ -44,8 +43,8 @@ _WEAKEST = 1e-8
 _DECREMENT = 1e-9
 # A triangular root of this condition gives each degree of freedom to about six digits.
 _WELL_CONDITIONED = 1e5
-# The prior's unit rows are surely independent if their products have this condition.
-_INDEPENDENT = 1e12
+# The prior's unit rows are independent up to this condition, which only rounding exceeds.
+_INDEPENDENT = 1e13
 # The bounds of a secant's pace, which one odd round must not send far.
 _SLOWEST, _FASTEST = 0.1, 4.0
 # Enough for any fit that has a minimum, from zero.
@@ -88,7 +87,7 @@ def tune(
     objective = _penalised(loss, prior.at(strengths))
     if isinstance(loss, ArrowSoftmax):
         rows = unit_rows(shared_rows(loss.partition, prior.term.matrix))
-        if cholesky_root(rows @ rows.T, _INDEPENDENT) is None:
+        if len(rows) > rows.shape[1] or np.linalg.cond(rows) > _INDEPENDENT:
             raise Unproved
     if start is None and not isinstance(loss, ArrowSoftmax):
         start = warm_start(objective, maxiter=_FIRST_ITERATIONS, observe=lambda _: None)
