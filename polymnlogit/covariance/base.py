@@ -23,7 +23,7 @@ class Replicate(NamedTuple):
 
 
 # The fit with each row's weight times a factor, in the same basis. It changes no model.
-Refit = Callable[[Array], Replicate]
+Refit = Callable[[Array, float | None], Replicate]
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,9 @@ from polymnlogit.covariance.sandwich import cluster_info, require_clusters, warn
 from polymnlogit.frames.sources import FREQUENCIES
 from polymnlogit.training.data import TrainingData
 
+# Of each refit, in standard errors. The draws' own noise is thirty times that, even with 500.
+_ACCURACY = 1e-3
+
 
 @dataclass(frozen=True)
 class Bootstrap(Covariance):
@@ -53,7 +56,9 @@ class Bootstrap(Covariance):
             )
         # A seed for each replicate, so that the threads cannot change the result.
         seeds = generator(self.rng).integers(2**63, size=self.n)
-        found = refit_all(equations, self.n, lambda at: draw(generator(seeds[at])), "the bootstrap")
+        found = refit_all(
+            equations, self.n, lambda at: draw(generator(seeds[at])), "the bootstrap", _ACCURACY
+        )
         deviations = (found.points - found.points.mean(axis=0)) / math.sqrt(len(found.points) - 1)
         info = replace(info, notes=info.notes + found.notes, draws=found.points)
         return CovarianceResult(root_of(deviations), info)

@@ -25,9 +25,16 @@ class Replicates(NamedTuple):
 
 
 def refit_all(
-    equations: EstimatingEquations, count: int, factors: Callable[[int], Array], what: str
+    equations: EstimatingEquations,
+    count: int,
+    factors: Callable[[int], Array],
+    what: str,
+    accuracy: float | None = None,
 ) -> Replicates:
-    """Replicate r multiplies the rows' weights by `factors(r)`. `what` names them in messages."""
+    """Replicate r multiplies the rows' weights by `factors(r)`. `what` names them in messages.
+
+    A refit may stop within `accuracy` standard errors of its estimate.
+    """
     refit = equations.refit
     if refit is None:
         raise ValueError(
@@ -36,7 +43,7 @@ def refit_all(
         )
     found = []
     with progress("Replicates", equations.disp, total=count, unit="fit") as advance:
-        for replicate in ordered_map(lambda at: refit(factors(at)), range(count)):
+        for replicate in ordered_map(lambda at: refit(factors(at), accuracy), range(count)):
             found.append(replicate)
             advance("")
     failures = Counter(replicate.failure for replicate in found if replicate.point is None)

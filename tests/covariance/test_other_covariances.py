@@ -52,7 +52,7 @@ def test_a_replicate_is_the_fit_to_the_rows_drawn():
     for seed in np.random.default_rng(3).integers(2**63, size=8):
         drawn = np.random.default_rng(seed).integers(40, size=40)
         estimates.append(fit("y ~ x + g", pd.concat(DATA[DATA.firm == k] for k in drawn)).params)
-    assert_allclose(res.cov_params(), np.cov(np.transpose(estimates)), atol=1e-8)
+    assert_allclose(res.cov_params(), np.cov(np.transpose(estimates)), atol=1e-6)
     bounds = np.quantile(estimates, [0.25, 0.75], axis=0, method="weibull").T
     assert_allclose(res.conf_int(0.5, method="percentile"), bounds, atol=1e-7)
 

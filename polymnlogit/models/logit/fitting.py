@@ -195,14 +195,19 @@ class _Refit:
         square = root.shape == (self.problem.loss.size,) * 2 and not sparse.issparse(root)
         return Controls(nearby_root=triangular_root(np.linalg.inv(root)) if square else None)
 
-    def __call__(self, factors: Array) -> Replicate:
+    def __call__(self, factors: Array, accuracy: float | None) -> Replicate:
         if not factors.any():
             return Replicate(None, "have no rows")
         loss, start = self.problem.loss.reweighted(factors), self.solved.result.point
         if not loss.totals.class_totals.all():
             return Replicate(None, "lose a class")
+        # The decrement is the squared distance from the minimum, in standard errors.
+        tol = (
+            None if accuracy is None else accuracy**2 / max(loss.mass, self.problem.data.info.nobs)
+        )
+        controls = replace(self._controls, tol=tol)
         again = replace(
-            self.problem, loss=loss, start=start, controls=self._controls, cautions=Cautions()
+            self.problem, loss=loss, start=start, controls=controls, cautions=Cautions()
         )
         result = self.solved.penalty.solve(again).result
         if result.converged:

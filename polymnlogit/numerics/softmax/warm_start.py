@@ -97,14 +97,19 @@ def from_sample(
 
 
 def refined_start(
-    objective: Softmax, start: Array, root: Any, *, maxiter: int, observe: Observer | None = None
+    objective: Softmax,
+    start: Array,
+    root: Any,
+    *,
+    maxiter: int,
+    tol: float | None = None,
+    observe: Observer | None = None,
 ) -> Array | None:
     """A point near the minimum, from a start and the root of a Hessian near it."""
     if not _is_regular(root):
         return None
-    return _quasi_newton(
-        objective, start, root, TOLERANCE / 30, min(maxiter, _MOST_PASSES), observe
-    )
+    goal = TOLERANCE / 30 if tol is None else tol / 3
+    return _quasi_newton(objective, start, root, goal, min(maxiter, _MOST_PASSES), observe)
 
 
 def _is_regular(root: Any) -> bool:

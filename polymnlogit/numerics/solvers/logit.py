@@ -10,7 +10,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
 from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
-from polymnlogit.numerics.separation.existence import VANISHED
+from polymnlogit.numerics.separation.existence import VANISHED, finished
 from polymnlogit.numerics.separation.few_rows import cone_from_few_rows
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
@@ -88,7 +88,8 @@ def _maximize(
             return _in_the_limit(objective, cone, solution.point, controls, log)
         solution = descend(objective, solution.point, controls.tol, log)
     cut_short = controls.maxiter is not None and solution.stop == "maxiter"
-    return conclude(objective, solution, log, as_asked=controls.tol is not None or cut_short)
+    users_tol = controls.tol is not None and controls.nearby_root is None  # not a refit's
+    return conclude(objective, solution, log, as_asked=users_tol or cut_short)
 
 
 def _cone_by_programs(objective: Softmax, point: Array) -> Cone | None:
@@ -106,6 +107,9 @@ def _in_the_limit(
     if controls.report is not None:
         log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
     rest = _maximize(limit.loss, start, replace(controls, nearby_root=None), log)
+    if controls.method != "newton" and rest.existence is not None:
+        # The limits must not depend on where another method stopped.
+        rest = replace(rest, existence=finished(limit.loss, rest.existence)[0])
     return from_the_limit(objective, limit, rest)
 
 
@@ -117,7 +121,7 @@ def _newton(
     if start is None:
         warm = from_sample(objective, rough, maxiter=passes, observe=log)
     elif controls.nearby_root is not None:
-        warm = refined_start(objective, start, controls.nearby_root, maxiter=passes)
+        warm = refined_start(objective, start, controls.nearby_root, tol=tol, maxiter=passes)
     if warm is None:
         return descend(objective, _better_start(objective, start, log), tol, log)
     solution = descend(objective, warm, tol, log)
