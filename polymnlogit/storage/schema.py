@@ -70,6 +70,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "SmoothTerm": _fields("name edf penalty std axis hypothesis"),
     "Smooth": _fields("shrink strengths terms"),
     "TermHypothesis": _fields("matrix shift own_prior"),
+    "LevelsHypothesis": _fields("squares weights_sum weights_squares"),
     # Logical models
     "Gate": _fields("parameters n_rows", verdict="existence"),
     "Logic": _fields("rules", sides="right_sides"),
