@@ -229,7 +229,7 @@ def test_a_factor_alone_has_the_closed_form_at_a_size_beyond_the_dense_limit():
     errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
     assert_allclose(results.bse, errors.T.ravel(), rtol=1e-8)
     for command in (results.cov_params, results.wald_test_terms, results.anova):
-        with pytest.raises(MemoryError, match="the limit is"):
+        with pytest.raises(ValueError, match="the limit is"):
             command()
 
 
@@ -245,3 +245,13 @@ def test_robust_errors_from_codes_are_the_dense_ones(fit):
             for name in ("by level", "dense")
         )
         assert_allclose(found.bse, dense.bse, rtol=1e-8)
+
+
+def test_a_summary_leaves_many_random_intercepts_to_its_frame():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(1200) % 60, "x": rng.normal(size=1200)})
+    data["y"] = rng.normal(size=60)[data.g] + data.x + rng.logistic(size=1200) > 0
+    results = PolyMNLogit.from_formula("y ~ x + C(g)", data).fit(penalty="smooth", shrink=["C(g)"])
+    text = results.summary().as_text()
+    assert "C(g)[" not in text and "summary_frame" in text and "Intercept" in text
+    assert len(results.summary_frame()) == 62

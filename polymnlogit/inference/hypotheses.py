@@ -13,6 +13,7 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
+from polymnlogit.common.limits import TooLargeError
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
@@ -95,6 +96,8 @@ def joint_test_if_possible(fitted: FittedLogit, equalities: Sequence[Equality]) 
     """The Wald test, or NaN on no degrees of freedom if the model's constraints rule it out."""
     try:
         return _joint_test(fitted, equalities)
+    except TooLargeError:
+        raise
     except ValueError:
         return JointTest(np.nan, 0, fitted.validity.reference_df)
 

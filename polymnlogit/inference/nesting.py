@@ -49,6 +49,7 @@ class Restrictions(NamedTuple):
     values: Array
 
     def plane(self) -> Plane:
+        require_dense(self.matrix.shape[1], "a likelihood-ratio test", "Use test='wald'")
         basis, solved = _null_space(self.matrix)
         origin = np.zeros(len(basis))
         origin[solved] = np.linalg.solve(self.matrix[:, solved], self.values)

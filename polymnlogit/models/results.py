@@ -225,6 +225,8 @@ class ClassResults(LikelihoodModelResults):
             factor has the effect zero.
         """
         if not transform and exog is not None and self.model.formula is not None:
+            if (outside, unseen) != ("extrapolate", "raise"):
+                raise ValueError("outside= and unseen= need the variables; leave transform at True")
             return self._predict_from_columns(exog, which, offset)
         return predict_new_rows(self._fitted, exog, which, offset, outside=outside, unseen=unseen)
 

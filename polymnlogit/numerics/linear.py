@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import MAX_PARAMETERS
+from polymnlogit.common.limits import MAX_PARAMETERS, TooLargeError
 from polymnlogit.storage.schema import stored_as
 
 
@@ -68,12 +68,9 @@ class CoefficientMap:
 
 
 def check_dense(*shape: int) -> None:
-    """Refuse an array that is larger than the largest dense Hessian.
-
-    It is no ValueError, which the tests of terms would take for a hypothesis that cannot hold.
-    """
+    """Refuse an array that is larger than the largest dense Hessian."""
     if (count := math.prod(shape)) > MAX_PARAMETERS**2:
-        raise MemoryError(
+        raise TooLargeError(
             f"this needs a dense table of {' × '.join(f'{size:,}' for size in shape)} numbers "
             f"({8 * count / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS**2:,}. Ask about fewer "
             "coefficients, levels or rows at a time, or merge levels of the largest factor"
@@ -83,7 +80,7 @@ def check_dense(*shape: int) -> None:
 def require_dense(n_parameters: int, what: str, remedy: str) -> None:
     """Refuse work that needs a dense matrix of too many parameters."""
     if n_parameters > MAX_PARAMETERS:
-        raise ValueError(
+        raise TooLargeError(
             f"{what} needs a dense matrix of the {n_parameters:,} parameters "
             f"({8 * n_parameters**2 / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS:,}. {remedy}"
         )

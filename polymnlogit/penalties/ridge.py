@@ -55,6 +55,8 @@ class Ridge(Penalty):
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, str) and self.alpha in _CHOSEN_BY):
             positive_number(self.alpha, "alpha", otherwise=", 'auto' or 'cv', or no penalty")
+        if isinstance(self.standardize, str):
+            raise ValueError(f"standardize is {self.standardize!r}; give True or False")
 
     @property
     def label(self) -> str:

@@ -109,8 +109,10 @@ def check_labels(name: str, labels: Iterable[Any]) -> None:
     spellings: dict[str, list[Any]] = {}
     for label in labels:
         text = f"{label:.13g}" if isinstance(label, float) and label % 1 else str(label)
-        text = html.unescape(_INVISIBLE.sub("", text) or text)
-        text = " ".join(unicodedata.normalize("NFKC", text).split()).casefold()
+        if not (text.isascii() and text.isalnum()):  # most codes are, and need no cleaning
+            text = html.unescape(_INVISIBLE.sub("", text) or text)
+            text = " ".join(unicodedata.normalize("NFKC", text).split())
+        text = text.casefold()
         spellings.setdefault(text.removesuffix(".") or text, []).append(label)
     if alike := [group for group in spellings.values() if len(group) > 1]:
         remedy = ".round(10)" if isinstance(alike[0][0], float) else ".str.strip().str.lower()"

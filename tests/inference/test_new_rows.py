@@ -185,3 +185,11 @@ def test_a_known_level_in_another_type_is_refused_and_not_taken_for_new(df, fitt
     with pytest.raises(ValueError, match="the type that it had in the fit"):
         res.predict(pd.DataFrame({"x": [2], "g": [given]}))
     assert res.predict(pd.DataFrame({"x": [2], "g": ["other"]})).notna().all(axis=None)
+
+
+def test_options_that_would_do_nothing_are_refused():
+    model = polymnlogit.PolyMNLogit.from_formula("vote ~ age", polymnlogit.datasets.load("anes96"))
+    with pytest.raises(ValueError, match="leave transform at True"):
+        model.fit().predict(model.exog, transform=False, outside="clip")
+    with pytest.raises(ValueError, match="standardize is 'no'"):
+        model.fit(penalty="ridge", standardize="no")

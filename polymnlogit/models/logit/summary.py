@@ -13,6 +13,9 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.summary import Table, printable, term_names
 from polymnlogit.postestimation.separation.report import paragraphs, separation_of
 
+# Beyond this many columns, a shrunk term's effects would bury the rest of a summary.
+_MOST_PRINTED_EFFECTS = 50
+
 
 def coefficient_table(fitted: FittedLogit, alpha: float) -> pd.DataFrame:
     """With a diverging coefficient's limit in its place, and a last column of remarks."""
@@ -47,9 +50,22 @@ def class_tables(
     else:
         table.index = np.array(term_names(xname, terms), dtype=object)[columns]
     heading = yname or outcome.heading
+    shown = ~np.isin(columns, [at for term in _unprinted_terms(fitted).values() for at in term])
     return [
-        (f"{heading} = {outcome.classes[at]}", table[classes == at]) for at in np.unique(classes)
+        (f"{heading} = {outcome.classes[at]}", table[shown & (classes == at)])
+        for at in np.unique(classes[shown])
     ]
+
+
+def _unprinted_terms(fitted: FittedLogit) -> dict[str, Sequence[int]]:
+    """The long shrunk terms, with their columns."""
+    shrunk = fitted.record.penalty.shrunk_std
+    return {
+        name: columns
+        for side in fitted.info.design.right_sides
+        for name, columns in side.items()
+        if name in shrunk and len(columns) > _MOST_PRINTED_EFFECTS
+    }
 
 
 def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
@@ -65,6 +81,8 @@ def fit_notes(fitted: FittedLogit, eform: bool) -> list[str]:
         if fitted.model.rows is not None or not fitted.validity.penalised:
             notes += paragraphs(separation_of(fitted))
     notes += fit.penalty.notes
+    if unprinted := _unprinted_terms(fitted):
+        notes.append(f"The coefficients of {', '.join(unprinted)} are only in summary_frame().")
     if fit.totals.fractional:
         advice = (
             ", as used here."

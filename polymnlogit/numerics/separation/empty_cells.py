@@ -32,7 +32,7 @@ def absent_classes(objective: Softmax) -> Array:
 
 def empty_cell_cone(objective: Softmax) -> Cone | None:
     """The cone that kills just the empty cells which the parameters can lower on their own."""
-    if objective.levels is None or not objective.size:
+    if objective.levels is None or not objective.levels.counts or not objective.size:
         return None
     indicators, absent = objective.levels.indicators, absent_classes(objective)
     if not absent.any():

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from polymnlogit.common.limits import TooLargeError
 from polymnlogit.design.rational import solve_equalities
 from polymnlogit.inference.hypotheses import vanishing
 from polymnlogit.inference.logit import FittedLogit
@@ -26,6 +27,8 @@ def without(fitted: FittedLogit, terms: Iterable[str]) -> Restrictions | None:
     if not slots or slots >= set(parameters.omitted):
         try:
             return Restrictions(*parameters.restrictions(equalities))
+        except TooLargeError:
+            raise
         except ValueError:
             return None
     # An omitted column that stays may take the place of one that goes, as a state's does for
