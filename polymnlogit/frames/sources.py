@@ -92,15 +92,18 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
     return pd.Series(values.copy() if isinstance(values, ExtensionArray) else np.array(values))
 
 
-def gather(frame: pd.DataFrame, columns: Sequence[Any], extras: Mapping[str, Any]) -> pd.DataFrame:
+def gather(
+    frame: pd.DataFrame, columns: Sequence[Any], extras: Mapping[str, Any], *, copy: bool = True
+) -> pd.DataFrame:
     """The named columns and the per-row arguments, indexed by position.
 
     They are copied, since even pandas 3 lets a frame share an array that its owner then changes.
+    Work that keeps nothing of them, as a prediction, may do without.
     """
     index = pd.RangeIndex(len(frame))
 
     def copied(column: pd.Series) -> pd.Series:
-        return pd.Series(column.array, index, column.dtype, copy=True)
+        return pd.Series(column.array, index, column.dtype, copy=copy)
 
     chosen = _copied_together(frame, columns)
     if chosen is None:

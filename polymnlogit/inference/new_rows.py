@@ -97,7 +97,7 @@ class NewRows:
             values = self._at_any_level(name, frame, offsets, self.check)
             self._warn_of_wild_curves(frame, offsets, values if name == "log" else None)
             return values
-        used = gather(frame, list(design.predictors), {})
+        used = gather(frame, list(design.predictors), {}, copy=False)
         inside, beyond = _clipped(design, used, design.predictors)
         if self.outside == "clip":
             return self._at_any_level(name, inside, offsets, self.check)
@@ -285,7 +285,7 @@ def _clipped(
             beyond[name], held[name] = where, np.clip(numbers, predictor.low, predictor.high)
     if not held:
         return frame, beyond
-    used = gather(frame, list(design.predictors), {})
+    used = gather(frame, list(design.predictors), {}, copy=False)
     clipped = with_columns(design, FactorValues({}, used, range(len(used))), held, axes=()).frame
     # A comparison in the formula sees a float32 in its own precision.
     kept = {name: used[name].dtype for name in held if used[name].dtype == np.float32}

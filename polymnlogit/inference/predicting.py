@@ -111,7 +111,7 @@ def _predict_rows(
     frame = new_frame(info, exog)
     if which != "in_range":
         return _finish(which, name, on_rows(name, frame, offset), frame.index, labels)
-    columns = gather(frame, list(info.design.predictors), {})
+    columns = gather(frame, list(info.design.predictors), {}, copy=False)
     inside = ~info.design.outside(columns) & columns.notna().all(axis=1).to_numpy()
     return pd.Series(inside, frame.index, name="in_range")
 

@@ -77,7 +77,7 @@ def evaluate_rows(design: Design, frame: pd.DataFrame) -> tuple[FactorValues, Ar
     if numbers is not None:
         values = {axis.key: numbers[axis.expression.column] for axis in design.axes}
         return FactorValues(values, frame, range(len(frame))), np.arange(len(frame))
-    evaluated = design.evaluate(gather(frame, list(design.predictors), {}))
+    evaluated = design.evaluate(gather(frame, list(design.predictors), {}, copy=False))
     return evaluated, evaluated.whole.index.to_numpy()
 
 
