@@ -27,3 +27,5 @@ autodoc_typehints = "none"
 napoleon_google_docstring = False
 napoleon_use_ivar = True
 napoleon_use_rtype = False
+# A type such as "table" is a plain word, and no link to an attribute of that name.
+napoleon_use_param = False

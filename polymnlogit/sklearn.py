@@ -67,9 +67,6 @@ class PolyMNLogitClassifier(Classifier):
     Attributes
     ----------
     classes_ : ndarray
-    coef_, intercept_ : ndarray
-        Of the unscaled terms, in the order of `results_.coef`: a row for each class, the first
-        being zero, or one row for two classes.
     results_ : PolyMNLogitResults
         The fit, with its `summary`, `coef` and `get_margeff`. It holds the training rows until
         its `remove_data` is called.
@@ -233,7 +230,10 @@ class PolyMNLogitClassifier(Classifier):
 
     @property
     def coef_(self) -> np.ndarray:
-        """(classes, terms), or (1, terms) for two classes, without the intercept."""
+        """Of the unscaled terms but the intercept, in the order of `results_.coef`.
+
+        There is a row for each class, the first being zero, or one row for two classes.
+        """
         return self._as_rows(self._coefficients().drop(INTERCEPT, errors="ignore").to_numpy(), 0)
 
     @property
