@@ -69,7 +69,8 @@ def summary(
         ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
         ("Covariance Type", fitted.record.covariance.label),
     ]
-    return Summary(_subject(kind, bool(options)), facts, tables, notes + _SCALES.get(kind, []))
+    scale = _SCALES.get(kind, []) if fitted.record.penalty.has_errors else []
+    return Summary(_subject(kind, bool(options)), facts, tables, notes + scale)
 
 
 def plot(

@@ -75,6 +75,8 @@ def reservations(fitted: FittedLogit) -> list[str]:
         )
     if not fitted.record.penalty.has_errors:
         notes.append("This penalty shrinks effects, and gives no standard errors.")
+    elif validity.approximate_tests:
+        notes.append("The penalty's strength is taken as known, so tests are approximate.")
     elif validity.shrunk_by:
         notes.append(
             f"{validity.shrunk_by.capitalize()} shrinks effects: there are no p values, and "

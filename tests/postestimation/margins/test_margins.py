@@ -288,3 +288,11 @@ def test_a_plot_draws_the_tables_numbers(res):
 def test_bad_arguments_are_named(res, call, message):
     with pytest.raises(ValueError, match=message):
         call(res)
+
+
+@pytest.mark.parametrize("penalty", ["smooth", "ridge"])
+def test_the_notes_deny_p_values_only_where_there_are_none(penalty):
+    data = polymnlogit.datasets.load("anes96")
+    results = polymnlogit.PolyMNLogit.from_formula("vote ~ poly(age, 3)", data).fit(penalty=penalty)
+    text = results.margins(at={"age": [30, 60]}).contrast("age").summary().as_text()
+    assert ("no p values" in text) != ("P>|z|" in text)
