@@ -127,6 +127,7 @@ def test_coef_and_intercept_reproduce_the_probabilities_from_polynomial_features
 
 
 @pytest.mark.parametrize("class_weight", ["balanced", {0: 3, 4: 0.5}], ids=str)
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # scikit-learn before 1.10 has only C
 def test_class_weights_are_scikit_learns(class_weight):
     ours = PolyMNLogitClassifier(1, class_weight=class_weight).fit(X, Y)
     logit = LogisticRegression(C=1e12, class_weight=class_weight, tol=1e-10)

@@ -57,6 +57,7 @@ def test_both_routes_agree(n, formula, options, monkeypatch):
     assert_allclose(wide.get_prediction(new).se, dense.get_prediction(new).se, rtol=1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")  # scikit-learn before 1.10 has only C
 def test_more_columns_than_rows_match_scikit_learn():
     data = table(40, 300)
     x = data.iloc[:, :300].pipe(lambda x: (x - x.mean()) / x.std(ddof=0))
