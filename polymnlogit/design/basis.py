@@ -23,6 +23,7 @@ from polymnlogit.formula.factor_values import FactorValues, ValueKey, evaluate_a
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, is_labels
 from polymnlogit.frames.sources import complete_rows
+from polymnlogit.frames.sparse_rows import SPARSE, has_no_variables
 from polymnlogit.numerics.blocks import block_size
 from polymnlogit.numerics.features import SparseFeatures
 from polymnlogit.numerics.levels import Feature, Levels
@@ -73,6 +74,16 @@ class Design:
     @property
     def column_names(self) -> list[str]:
         return [column.name for column in self.columns]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether its one predictor is a sparse matrix."""
+        return SPARSE in self.predictors
+
+    def require_variables(self) -> None:
+        """Refuse work that sets or varies single variables, if it has none."""
+        if self.is_sparse:
+            raise has_no_variables()
 
     def side_columns(self, side: int) -> list[int]:
         return list(dict.fromkeys(at for term in self.right_sides[side].values() for at in term))

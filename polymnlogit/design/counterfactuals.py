@@ -87,13 +87,6 @@ def with_columns(
     return FactorValues(evaluated.values | fresh, frame, range(len(frame)))
 
 
-def with_level(evaluated: FactorValues, axis: Categorical, level: Any) -> FactorValues:
-    """The rows with one factor at one level, whatever the columns that it was made from hold."""
-    labels = pd.Index([level], tupleize_cols=False)
-    values = pd.Categorical.from_codes(np.zeros(len(evaluated), dtype=np.int8), labels)
-    return evaluated.with_values({axis.key: values})
-
-
 def base_level(design: Design, axis: Categorical) -> Any:
     """The level at which the factor's own columns are all zero, or else its first."""
     own = design.axes.index(axis)

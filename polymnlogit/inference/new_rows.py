@@ -23,7 +23,6 @@ from polymnlogit.formula.evaluation import called, columns_in
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
-from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.inference import predicting
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
@@ -71,7 +70,7 @@ class NewRows:
 
     @staticmethod
     def of(fitted: AnyFitted, outside: str, unseen: str, *, checked: bool = True) -> NewRows:
-        if outside in ("clip", "nan") and SPARSE in fitted.info.design.predictors:
+        if outside in ("clip", "nan") and fitted.info.design.is_sparse:
             raise NotImplementedError(
                 f"outside={outside!r} needs each column's range, which a model of a sparse matrix "
                 "does not keep; fit exog.toarray()"

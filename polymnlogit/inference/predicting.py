@@ -17,7 +17,6 @@ from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sources import gather
-from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.inference.prediction import (
     Output,
     most_likely,
@@ -36,7 +35,7 @@ OnRows = Callable[[str, pd.DataFrame, Any], Array]
 def new_frame(info: DataInfo, exog: Any) -> pd.DataFrame:
     """New rows as a frame with the fit's column names."""
     names = info.exog_names
-    if names is not None and SPARSE in info.design.predictors:
+    if names is not None and info.design.is_sparse:
         return sparse_new_rows(exog, len(names))
     exog = exog.toarray() if sparse.issparse(exog) else exog
     if isinstance(exog, pd.Series) and [exog.name] == list(info.design.predictors):

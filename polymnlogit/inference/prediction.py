@@ -19,7 +19,6 @@ from polymnlogit.execution.threads import quietly, threads
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import SHORT, as_numbers
 from polymnlogit.frames.sources import aligned, gather
-from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.numerics.blocks import Block, take_rows
 from polymnlogit.numerics.softmax.loss import log_probabilities
 from polymnlogit.training.data import DataInfo
@@ -89,7 +88,7 @@ def _plain_numbers(design: Design, frame: pd.DataFrame) -> dict[Any, Array] | No
     names = list(design.predictors)
     if (
         not 0 < len(frame) <= SHORT
-        or SPARSE in design.predictors
+        or design.is_sparse
         or any(a.key.is_categorical or a.expression.column is None for a in design.axes)
         or any(predictor.is_date for predictor in design.predictors.values())
     ):
@@ -133,7 +132,7 @@ def on_evaluated(
 
 def _features_of_a_handful(design: Design, evaluated: FactorValues) -> Array | None:
     """`Design.encode` for all variables at once, where its loop over features would be the cost."""
-    if not 0 < len(evaluated) <= _HANDFUL or SPARSE in design.predictors:
+    if not 0 < len(evaluated) <= _HANDFUL or design.is_sparse:
         return None
     axes = [axis for axis in design.axes if isinstance(axis, Variable)]
     if not axes or len(axes) < len(design.axes):

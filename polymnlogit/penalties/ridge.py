@@ -11,7 +11,7 @@ import pandas as pd
 
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import MAX_PARAMETERS, check_parameters
+from polymnlogit.common.limits import check_parameters
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.softmax.loss import Softmax
@@ -20,6 +20,7 @@ from polymnlogit.numerics.solvers.folds import part_of
 from polymnlogit.numerics.solvers.logit import maximize
 from polymnlogit.numerics.solvers.marginal import tune
 from polymnlogit.numerics.solvers.marginal_step import Prior
+from polymnlogit.numerics.solvers.routes import has_dense_route
 from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.parameters.specification import LogitSpecification
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
@@ -131,7 +132,7 @@ class Ridge(Penalty):
     def deferred_root(
         self, data: TrainingData, parameters: ParameterMap, loss: Softmax, point: Array
     ) -> Array:
-        if parameters.size > MAX_PARAMETERS:
+        if not has_dense_route(parameters.size):
             return np.full((parameters.size, 1), np.nan)
         objective = Quadratic(
             loss, ridge_term(data, parameters, self.standardize).times(self.alpha)

@@ -15,7 +15,6 @@ from polymnlogit.design.axes import Axis, Variable
 from polymnlogit.design.basis import Feature
 from polymnlogit.design.column_stats import individual_weights
 from polymnlogit.formula.factor_values import FactorValues
-from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.numerics.linear import slices
 from polymnlogit.training.data import DataInfo, TrainingData
 
@@ -47,7 +46,7 @@ def _sums(
         return sums, 0.0
     masses = row_masses(evaluated)
     variables = [(at, a) for at, a in enumerate(info.design.axes) if isinstance(a, Variable)]
-    if SPARSE in info.design.predictors and variables:
+    if info.design.is_sparse and variables:
         return _sparse_sums([a for _, a in variables], centres, power, evaluated), masses.sum()
     for stretch in slices(len(variables), len(evaluated), _VALUES_AT_ONCE):
         places, axes = map(list, zip(*variables[stretch], strict=True))

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.solvers.conclusion import SolverResult
 from polymnlogit.numerics.solvers.controls import Log
@@ -43,7 +42,7 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
     if problem.start is not None:
         start = parameters.working.coefficients(problem.start) @ matrix.T
     log = Log(replace(controls, report=report))
-    is_dense = SPARSE not in problem.data.info.design.predictors
+    is_dense = not problem.data.info.design.is_sparse
     start = start - start.mean(axis=0)
     found = minimize_wide(columns, loss, alpha, start, controls.tol, log, may_rotate=is_dense)
     converged = found.stop == "converged"

@@ -36,6 +36,7 @@ from polymnlogit.numerics.softmax.loss import Softmax, row_scores
 from polymnlogit.numerics.solvers.conclusion import SolverResult, rounding_error
 from polymnlogit.numerics.solvers.controls import Controls
 from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.routes import has_dense_route
 from polymnlogit.parameters.identification import (
     describe_omitted,
     unseen_combinations,
@@ -144,7 +145,7 @@ def _estimate(
     if not solved.penalty.has_errors:
         return Estimate(result.point, result.cov_root), CovarianceInfo(Nonrobust.kind, "none")
     if result.cov_root.shape[0] != len(result.point):  # the solver left it for its first use
-        if problem.parameters.size > MAX_PARAMETERS:
+        if not has_dense_route(problem.parameters.size):
             return Estimate(result.point, result.cov_root), _BEYOND_THE_LIMIT
         if request.covariance.info.trusts_the_model and _can_wait(problem.data):
             return Estimate(result.point, result.cov_root), request.covariance.info

@@ -15,7 +15,6 @@ from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.frames.columns import as_numbers
-from polymnlogit.frames.sparse_rows import SPARSE, has_no_variables
 from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.inference.prediction import on_new_rows
 from polymnlogit.numerics.blocks import Block
@@ -174,8 +173,7 @@ def _candidates(design: Design, at: Collection[Any], factors: bool) -> list[Any]
     free = [name for name, p in design.predictors.items() if p.low < p.high and name not in at]
     if factors and not free:
         free = [name for name, p in design.predictors.items() if p.levels and name not in at]
-    if SPARSE in design.predictors:
-        raise has_no_variables()
+    design.require_variables()
     if not free:
         raise ValueError("no numeric predictor is left to vary; use predict for single points")
     curved = {

@@ -12,7 +12,6 @@ import pandas as pd
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
-from polymnlogit.frames.sparse_rows import SPARSE, has_no_variables
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.averages import (
     average_probabilities,
@@ -83,8 +82,7 @@ def get_margeff(
     if (dummy or count) and method.endswith("ex"):
         raise ValueError(f"method {method!r} needs derivatives; leave dummy and count at False")
     design = fitted.info.design
-    if SPARSE in design.predictors:
-        raise has_no_variables()
+    design.require_variables()
     require_separate_rows(design)
     atexog = atexog.to_dict() if isinstance(atexog, pd.Series) else atexog
     table = None if isinstance(atexog, Mapping) else atexog

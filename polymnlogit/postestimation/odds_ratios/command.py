@@ -13,7 +13,6 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.design.counterfactuals import axes_of, base_level
-from polymnlogit.frames.sparse_rows import SPARSE, has_no_variables
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.odds_ratios.ratios import (
     Comparison,
@@ -106,8 +105,7 @@ def _read_variables(design: Design, variable: Any, held: Mapping[Any, list[Any]]
                 raise ValueError(f"{name!r} is constant in this fit, and has no ratio")
             if name in held and (len(names) == 1 or len(held[name]) > 1):
                 raise ValueError(f"{name!r} cannot both vary and be held; use values= and versus=")
-    if SPARSE in design.predictors:
-        raise has_no_variables()
+    design.require_variables()
     if not names:
         raise ValueError("no predictor is left to vary, so there is no ratio")
     return list(dict.fromkeys(names))
