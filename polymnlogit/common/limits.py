@@ -18,10 +18,6 @@ MAX_DEGREE = 50
 MAX_NESTING = 250
 
 
-class TooLargeError(ValueError):
-    """Work on a fit that would need a dense matrix beyond the limit."""
-
-
 def _information_size(parameters: int) -> str:
     return f"{8 * min(parameters, 10**100) ** 2 / 1e9:,.3g} GB"
 

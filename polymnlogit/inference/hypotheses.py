@@ -13,7 +13,6 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
-from polymnlogit.common.limits import TooLargeError
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
@@ -21,6 +20,7 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.parameters.constraints import Equality, read_hypotheses
+from polymnlogit.parameters.map import ContradictionError
 
 # The level at which a reader's conclusion changes.
 _USUAL_LEVEL = 0.05
@@ -96,9 +96,7 @@ def joint_test_if_possible(fitted: FittedLogit, equalities: Sequence[Equality]) 
     """The Wald test, or NaN on no degrees of freedom if the model's constraints rule it out."""
     try:
         return _joint_test(fitted, equalities)
-    except TooLargeError:
-        raise
-    except ValueError:
+    except ContradictionError:
         return JointTest(np.nan, 0, fitted.validity.reference_df)
 
 

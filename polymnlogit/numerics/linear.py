@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import MAX_PARAMETERS, TooLargeError
+from polymnlogit.common.limits import MAX_PARAMETERS
 from polymnlogit.storage.schema import stored_as
 
 
@@ -70,7 +70,7 @@ class CoefficientMap:
 def check_dense(*shape: int) -> None:
     """Refuse an array that is larger than the largest dense Hessian."""
     if (count := math.prod(shape)) > MAX_PARAMETERS**2:
-        raise TooLargeError(
+        raise ValueError(
             f"this needs a dense table of {' × '.join(f'{size:,}' for size in shape)} numbers "
             f"({8 * count / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS**2:,}. Ask about fewer "
             "coefficients, levels or rows at a time, or merge levels of the largest factor"
@@ -80,7 +80,7 @@ def check_dense(*shape: int) -> None:
 def require_dense(n_parameters: int, what: str, remedy: str) -> None:
     """Refuse work that needs a dense matrix of too many parameters."""
     if n_parameters > MAX_PARAMETERS:
-        raise TooLargeError(
+        raise ValueError(
             f"{what} needs a dense matrix of the {n_parameters:,} parameters "
             f"({8 * n_parameters**2 / 1e9:,.1f} GB); the limit is {MAX_PARAMETERS:,}. {remedy}"
         )

@@ -34,6 +34,10 @@ from polymnlogit.numerics.linear import CoefficientMap, as_dense
 from polymnlogit.storage.schema import stored_as
 
 
+class ContradictionError(ValueError):
+    """A hypothesis that no parameters of the model can satisfy."""
+
+
 class Slot(NamedTuple):
     """A reported coefficient, by the positions of its class and its column."""
 
@@ -130,7 +134,7 @@ class ParameterMap:
             value -= sum(factor * self.fixed.get(at, 0) for at, factor in vector.items())
             rest, excess = reduced.add(combine(vector, self.rows), {0: value} if value else {})
             if excess and not rest:
-                raise ValueError(
+                raise ContradictionError(
                     "the hypothesis contradicts itself, or a coefficient that the model fixes"
                 )
         rows = list(reduced.rows.values())

@@ -6,13 +6,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from polymnlogit.common.limits import TooLargeError
 from polymnlogit.design.rational import solve_equalities
 from polymnlogit.inference.hypotheses import vanishing
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import Plane, Restrictions
 from polymnlogit.numerics.linear import CoefficientMap
-from polymnlogit.parameters.map import build_map
+from polymnlogit.parameters.map import ContradictionError, build_map
 
 # A smaller model's columns that are dependent to within this share count once. It is above the
 # rounding with which the fit itself omits a column.
@@ -27,9 +26,7 @@ def without(fitted: FittedLogit, terms: Iterable[str]) -> Restrictions | None:
     if not slots or slots >= set(parameters.omitted):
         try:
             return Restrictions(*parameters.restrictions(equalities))
-        except TooLargeError:
-            raise
-        except ValueError:
+        except ContradictionError:
             return None
     # An omitted column that stays may take the place of one that goes, as a state's does for
     # its region's.
