@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 from workloads import WORKLOADS, Workload
 
 from polymnlogit import PolyMNLogit, poly
-from polymnlogit.numerics.solvers import conclusion
+from polymnlogit.numerics.separation import conclusion
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 

@@ -25,11 +25,11 @@ from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sparse_rows import SPARSE, matrix_of
-from polymnlogit.inference.new_rows import OUTSIDE, UNSEEN, NewRows
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.separation.warning import SeparationWarning
+from polymnlogit.prediction.new_rows import OUTSIDE, UNSEEN, NewRows
 from polymnlogit.sklearn_base import Classifier, in_formula
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]

@@ -22,9 +22,9 @@ from sklearn.utils.validation import (
 
 from polymnlogit.common.messages import rows_phrase
 from polymnlogit.frames.sparse_rows import sparse_frame
-from polymnlogit.inference.new_rows import NewRows
-from polymnlogit.inference.prediction import most_likely
+from polymnlogit.inference.outputs import most_likely
 from polymnlogit.models.results import fitted_of
+from polymnlogit.prediction.new_rows import NewRows
 
 Self = TypeVar("Self", bound="Classifier")
 

@@ -16,10 +16,12 @@ FILES = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in PACKAGE
 # A file imports from its own folder, and from folders earlier in this list.
 ORDER = [
     *("common", "execution", "reports", "storage"),
-    *("numerics", "numerics.optimize", "numerics.softmax", "numerics.separation"),
-    *("numerics.solvers", "numerics.mixtures"),
-    *("frames", "formula", "design", "training", "parameters", "penalties", "covariance"),
-    *("inference", "postestimation", "postestimation.*", "models", "models.*", "selection", ""),
+    *("numerics", "numerics.optimize", "numerics.families", "numerics.likelihood"),
+    *("numerics.separation", "numerics.by_level", "numerics.solvers", "numerics.mixtures"),
+    *("frames", "formula", "design", "training", "parameters", "penalties"),
+    *("penalties.smoothing", "penalties.elastic_net", "penalties.ridge", "covariance"),
+    *("inference", "prediction", "postestimation", "postestimation.*"),
+    *("models", "models.*", "selection", ""),
 ]
 # No family imports another, and no command does.
 SIDE_BY_SIDE = ("postestimation.*", "models.*")

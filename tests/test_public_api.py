@@ -6,7 +6,6 @@ from pathlib import Path
 
 import polymnlogit
 import polymnlogit.sklearn
-from polymnlogit.inference.prediction_results import PredictionResults
 from polymnlogit.models.gsp.results import GSPResults
 from polymnlogit.models.jndde.results import JNDDEResults
 from polymnlogit.models.logical.results import LogicalLogitResults
@@ -19,6 +18,7 @@ from polymnlogit.postestimation.diagnostics.influence import Influence
 from polymnlogit.postestimation.margins.results import Margins
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.separation.report import Separation
+from polymnlogit.prediction.results import PredictionResults
 from polymnlogit.reports.summary import Summary
 from polymnlogit.selection.degree import DegreeSelection
 from polymnlogit.selection.table import JournalTable

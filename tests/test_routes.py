@@ -191,7 +191,6 @@ def test_a_separation_that_counting_misses_is_left_to_the_dense_route():
 @pytest.fixture
 def low_dense_limit(monkeypatch):
     monkeypatch.setattr(linear, "MAX_PARAMETERS", 20)
-    monkeypatch.setattr(routes, "MAX_PARAMETERS", 20)
 
 
 @pytest.mark.parametrize(

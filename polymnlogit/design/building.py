@@ -12,7 +12,7 @@ from typing import Any
 from polymnlogit.common.limits import MAX_COLUMNS, check_columns
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.axes import Axis, Categorical, Variable, place
-from polymnlogit.design.basis import Column, Design, Feature, Predictor
+from polymnlogit.design.basis import Column, Design, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
 from polymnlogit.design.column_stats import ColumnStats, Levels
 from polymnlogit.design.rational import ONE
@@ -21,6 +21,7 @@ from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor
 from polymnlogit.formula.terms import Term
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, ROUNDING
+from polymnlogit.numerics.levels import Feature
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
 _LARGEST_POWER = 140

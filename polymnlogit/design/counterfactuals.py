@@ -12,10 +12,11 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Categorical
-from polymnlogit.design.basis import Design, Feature
+from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.formula.factor_values import FactorValues, evaluate
 from polymnlogit.frames.columns import is_dates, is_float32
+from polymnlogit.numerics.levels import Feature
 
 _MICROSECONDS_IN_A_DAY = 86_400e6
 

@@ -10,13 +10,14 @@ from functools import cache
 import numpy as np
 
 from polymnlogit.design.axes import Variable
-from polymnlogit.design.basis import Column, Design, Feature, Predictor
+from polymnlogit.design.basis import Column, Design, Predictor
 from polymnlogit.design.column_stats import ColumnStats
 from polymnlogit.design.rational import ONE
 from polymnlogit.formula.evaluation import Scope, column_code
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.sparse_rows import SPARSE
+from polymnlogit.numerics.levels import Feature
 
 
 def sparse_design(names: Sequence[str], intercept: str, stats: ColumnStats) -> Design:

@@ -16,10 +16,10 @@ from polymnlogit.inference import goodness
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.goodness import LogProbabilities
-from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.validity import Validity
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.softmax.loss import Totals, block_totals
+from polymnlogit.numerics.likelihood.likelihood import Totals, block_totals
 from polymnlogit.storage.schema import restore
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
 

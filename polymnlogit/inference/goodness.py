@@ -10,9 +10,9 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.numerics.optimize.newton import minimize
-from polymnlogit.numerics.softmax.loss import Softmax
 
 LogProbabilities = Callable[[Block], Array]
 

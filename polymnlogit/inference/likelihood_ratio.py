@@ -13,18 +13,18 @@ from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import (
-    Plane,
     Restrictions,
+    Subspace,
     embedding,
     intercept_directions,
     same_rows,
 )
 from polymnlogit.inference.rao_scott import design_effects, tail_probability
+from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.optimize.profile import Restricted
-from polymnlogit.numerics.softmax.firth import ExactFirthLoss, FirthLoss
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.maximize import maximize
 
 # A restricted fit with this much left to gain leaves the statistic right to about as much.
 _CLOSE_ENOUGH = 1e-7
@@ -60,18 +60,20 @@ def likelihood_ratio(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRa
                 "incomplete rows first, and fit both to the rest"
             )
         small, large = restricted.parameters.working, full.parameters.working
-        plane = embedding(blocks[0], small, blocks[1], large) if small.size < large.size else None
-        if plane is None:
+        subspace = (
+            embedding(blocks[0], small, blocks[1], large) if small.size < large.size else None
+        )
+        if subspace is None:
             raise NotComparable(
                 "restricted is not nested in this model with fewer parameters; call "
                 "larger.compare_lr_test(smaller), or compare the fits by AIC or BIC"
             )
         if full.validity.penalised:  # the two fits have different penalties, and need the same
-            statistic = refitted_ratio(full, plane.restrictions())
+            statistic = refitted_ratio(full, subspace.restrictions())
         else:
             statistic = max(2 * (full.llf - restricted.llf), 0.0)
     return LikelihoodRatio(
-        statistic, _p_value(full, statistic, plane.basis), large.size - small.size
+        statistic, _p_value(full, statistic, subspace.basis), large.size - small.size
     )
 
 
@@ -117,7 +119,7 @@ def _p_value(fitted: FittedLogit, statistic: float, basis: Array) -> float:
     size, kept = basis.shape
     if not fitted.validity.needs_rao_scott:
         return float(stats.chi2.sf(statistic, size - kept))
-    effects = design_effects(fitted, Plane(np.zeros(size), basis).restrictions().matrix)
+    effects = design_effects(fitted, Subspace(np.zeros(size), basis).restrictions().matrix)
     return tail_probability(statistic, effects, fitted.validity.reference_df)
 
 
@@ -131,19 +133,19 @@ def refitted_ratio(
     loss = fitted.loss()
     point: Array | None = fitted.estimate.point
     if given is not None and len(given.matrix):
-        plane = given.plane()
-        loss, tested, point = _on(plane, loss), tested.on(plane), None
+        subspace = given.subspace()
+        loss, tested, point = _on(subspace, loss), tested.on(subspace), None
     with threads(), np.errstate(all="ignore"):
         if fitted.validity.penalised:
-            gain = _penalised_gain(loss, tested.plane(), point)
+            gain = _penalised_gain(loss, tested.subspace(), point)
         else:
             least = _infimum(loss) if point is None else -fitted.llf
-            gain = _infimum(_on(tested.plane(), loss)) - least
+            gain = _infimum(_on(tested.subspace(), loss)) - least
     return float(np.maximum(2 * gain, 0))
 
 
-def _on(plane: Plane, loss: Softmax) -> Softmax:
-    smaller = plane.of(loss.coefficient_map)
+def _on(subspace: Subspace, loss: Softmax) -> Softmax:
+    smaller = subspace.of(loss.coefficient_map)
     return Softmax(loss.rows, smaller, loss.moments, totals=loss.totals, levels=loss.levels)
 
 
@@ -152,13 +154,13 @@ def _infimum(loss: Softmax) -> float:
     return result.loss if result.at_supremum else np.nan
 
 
-def _penalised_gain(loss: Softmax, plane: Plane, estimate: Array | None) -> float:
+def _penalised_gain(loss: Softmax, subspace: Subspace, estimate: Array | None) -> float:
     """Firth's loss need not be convex, so the restricted fit starts from two places."""
     zero = np.zeros(loss.size)
-    whole = Plane(zero, np.eye(loss.size))
+    whole = Subspace(zero, np.eye(loss.size))
     least, estimate = _firth_minimum(loss, whole, zero if estimate is None else estimate)
     (near, near_point), (far, far_point) = (
-        _firth_minimum(loss, plane, x) for x in (estimate, zero)
+        _firth_minimum(loss, subspace, x) for x in (estimate, zero)
     )
     if abs(near - far) > _ANOTHER_MINIMUM:
         warn(
@@ -171,11 +173,11 @@ def _penalised_gain(loss: Softmax, plane: Plane, estimate: Array | None) -> floa
     return float(np.fmin(near, far) - least)
 
 
-def _firth_minimum(loss: Softmax, plane: Plane, start: Array) -> tuple[float, Array]:
-    """The value on a plane, which is NaN if the fit fails, and the point."""
-    nearest = np.linalg.lstsq(plane.basis, start - plane.origin, rcond=None)[0]
-    solution = minimize(Restricted(FirthLoss(loss), *plane), nearest)
+def _firth_minimum(loss: Softmax, subspace: Subspace, start: Array) -> tuple[float, Array]:
+    """The value on a subspace, which is NaN if the fit fails, and the point."""
+    nearest = np.linalg.lstsq(subspace.basis, start - subspace.origin, rcond=None)[0]
+    solution = minimize(Restricted(FirthLoss(loss), *subspace), nearest)
     if solution.decrement > _CLOSE_ENOUGH and loss.size <= ExactFirthLoss.most_parameters:
-        solution = minimize(Restricted(ExactFirthLoss(loss), *plane), solution.point)
+        solution = minimize(Restricted(ExactFirthLoss(loss), *subspace), solution.point)
     value = solution.derivatives.value if solution.decrement <= _CLOSE_ENOUGH else np.nan
-    return value, plane.origin + plane.basis @ solution.point
+    return value, subspace.origin + subspace.basis @ solution.point

@@ -22,19 +22,19 @@ from polymnlogit.inference.deferred import Deferred
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.prediction import Output, beyond_the_span, softmax_outputs
+from polymnlogit.inference.outputs import Output, beyond_the_span, softmax_outputs
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax, Totals
+from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.numerics.separation.existence import Existence
-from polymnlogit.numerics.softmax.loss import Softmax, Totals
-from polymnlogit.numerics.solvers.conclusion import SolverResult
-from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.constraints import Names
 from polymnlogit.parameters.identification import moments_of
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import (
-    LogitSpecification,
+    Structure,
     coefficient_index,
     coefficient_names,
 )
@@ -66,7 +66,7 @@ class LogitFit:
 
 
 @dataclass(frozen=True, eq=False)
-class FittedLogit(Fitted[LogitSpecification, LogitFit]):
+class FittedLogit(Fitted[Structure, LogitFit]):
     """Its exponents are linear in the parameters, which most commands rely on."""
 
     def __post_init__(self) -> None:

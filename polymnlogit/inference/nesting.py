@@ -25,7 +25,7 @@ _ENOUGH_ROWS = 50_000  # to tell whether columns add up to a constant
 _ROUNDING = 1e-10
 
 
-class Plane(NamedTuple):
+class Subspace(NamedTuple):
     """A smaller model, as the points θ = origin + basis @ u of a larger one."""
 
     origin: Array
@@ -48,24 +48,26 @@ class Restrictions(NamedTuple):
     matrix: Array
     values: Array
 
-    def plane(self) -> Plane:
+    def subspace(self) -> Subspace:
         require_dense(self.matrix.shape[1], "a likelihood-ratio test", "Use test='wald'")
         basis, solved = _null_space(self.matrix)
         origin = np.zeros(len(basis))
         origin[solved] = np.linalg.solve(self.matrix[:, solved], self.values)
-        return Plane(origin, basis)
+        return Subspace(origin, basis)
 
     def beyond(self, others: Restrictions) -> Restrictions:
         """Those that add to `others`, which these imply."""
         if not len(others.matrix):
             return self
-        order = linalg.qr((self.matrix @ others.plane().basis).T, mode="r", pivoting=True)[1]
+        order = linalg.qr((self.matrix @ others.subspace().basis).T, mode="r", pivoting=True)[1]
         added = np.sort(order[: len(self.matrix) - len(others.matrix)])
         return Restrictions(self.matrix[added], self.values[added])
 
-    def on(self, plane: Plane) -> Restrictions:
-        """The same equations for the plane's own parameters."""
-        return Restrictions(self.matrix @ plane.basis, self.values - self.matrix @ plane.origin)
+    def on(self, subspace: Subspace) -> Restrictions:
+        """The same equations for the subspace's own parameters."""
+        return Restrictions(
+            self.matrix @ subspace.basis, self.values - self.matrix @ subspace.origin
+        )
 
     def given(self, others: Restrictions, cov_root: Array) -> Restrictions:
         """Less their regression on `others`: what is left to test once those are known to hold."""
@@ -118,7 +120,7 @@ def same_rows(first: TrainingData, second: TrainingData) -> tuple[Block, Block] 
 
 def embedding(
     small: Block, small_map: CoefficientMap, large: Block, large_map: CoefficientMap
-) -> Plane | None:
+) -> Subspace | None:
     """Where the large model gives the small one's probabilities. None if it cannot give all."""
     require_dense(large_map.size, "the check that the models are nested", "Compare aic or bic")
     n_classes = large_map.shape[0]
@@ -148,7 +150,7 @@ def embedding(
     if (np.linalg.norm(wanted - basis @ (basis.T @ wanted), axis=0) > _IN_SPAN * sizes).any():
         return None
     points = np.linalg.lstsq(triangle, basis.T @ wanted, rcond=None)[0]
-    return Plane(points[:, -1], points[:, :-1])
+    return Subspace(points[:, -1], points[:, :-1])
 
 
 def intercept_directions(model: ModelState[Any], coefficient_map: CoefficientMap) -> Array | None:
@@ -164,5 +166,5 @@ def intercept_directions(model: ModelState[Any], coefficient_map: CoefficientMap
         return None
     block = Block.concatenate(model.data.blocks.sample(_ENOUGH_ROWS / model.info.n_rows))
     null = CoefficientMap.intercepts(count)
-    plane = embedding(block.constant_only(), null, block, coefficient_map)
-    return None if plane is None else plane.basis
+    subspace = embedding(block.constant_only(), null, block, coefficient_map)
+    return None if subspace is None else subspace.basis

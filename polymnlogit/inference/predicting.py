@@ -17,7 +17,7 @@ from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sources import gather
-from polymnlogit.inference.prediction import (
+from polymnlogit.inference.outputs import (
     Output,
     most_likely,
     new_offsets,

@@ -6,7 +6,7 @@ from typing import Any
 
 from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.covariance.sandwich import cluster_info
-from polymnlogit.penalties.registry import read_penalty
+from polymnlogit.models.penalties import read_penalty
 from polymnlogit.storage.codec import Upgrades
 
 Fields = dict[str, Any]

@@ -16,13 +16,13 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference import goodness, predicting
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.new_rows import predict_new_rows
-from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.wald import Wald
 from polymnlogit.models import saving
 from polymnlogit.models.base import ClassModel
 from polymnlogit.postestimation.boundaries import plotting
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
+from polymnlogit.prediction.new_rows import predict_new_rows
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from polymnlogit.common.arguments import one_of
+from polymnlogit.models.penalties import read_penalty
 from polymnlogit.models.summary import Fact
-from polymnlogit.penalties.registry import read_penalty
 
 
 @dataclass(frozen=True)

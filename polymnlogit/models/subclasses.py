@@ -16,7 +16,7 @@ from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.subclasses import subclass_index
 from polymnlogit.inference.validity import Validity
 from polymnlogit.models.results import ClassResults

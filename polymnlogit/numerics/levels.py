@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.arrow import Partition
+from polymnlogit.numerics.arrowhead import Partition
 
 Feature = tuple[tuple[int, int], ...]  # (axis, function) pairs; the constant has none
 

@@ -77,6 +77,11 @@ def check_dense(*shape: int) -> None:
         )
 
 
+def has_dense_route(n_parameters: int) -> bool:
+    """Whether a matrix of so many parameters may be formed."""
+    return n_parameters <= MAX_PARAMETERS
+
+
 def require_dense(n_parameters: int, what: str, remedy: str) -> None:
     """Refuse work that needs a dense matrix of too many parameters."""
     if n_parameters > MAX_PARAMETERS:

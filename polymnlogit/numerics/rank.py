@@ -11,7 +11,7 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
-from polymnlogit.numerics.arrow import Partition, feature_arrow
+from polymnlogit.numerics.arrowhead import Partition, feature_arrowhead
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import (
     as_dense,
@@ -83,7 +83,7 @@ class Dependence:
         """(features, count): combinations that vanish. None if a Gram matrix cannot tell."""
         if self._features is None:
             return None
-        gram = feature_arrow(self._features, self._sums_by_level[None])
+        gram = feature_arrowhead(self._features, self._sums_by_level[None])
         factors = gram.rank_factors()
         if not factors.condition < _SURELY_REGULAR:
             return None
@@ -146,7 +146,7 @@ class Dependence:
         assert self._features is not None
         count = vectors.shape[1] // self._features.size
         sums = np.eye(count)[:, :, None, None] * self._sums_by_level
-        gram, matrix = feature_arrow(self._features, sums), sparse.csr_array(vectors.T)
+        gram, matrix = feature_arrowhead(self._features, sums), sparse.csr_array(vectors.T)
         columns = gram.partition.of_columns(matrix)
         if len(columns.shared) > 2 * len(gram.partition.shared):  # as contrasts among levels are
             return None

@@ -26,7 +26,7 @@ from polymnlogit.training.outcome import Outcome
 
 @stored_as("Structure")
 @dataclass(frozen=True)
-class LogitSpecification:
+class Structure:
     """The reference class, the reported coefficients, and their ties and constraints."""
 
     reference: int
@@ -80,7 +80,7 @@ def build_specification(
     class_terms: Any = None,
     tie: Any = None,
     constraints: Any = None,
-) -> LogitSpecification:
+) -> Structure:
     """`own_sides` lists the classes that have the design's further right-hand sides, in order."""
     zero = 0 if reference is None else outcome.position(reference, "reference")
     right_sides = {cls: design.right_sides[0] for cls in range(len(outcome.classes)) if cls != zero}
@@ -134,7 +134,7 @@ def build_specification(
         names = coefficient_names(design, outcome, slots)
         equalities += read_equalities(constraints, names, "constraints")
     by_term = _slots_by_term(sides.values(), position)
-    specification = LogitSpecification(zero, slots, by_term, tuple(equalities), tied)
+    specification = Structure(zero, slots, by_term, tuple(equalities), tied)
     specification.solved()
     return specification
 

@@ -12,14 +12,14 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
 from polymnlogit.design.basis import Design
+from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.optimize.steps import Objective
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.conclusion import SolverResult
-from polymnlogit.numerics.solvers.controls import Controls
-from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import identified_map
 from polymnlogit.parameters.map import ParameterMap
-from polymnlogit.parameters.specification import LogitSpecification
+from polymnlogit.parameters.specification import Structure
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
@@ -34,7 +34,7 @@ class Problem:
     """A multinomial logit that is ready to be solved."""
 
     data: TrainingData
-    specification: LogitSpecification
+    specification: Structure
     parameters: ParameterMap
     loss: Softmax
     start: Array | None
@@ -107,7 +107,7 @@ class Penalty(ABC):
         """What the summary leads with. The arguments are those of `term_tests`."""
         return None
 
-    def recoded(self, model: ModelState[LogitSpecification]) -> ModelState[LogitSpecification]:
+    def recoded(self, model: ModelState[Structure]) -> ModelState[Structure]:
         """The model whose coefficients the fit reports, if this penalty codes some terms anew."""
         return model
 
@@ -115,7 +115,7 @@ class Penalty(ABC):
         """By the position of its axis, the weights that average a shrunk factor's effects to 0."""
         return {}
 
-    def parameter_map(self, data: TrainingData, specification: LogitSpecification) -> ParameterMap:
+    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
         """The free parameters: by default those that the rows identify."""
         n_classes = len(data.info.outcome.classes)
         return identified_map(data, n_classes, specification.slots, specification.solved())
@@ -138,9 +138,7 @@ class Penalty(ABC):
         """How many parameters AIC and BIC count."""
         return parameters.size
 
-    def df_by_term(
-        self, specification: LogitSpecification, parameters: ParameterMap
-    ) -> dict[str, float]:
+    def df_by_term(self, specification: Structure, parameters: ParameterMap) -> dict[str, float]:
         """`effective_df` by term. A slot is free unless it is omitted or an equality gives it."""
         bound = {*specification.solved().rows, *parameters.omitted}
         return {term: len(set(slots) - bound) for term, slots in specification.terms.items()}

@@ -6,10 +6,10 @@ import math
 from dataclasses import dataclass, replace
 
 from polymnlogit.design.rational import Echelon
+from polymnlogit.numerics.likelihood.firth import FirthLoss
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.optimize.steps import Objective
-from polymnlogit.numerics.softmax.firth import FirthLoss
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.logit import maximize_firth
+from polymnlogit.numerics.solvers.maximize import maximize_firth
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as

@@ -12,9 +12,9 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Variable
-from polymnlogit.design.basis import Feature
 from polymnlogit.design.column_stats import individual_weights
 from polymnlogit.formula.factor_values import FactorValues
+from polymnlogit.numerics.levels import Feature
 from polymnlogit.numerics.linear import slices
 from polymnlogit.training.data import DataInfo, TrainingData
 

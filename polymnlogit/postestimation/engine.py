@@ -12,7 +12,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block, block_size
-from polymnlogit.numerics.softmax.loss import log_probabilities
+from polymnlogit.numerics.likelihood.likelihood import log_probabilities
 from polymnlogit.postestimation import limits
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.exclusions import Exclusions

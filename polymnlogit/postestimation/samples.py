@@ -16,7 +16,8 @@ from polymnlogit.design.counterfactuals import with_columns
 from polymnlogit.execution.rows import Rows, add
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_labels, as_numbers, is_float32
-from polymnlogit.numerics.blocks import Block, take_rows
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.features import take_rows
 
 T = TypeVar("T")
 

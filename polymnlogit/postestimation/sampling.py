@@ -21,8 +21,8 @@ from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import as_numbers, plain
 from polymnlogit.frames.sources import GROUPS, aligned, gather
 from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.outputs import new_offsets
 from polymnlogit.inference.predicting import new_frame
-from polymnlogit.inference.prediction import new_offsets
 from polymnlogit.postestimation.samples import Points, Sample, categories
 from polymnlogit.training.data import DataInfo, TrainingData, encode
 

@@ -15,8 +15,8 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import log_probabilities
 from polymnlogit.numerics.linear import slices
-from polymnlogit.numerics.softmax.loss import log_probabilities
 
 # Numbers in a temporary array that stays in the processor's cache.
 _IN_CACHE = 2**17

@@ -20,11 +20,11 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.controls import Controls
+from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.solvers.folds import fold_shares, held_out_loss
 from polymnlogit.penalties.base import Problem
-from polymnlogit.penalties.ridge import fold_losses
+from polymnlogit.penalties.ridge.penalty import fold_losses
 from polymnlogit.postestimation.separation.warning import announce
 from polymnlogit.reports import figures, plots
 from polymnlogit.selection.comparison import compare

@@ -85,7 +85,7 @@ def _split_arrow(array: Any) -> list[bytes]:
 
 def _arrow(stream: bytes) -> Any:
     if not find_spec("pyarrow"):
-        raise ImportError("this file holds Arrow-backed data; to load it, pip install pyarrow")
+        raise ImportError("this file holds Arrowhead-backed data; to load it, pip install pyarrow")
     import pyarrow as pa
 
     return arrays.ArrowExtensionArray(pa.ipc.open_stream(stream).read_all().column(0))

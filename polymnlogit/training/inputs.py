@@ -24,7 +24,8 @@ from polymnlogit.formula.evaluation import (
     syntax,
 )
 from polymnlogit.formula.names import Resolver, matrix_parts
-from polymnlogit.formula.parsing import Term, choose_engine, parse, parse_outcome
+from polymnlogit.formula.parsing import choose_engine, parse, parse_outcome
+from polymnlogit.formula.terms import Term
 from polymnlogit.frames.columns import as_frame, has_index, plain_numbers, without_index
 from polymnlogit.frames.sources import Source, aligned, describe, offset_key
 from polymnlogit.frames.sparse_rows import SPARSE, matrix_of, sparse_frame

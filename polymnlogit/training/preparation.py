@@ -22,6 +22,7 @@ from polymnlogit.formula.factors import Expression, Plain, read_expression, read
 from polymnlogit.formula.transforms import Learner
 from polymnlogit.frames.sources import (
     GROUPS,
+    OUTCOME,
     WEIGHT_KINDS,
     WEIGHTS,
     Source,
@@ -33,7 +34,7 @@ from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.training import checks, size
 from polymnlogit.training.data import DataInfo, TrainingData
 from polymnlogit.training.inputs import ModelInputs
-from polymnlogit.training.outcome import OUTCOME, Outcome, learn_outcome
+from polymnlogit.training.outcome import Outcome, learn_outcome
 from polymnlogit.training.reading import (
     Cleaned,
     DataScan,

@@ -24,13 +24,14 @@ from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import as_labels, as_numbers, is_dates, is_float32, plain
 from polymnlogit.frames.sources import (
     FREQUENCIES,
+    OUTCOME,
     Dropped,
     complete_rows,
     describe,
     row_counts,
     row_sizes,
 )
-from polymnlogit.training.outcome import OUTCOME, stack_targets
+from polymnlogit.training.outcome import stack_targets
 
 # Long enough that Python's overhead is nothing, short enough to stay in cache for three sums.
 _SCAN_ROWS = 100_000

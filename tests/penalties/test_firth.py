@@ -9,7 +9,7 @@ from statsmodels.tools.numdiff import approx_fprime
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit import datasets
-from polymnlogit.numerics.softmax.firth import ExactFirthLoss
+from polymnlogit.numerics.likelihood.firth import ExactFirthLoss
 
 ANES, FIRTH = datasets.load("anes96"), {"penalty": "firth"}
 

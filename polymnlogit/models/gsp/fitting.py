@@ -18,15 +18,15 @@ from polymnlogit.models.gsp.costs import Cost, cross_entropy
 from polymnlogit.models.options import Search
 from polymnlogit.models.ridge import RidgeRequest
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import block_totals
 from polymnlogit.numerics.linear import inverse_root, triangular_root
-from polymnlogit.numerics.mixtures.ridged import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
 from polymnlogit.numerics.mixtures.sizes import choose_subclasses, most_subclasses
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS, Descent, covariance_root
-from polymnlogit.numerics.softmax.loss import block_totals
 from polymnlogit.parameters.identification import describe_omitted, identified_map
 from polymnlogit.parameters.map import build_map
-from polymnlogit.penalties.ridge import ridge_term
+from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
+from polymnlogit.penalties.ridge.penalty import ridge_term
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.training.data import TrainingData
 

@@ -17,7 +17,6 @@ from polymnlogit.models.gsp.costs import Cost, cross_entropy
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import starts as seeds
 from polymnlogit.numerics.mixtures.gaussian import in_blocks
-from polymnlogit.numerics.mixtures.ridged import Ridged, RidgeTerm
 from polymnlogit.numerics.mixtures.subclasses import (
     Subclasses,
     normalize,
@@ -25,6 +24,7 @@ from polymnlogit.numerics.mixtures.subclasses import (
     softmax_information,
 )
 from polymnlogit.numerics.optimize.nonconvex import FLAT, Derivatives, Descent, minimize
+from polymnlogit.penalties.ridge.not_convex import Ridged, RidgeTerm
 
 # A direction with less information than this a row is one in which the softmax has saturated.
 # Diverging fits stop far below it, and ordinary ones have 1e-5 or more.

@@ -11,14 +11,14 @@ from scipy.special import expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.prediction import Output
+from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.validity import Validity
 from polymnlogit.models.logical.fitting import LogicalFit, basis_of
 from polymnlogit.models.logical.gates import joint_kind
 from polymnlogit.models.logical.objective import log_score_slopes, log_scores
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.softmax.loss import log_probabilities
+from polymnlogit.numerics.likelihood.likelihood import log_probabilities
 
 
 class FittedGates(Fitted[Logic, LogicalFit]):

@@ -28,16 +28,16 @@ from polymnlogit.models.logical.objective import LogicalError
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.models.options import Options
 from polymnlogit.models.ridge import RidgeRequest
-from polymnlogit.numerics.mixtures.ridged import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
+from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.optimize.nonconvex import minimize
+from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.numerics.separation.existence import Existence
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.conclusion import SolverResult
-from polymnlogit.numerics.solvers.controls import Controls
-from polymnlogit.numerics.solvers.logit import maximize
+from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import describe_omitted, identified_map
 from polymnlogit.parameters.map import ParameterMap, Slot, build_map
-from polymnlogit.penalties.ridge import ridge_term
+from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
+from polymnlogit.penalties.ridge.penalty import ridge_term
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData

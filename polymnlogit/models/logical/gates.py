@@ -12,11 +12,12 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, wrapped
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
+from polymnlogit.frames.sources import OUTCOME
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.separation.report import Separation, causes, divergence
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData
-from polymnlogit.training.outcome import OUTCOME, Outcome
+from polymnlogit.training.outcome import Outcome
 
 REMEDIES = (
     "For finite estimates use penalty='ridge', lower the degree of those gates, or merge sparse "

@@ -16,8 +16,8 @@ from scipy.special import log_expit
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import log_probabilities
 from polymnlogit.numerics.optimize.nonconvex import Derivatives
-from polymnlogit.numerics.softmax.loss import log_probabilities
 
 
 def log_scores(cases: Sequence[Array], exponents: Array) -> Array:

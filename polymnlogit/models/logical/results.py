@@ -12,7 +12,6 @@ from scipy.linalg import block_diag
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
-from polymnlogit.inference.prediction_results import PredictionResults, predict_with_errors
 from polymnlogit.models.logical.fitted import FittedGates
 from polymnlogit.models.logical.fitting import LogicalFit
 from polymnlogit.models.logical.gates import GateSeparation, gate_model
@@ -22,6 +21,7 @@ from polymnlogit.models.saving import saved_as
 from polymnlogit.models.summary import named_columns, printable, summarize, term_names
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows
+from polymnlogit.prediction.results import PredictionResults, predict_with_errors
 from polymnlogit.reports.summary import Summary
 
 

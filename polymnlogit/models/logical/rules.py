@@ -72,10 +72,10 @@ class Rules:
 def parse_rules(rules: Mapping[Any, str]) -> Rules:
     """Parse ``{class: rule}``, keeping the classes' order."""
     rest = [label for label, text in rules.items() if str(text).strip() == _ELSE]
-    parsed = {label: _Parser(label, text) for label, text in rules.items() if label not in rest}
+    parsed = {label: _RuleParser(label, text) for label, text in rules.items() if label not in rest}
     gates = list(dict.fromkeys(gate for rule in parsed.values() for gate in rule.gates))
     if _ELSE in gates:  # another rule has a gate of this name
-        return _checked({label: _Parser(label, text) for label, text in rules.items()}, rules)
+        return _checked({label: _RuleParser(label, text) for label, text in rules.items()}, rules)
     if len(rest) > 1 or not parsed:
         raise ValueError(
             f"rules: 'else' is the rule of {listing(rest)}; give it to one class, and rules of "
@@ -86,7 +86,7 @@ def parse_rules(rules: Mapping[Any, str]) -> Rules:
     return _checked(parsed, rules)
 
 
-def _checked(parsed: dict[Any, _Parser], rules: Mapping[Any, str]) -> Rules:
+def _checked(parsed: dict[Any, _RuleParser], rules: Mapping[Any, str]) -> Rules:
     gates = list(dict.fromkeys(gate for rule in parsed.values() for gate in rule.gates))
     cases = [parsed[label].cases(gates) for label in rules]
     for gate, signs in zip(gates, np.vstack(cases).T, strict=True):
@@ -103,7 +103,7 @@ def _checked(parsed: dict[Any, _Parser], rules: Mapping[Any, str]) -> Rules:
     return Rules(tuple(gates), tuple(cases))
 
 
-class _Parser:
+class _RuleParser:
     """Recursive descent over one rule. A truth table has an axis of length 2 for each gate."""
 
     _NEVER = "can never be true; look for a gate that must be both on and off"
@@ -189,7 +189,7 @@ class _Parser:
         raise ValueError(f"rules: the rule {shown!r} of class {self._label!r} {problem}")
 
 
-class _Otherwise(_Parser):
+class _Otherwise(_RuleParser):
     """The rule ``else``: none of the other rules."""
 
     _NEVER = "can never be true, as the other rules cover every state of the gates; narrow one"

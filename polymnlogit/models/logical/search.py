@@ -10,8 +10,8 @@ from scipy.linalg import eigh
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.models.logical.objective import LogicalError
-from polymnlogit.numerics.mixtures.ridged import Ridged, RidgeTerm
 from polymnlogit.numerics.optimize.nonconvex import minimize, principal_curvatures, stiffened
+from polymnlogit.penalties.ridge.not_convex import Ridged, RidgeTerm
 
 # The predicted gain, per unit of weight, at which to stop: a few times the error's own rounding.
 TOLERANCE = 1e-14

@@ -14,26 +14,26 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference import goodness, predicting
-from polymnlogit.inference.prediction import softmax_outputs
+from polymnlogit.inference.outputs import softmax_outputs
+from polymnlogit.models import fitting
 from polymnlogit.models.base import ClassModel, model_of
-from polymnlogit.models.logit import fitting
-from polymnlogit.models.logit.building import specified, state_from_formula
+from polymnlogit.models.building import specified, state_from_formula
 from polymnlogit.models.logit.path import fit_path
 from polymnlogit.models.logit.pooled_results import PooledResults
-from polymnlogit.models.logit.pooling import fit_and_pool
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.options import Options
+from polymnlogit.models.penalties import read_penalty
+from polymnlogit.models.pooling import fit_and_pool
 from polymnlogit.models.saving import saved_as
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.softmax.loss import expansion, fit_block
+from polymnlogit.numerics.likelihood.likelihood import expansion, fit_block
 from polymnlogit.numerics.solvers.scipy_methods import METHODS
 from polymnlogit.parameters.map import feature_coefficients
 from polymnlogit.parameters.specification import (
-    LogitSpecification,
+    Structure,
     coefficient_index,
     coefficient_names,
 )
-from polymnlogit.penalties.registry import read_penalty
 from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.training import inputs
 from polymnlogit.training.data import ModelState
@@ -83,7 +83,7 @@ class PolyMNLogit(ClassModel):
     -1700.123
     """
 
-    _state: ModelState[LogitSpecification]
+    _state: ModelState[Structure]
     # Raw coefficients of badly scaled variables lose digits, so those of the last fit are
     # recognised, and stand for its exact coefficients.
     _last_fit: tuple[Array, Array] | None = None

@@ -17,7 +17,7 @@ from polymnlogit.execution.threads import threads
 from polymnlogit.inference.logit import loss_of
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.parameters.specification import coefficient_index
-from polymnlogit.penalties.elastic_net import (
+from polymnlogit.penalties.elastic_net.penalty import (
     ElasticNet,
     checked_folds,
     checked_path,

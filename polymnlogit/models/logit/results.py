@@ -19,7 +19,6 @@ from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.intervals import profile_intervals, profile_table
 from polymnlogit.inference.likelihood_ratio import compare_lr_test, null_p_value
 from polymnlogit.inference.logit import FittedLogit, LogitFit
-from polymnlogit.inference.prediction_results import PredictionResults, predict_with_errors
 from polymnlogit.inference.wald import Wald
 from polymnlogit.models.logit.summary import (
     class_tables,
@@ -38,6 +37,7 @@ from polymnlogit.postestimation.margins.command import get_margeff, margins
 from polymnlogit.postestimation.odds_ratios.command import odds_ratios
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows, separation_of
 from polymnlogit.postestimation.term_tests.command import anova, combination_tests
+from polymnlogit.prediction.results import PredictionResults, predict_with_errors
 from polymnlogit.reports.summary import Summary
 
 # The kinds of interval, and what the summary says of each.

@@ -16,7 +16,7 @@ _LOSS_ERROR = 1e-9
 
 
 class Restricted:
-    """The objective on the plane origin + basis @ u."""
+    """The objective on the subspace origin + basis @ u."""
 
     def __init__(self, objective: Objective, origin: Array, basis: Array) -> None:
         self._objective, self._origin, self._basis = objective, origin, basis

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
-from polymnlogit.numerics.arrow import Arrow
+from polymnlogit.numerics.arrowhead import Arrowhead
 from polymnlogit.numerics.linear import condition, solve_root, stack_roots
 
 Secants = Sequence[tuple[Array, Array]]  # changes of the point and of the gradient
@@ -21,7 +21,7 @@ class Derivatives:
 
     value: float
     gradient: Array
-    root: Any  # upper-triangular R with RᵀR the Hessian, or else the Hessian as an `Arrow`
+    root: Any  # upper-triangular R with RᵀR the Hessian, or else the Hessian as an `Arrowhead`
     accurate: bool = True  # False if the root is good enough only for a step
 
 
@@ -45,14 +45,14 @@ class Objective(Protocol):
 
 def damped(root: Any, factor: float, other: Any) -> Any:
     """The root of one Hessian plus `factor` times another."""
-    if isinstance(root, Arrow):
+    if isinstance(root, Arrowhead):
         return root.plus(other, factor)
     return stack_roots(root, np.sqrt(factor) * other)
 
 
 def newton_step(root: Any, gradient: Array, value: float) -> Array:
     """−H⁻¹g. Where H is nearly singular, parts of g that are mere rounding are left out."""
-    if isinstance(root, Arrow):
+    if isinstance(root, Arrowhead):
         if len(root.factors.dependent):
             return np.full_like(gradient, np.inf)
         return -root.factors.solve(gradient)

@@ -14,9 +14,14 @@ import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import (
+    Softmax,
+    anchors,
+    fit_block,
+    log_probabilities,
+)
 from polymnlogit.numerics.linear import condition, inverse_root, slices
 from polymnlogit.numerics.optimize.steps import Derivatives
-from polymnlogit.numerics.softmax.loss import Softmax, anchors, fit_block, log_probabilities
 
 # Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes: in
 # BLAS, whose errors pile up over repeated rows, and in pairwise sums.

@@ -14,8 +14,8 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import anchors, flat_cells
 from polymnlogit.numerics.linear import CoefficientMap, unit_rows
-from polymnlogit.numerics.softmax.loss import anchors, flat_cells
 
 # A sum this small beside the sizes of its terms is zero: far above rounding, below real data.
 CANCELLED = 1e-11

@@ -12,8 +12,8 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.separation.recession import Cone, cone_around
-from polymnlogit.numerics.softmax.loss import Softmax
 
 # The first level's count is a difference, so this share of its terms may be rounding. A count
 # that is wrongly taken for zero costs only time, as the direction is checked on every row.

@@ -10,13 +10,13 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.optimize.newton import TOLERANCE, Solution, minimize
 from polymnlogit.numerics.separation.certificate import certified
 from polymnlogit.numerics.separation.constraints import BEYOND_ROUNDING, dead_cells
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
-from polymnlogit.numerics.softmax.loss import Softmax
 from polymnlogit.storage.schema import stored_as
 
 Kind = Literal["none", "quasi-complete", "complete", "undetermined"]

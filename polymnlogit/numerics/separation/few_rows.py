@@ -16,6 +16,7 @@ from scipy import optimize
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import CoefficientMap, inverse_root, triangular_root, unit_rows
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.separation.certificate import certified
@@ -26,7 +27,6 @@ from polymnlogit.numerics.separation.constraints import (
     gaps_and_sizes,
 )
 from polymnlogit.numerics.separation.recession import Cone, Span, cone_around, find_cone
-from polymnlogit.numerics.softmax.loss import Softmax
 
 _MOST_ROUNDS, _MOST_STEPS = 20, 80
 # At this decrement the dead cells' probabilities sum to about as little, so that the live ones

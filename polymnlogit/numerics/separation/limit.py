@@ -8,6 +8,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import embedded
 from polymnlogit.numerics.separation.constraints import (
     dead_cells,
@@ -16,7 +17,6 @@ from polymnlogit.numerics.separation.constraints import (
     without_dead_cells,
 )
 from polymnlogit.numerics.separation.recession import Cone
-from polymnlogit.numerics.softmax.loss import Softmax
 
 # A dead cell this far behind the top of its row has a probability below 1e-13.
 _FAR_BEHIND = 30.0

@@ -13,6 +13,7 @@ from scipy import optimize, sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import fit_block
 from polymnlogit.numerics.linear import CoefficientMap, stack_roots, unit_rows
 from polymnlogit.numerics.separation.constraints import (
     CANCELLED,
@@ -23,7 +24,6 @@ from polymnlogit.numerics.separation.constraints import (
     gaps_and_sizes,
     null_space,
 )
-from polymnlogit.numerics.softmax.loss import fit_block
 from polymnlogit.storage.schema import stored_as
 
 NO_GUESS = 2.0  # as `least_live`: no probability is above it

@@ -15,15 +15,15 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.information import assemble
+from polymnlogit.numerics.likelihood.likelihood import anchors, flat_cells
 from polymnlogit.numerics.linear import CoefficientMap, as_dense, slices, unit_rows
-from polymnlogit.numerics.separation.arrow import signs_by_edges
 from polymnlogit.numerics.separation.constraints import (
     WorstConstraints,
     cancelled_product,
     gaps_and_sizes,
 )
+from polymnlogit.numerics.separation.edges import signs_by_edges
 from polymnlogit.numerics.separation.recession import Cone, Span
-from polymnlogit.numerics.softmax.loss import anchors, flat_cells
 
 # A unit functional this near the cone of the constraints lies in it.
 _INSIDE = 1e-9

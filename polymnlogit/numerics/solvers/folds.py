@@ -9,9 +9,9 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax, anchors
+from polymnlogit.numerics.likelihood.warm_start import warm_start
 from polymnlogit.numerics.optimize.newton import minimize
-from polymnlogit.numerics.softmax.loss import Softmax, anchors
-from polymnlogit.numerics.softmax.warm_start import warm_start
 
 # The relative decrement at which a fold's fit stops: far below the noise between folds.
 _TOLERANCE = 1e-12

@@ -12,9 +12,9 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax, open_rows
+from polymnlogit.numerics.optimize.controls import Log
 from polymnlogit.numerics.optimize.newton import Solution, minimize
-from polymnlogit.numerics.softmax.loss import Softmax, open_rows
-from polymnlogit.numerics.solvers.controls import Log
 
 # At a loss this small for each unit of weight, most of the rows are settled.
 _NEARLY_SEPARATED = 3e-3

@@ -2,18 +2,17 @@
 
 | route | the Hessian | taken for |
 |---|---|---|
-| by level | an `Arrow` | one large factor, without a penalty or with random intercepts |
+| by level | an `Arrowhead` | one large factor, without a penalty or with random intercepts |
 | by products | never formed | ridge with many parameters |
 | dense | a matrix | all else, and whatever the others cannot prove |
 """
 
 from __future__ import annotations
 
-from polymnlogit.common.limits import MAX_PARAMETERS
-from polymnlogit.numerics.arrow import Partition
+from polymnlogit.numerics.arrowhead import Partition
+from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
 from polymnlogit.numerics.levels import Levels
-from polymnlogit.numerics.softmax.arrow import ArrowSoftmax
-from polymnlogit.numerics.softmax.loss import FINAL_CONDITION, Softmax
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 
 # With fewer parameters in the factor, the dense route's start from a subsample wins.
 LEAST_ELIMINATED = 500
@@ -21,8 +20,6 @@ LEAST_ELIMINATED = 500
 _MOST_NUMBERS = 25_000_000
 # With fewer parameters than this, forming the Hessian costs less than the products with it.
 _MANY_FOR_PRODUCTS = 400
-# Where there is no dense route to fall back on, standard errors right to five digits must do.
-_LAST_RESORT = 1e11
 
 
 def large_factor(levels: Levels | None, n_classes: int) -> Partition | None:
@@ -50,13 +47,3 @@ def by_level(loss: Softmax, method: str) -> ArrowSoftmax | None:
 def by_products(loss: Softmax, method: str) -> bool:
     """Whether ridge should do without the Hessian."""
     return loss.size >= _MANY_FOR_PRODUCTS and not loss.moments and method == "newton"
-
-
-def has_dense_route(n_parameters: int) -> bool:
-    """Whether a matrix of so many parameters may be formed."""
-    return n_parameters <= MAX_PARAMETERS
-
-
-def worst_condition(n_parameters: int) -> float:
-    """Of a Hessian whose inverse the route by level may report."""
-    return FINAL_CONDITION if has_dense_route(n_parameters) else _LAST_RESORT

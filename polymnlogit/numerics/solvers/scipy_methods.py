@@ -9,12 +9,12 @@ import numpy as np
 from scipy import optimize
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.optimize.controls import Controls, Log
 from polymnlogit.numerics.optimize.newton import Iteration, minimize
+from polymnlogit.numerics.separation.conclusion import SolverResult, conclude
 from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH
-from polymnlogit.numerics.softmax.loss import Softmax
-from polymnlogit.numerics.solvers.conclusion import SolverResult, conclude
-from polymnlogit.numerics.solvers.controls import Controls, Log
 
 # Each runs until rounding stops it. The Newton decrement then says whether it converged.
 METHODS: dict[str, tuple[str, dict[str, Any]]] = {

@@ -11,8 +11,7 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.prediction import on_new_rows
-from polymnlogit.inference.prediction_results import predict_with_errors
+from polymnlogit.inference.outputs import on_new_rows
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
 from polymnlogit.postestimation.boundaries.section import Section
@@ -22,6 +21,7 @@ from polymnlogit.postestimation.variables import (
     predictor_named,
     quantiles_of,
 )
+from polymnlogit.prediction.results import predict_with_errors
 from polymnlogit.reports.estimate_plots import Estimates
 
 # Points along a curve: a few for each pixel column would add nothing. Each point of an averaged

@@ -16,7 +16,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.inference.goodness import LogProbabilities
-from polymnlogit.inference.prediction import on_new_rows
+from polymnlogit.inference.outputs import on_new_rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
 from polymnlogit.training.data import DataInfo

@@ -19,8 +19,8 @@ from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
 from polymnlogit.inference import predicting
 from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.outputs import on_new_rows
 from polymnlogit.inference.predicting import new_frame
-from polymnlogit.inference.prediction import on_new_rows
 from polymnlogit.inference.subclasses import subclass_index
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.postestimation.densities.joint_density import JointDensity, enclosing_levels

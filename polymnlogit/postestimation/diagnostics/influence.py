@@ -19,8 +19,8 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import fit_block
 from polymnlogit.numerics.linear import all_finite, as_dense, slices
-from polymnlogit.numerics.softmax.loss import fit_block
 from polymnlogit.reports.diagnostic_plots import draw_influence
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as

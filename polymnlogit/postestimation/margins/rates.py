@@ -35,7 +35,7 @@ from polymnlogit.postestimation.engine import (
 )
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.limits import Reason
-from polymnlogit.postestimation.margins.slopes import Span, slopes
+from polymnlogit.postestimation.margins.slopes import DataRange, slopes
 from polymnlogit.postestimation.samples import Points
 from polymnlogit.postestimation.scales import softmax
 from polymnlogit.postestimation.scenarios import at_values
@@ -126,7 +126,7 @@ def _axis_rates(
         return scaled(with_columns(design, some.evaluated, {name: values}, axes))
 
     seen = design.predictors[name]
-    span = Span(seen.low, seen.high, (seen.high - seen.low) / 4)
+    span = DataRange(seen.low, seen.high, (seen.high - seen.low) / 4)
     rates, rough = slopes(moved, points.numbers(name), scaled(points.evaluated), span)
     return rates * [[axis.scale] for axis in axes], bool(rough.any())
 

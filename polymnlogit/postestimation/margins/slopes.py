@@ -21,7 +21,7 @@ RowFunction = Callable[[Array, Array], Array]
 
 
 @dataclass(frozen=True)
-class Span:
+class DataRange:
     """Where the data lie. A spline may be undefined beyond them, so steps stay inside."""
 
     low: float
@@ -29,7 +29,7 @@ class Span:
     spread: float
 
 
-def slopes(function: RowFunction, x: Array, at_x: Array, span: Span) -> tuple[Array, Array]:
+def slopes(function: RowFunction, x: Array, at_x: Array, span: DataRange) -> tuple[Array, Array]:
     """The derivative of `function` in each row, given its values `at_x` (outputs, rows).
 
     The outputs should be of about unit size. Each row's step shrinks until two secants agree.
@@ -60,7 +60,7 @@ def slopes(function: RowFunction, x: Array, at_x: Array, span: Span) -> tuple[Ar
 
 
 def _parabola(
-    function: RowFunction, rows: Array, x: Array, at_x: Array, step: Array, span: Span
+    function: RowFunction, rows: Array, x: Array, at_x: Array, step: Array, span: DataRange
 ) -> Array:
     """The slope at x of the parabola through three points, or NaN where they bend too much."""
     step = np.maximum(step, 4 * np.spacing(np.abs(x)))

@@ -23,7 +23,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.inference.derived import Derived, linear_functions
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.prediction import beyond_the_span
+from polymnlogit.inference.outputs import beyond_the_span
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 

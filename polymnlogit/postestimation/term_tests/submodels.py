@@ -9,7 +9,7 @@ import numpy as np
 from polymnlogit.design.rational import solve_equalities
 from polymnlogit.inference.hypotheses import vanishing
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.nesting import Plane, Restrictions
+from polymnlogit.inference.nesting import Restrictions, Subspace
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.map import ContradictionError, build_map
 
@@ -48,4 +48,4 @@ def _on_the_rows(fitted: FittedLogit, smaller: CoefficientMap) -> Restrictions:
     points = np.linalg.lstsq(seen[:, : larger.size], seen[:, larger.size :], rcond=None)[0]
     basis = points[:, :-1][:, np.linalg.norm(points[:, :-1], axis=0) > _DEPENDENT]
     rank = int(np.linalg.matrix_rank(basis, _DEPENDENT)) if basis.size else 0
-    return Plane(points[:, -1], basis).restrictions(rank)
+    return Subspace(points[:, -1], basis).restrictions(rank)

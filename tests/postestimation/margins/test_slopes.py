@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from polymnlogit.postestimation.margins.slopes import Span, slopes
+from polymnlogit.postestimation.margins.slopes import DataRange, slopes
 
 
 def differentiate(function, x):
@@ -9,7 +9,7 @@ def differentiate(function, x):
         assert x.min() <= values.min() and values.max() <= x.max()
         return np.stack([np.ones_like(values), function(values)])
 
-    result, rough = slopes(outputs, x, outputs(None, x), Span(x.min(), x.max(), x.std()))
+    result, rough = slopes(outputs, x, outputs(None, x), DataRange(x.min(), x.max(), x.std()))
     return result[1], rough
 
 

@@ -1,0 +1,1 @@
+"""The route that eliminates a large factor level by level, in time linear in its levels."""

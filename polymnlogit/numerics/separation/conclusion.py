@@ -1,0 +1,195 @@
+"""From where a solver stopped to the result: the last step, the covariance and the verdict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from polymnlogit.common.arrays import EPS, Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax, fit_block
+from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.optimize.controls import Log
+from polymnlogit.numerics.optimize.newton import Solution
+from polymnlogit.numerics.separation.existence import (
+    CLOSE_ENOUGH,
+    Existence,
+    finished,
+    judge,
+    settle,
+    through_the_limit,
+)
+from polymnlogit.numerics.separation.limit import Limit
+from polymnlogit.storage.schema import stored_as
+
+# Under separation the loss is brought this near its infimum, relative to the total weight.
+_NEAR_THE_LIMIT = 1e-11
+
+
+@stored_as("Maximum")
+@dataclass(frozen=True)
+class SolverResult:
+    """A finished fit in the working parameters."""
+
+    point: Array
+    loss: float  # without any penalty
+    value: float  # with it
+    cov_root: Array  # V, with V Vᵀ the inverse information
+    converged: bool
+    stop: str
+    history: Array  # (iterations + 1, 3): value, decrement, step
+    existence: Existence | None  # None for a penalised fit
+    at_supremum: bool  # converged, or under separation as near as makes no difference
+
+
+def conclude(objective: Softmax, solution: Solution, log: Log, *, as_asked: bool) -> SolverResult:
+    """`as_asked` keeps the point where the solver left it, as a user's limits require."""
+    if objective.penalised:
+        solution, proved = (solution, True) if as_asked else settle(objective, solution)
+        return without_verdict(objective, solution, log, as_asked=as_asked, proved=proved)
+    existence = judge(objective, solution)
+    result = where_it_stopped(objective, solution, log, existence, as_asked)
+    if existence.cone is not None:
+        return _under_separation(objective, result, existence, as_asked)
+    if existence.point is not solution.point:
+        return _after_a_late_proof(objective, result, solution, existence, as_asked)
+    return result
+
+
+def from_the_limit(objective: Softmax, limit: Limit, rest: SolverResult) -> SolverResult:
+    """The result of a separated fit, from that of its limiting model."""
+    assert rest.existence is not None
+    point = limit.approached(rest.point)
+    existence = through_the_limit(limit, rest.existence)
+    loss = max(objective.loss(point), rest.loss)  # only rounding can put it below
+    return replace(
+        rest,
+        point=point,
+        loss=loss,
+        value=loss,
+        cov_root=existence.cov_root,
+        converged=False,
+        existence=existence,
+        at_supremum=rest.existence.exists is not None and _is_near(objective, loss, existence),
+    )
+
+
+def without_verdict(
+    objective: Softmax, solution: Solution, log: Log, *, as_asked: bool = False, proved: bool = True
+) -> SolverResult:
+    """The result of a penalised fit, whose covariance is the inverse Hessian of `objective`."""
+    point, here = _last_point(solution, as_asked), solution.derivatives
+    converged = proved and _converged(solution, objective.mass)
+    return SolverResult(
+        point=point,
+        loss=objective.loss(point),
+        value=here.value,
+        cov_root=inverse_root(objective.refined(solution.point, here).root),
+        converged=converged,
+        stop=solution.stop,
+        history=np.array(log.rows),
+        existence=None,
+        at_supremum=converged,
+    )
+
+
+def _converged(solution: Solution, mass: float) -> bool:
+    close = solution.decrement <= CLOSE_ENOUGH * mass
+    return bool(solution.stop == "converged" or close and solution.stop != "maxiter")
+
+
+def _last_point(solution: Solution, as_asked: bool) -> Array:
+    """The step that showed convergence costs nothing more, and doubles the right digits."""
+    if solution.stop == "converged" and not as_asked:
+        return solution.point + solution.step
+    return solution.point
+
+
+def where_it_stopped(
+    objective: Softmax, solution: Solution, log: Log, existence: Existence, as_asked: bool
+) -> SolverResult:
+    """The result at the solver's own point."""
+    converged = _converged(solution, objective.mass) and existence.kind == "none"
+    return SolverResult(
+        point=_last_point(solution, as_asked),
+        loss=solution.derivatives.value,
+        value=solution.derivatives.value,
+        cov_root=existence.cov_root,
+        converged=converged,
+        stop=solution.stop,
+        history=np.array(log.rows),
+        existence=existence,
+        at_supremum=converged,
+    )
+
+
+def _under_separation(
+    objective: Softmax, result: SolverResult, existence: Existence, as_asked: bool
+) -> SolverResult:
+    point = result.point if as_asked else _near_the_limit(objective, existence, result.point)
+    loss = objective.loss(point)
+    near = _is_near(objective, loss, existence)
+    return replace(result, point=point, loss=loss, value=loss, at_supremum=near)
+
+
+def _is_near(objective: Softmax, loss: float, existence: Existence) -> bool:
+    return bool(loss - existence.loss <= 100 * _NEAR_THE_LIMIT * objective.mass)
+
+
+def _after_a_late_proof(
+    objective: Softmax,
+    result: SolverResult,
+    solution: Solution,
+    existence: Existence,
+    as_asked: bool,
+) -> SolverResult:
+    """The search for a proof took the solver further than it had gone."""
+    existence, at_minimum = finished(objective, existence)
+    if as_asked:
+        root = objective.refined(result.point, solution.derivatives).root
+        return replace(result, cov_root=inverse_root(root), existence=existence)
+    return replace(
+        result,
+        point=existence.point,
+        loss=existence.loss,
+        value=existence.loss,
+        cov_root=existence.cov_root,
+        converged=at_minimum,
+        existence=existence,
+        at_supremum=at_minimum,
+    )
+
+
+def _near_the_limit(objective: Softmax, existence: Existence, reached: Array) -> Array:
+    """The limiting model's estimate, moved along the cone as far as the solver went.
+
+    If that is too short, or so far that rounding shows in the loss, the cone's own direction
+    serves instead. If nothing comes nearer than the solver did, its point stays.
+    """
+    cone = existence.cone
+    assert cone is not None
+    unit = cone.direction / np.abs(cone.direction).max(initial=0)
+    moves = [cone.basis @ reached[cone.pivots], *(unit * 2.0**power for power in range(3, 64))]
+    points, errors = [*(existence.point + move for move in moves), reached], []
+    for point in points:
+        errors.append(abs(objective.loss(point) - existence.loss))
+        if errors[-1] <= _NEAR_THE_LIMIT * objective.mass:
+            break
+    return points[int(np.nanargmin(errors))]
+
+
+def rounding_error(objective: Softmax, point: Array) -> float:
+    """A bound on how far rounding in the exponents moves a fitted probability."""
+    coefficients = objective.coefficient_map.coefficients(point)
+    bound = EPS * float((np.abs(coefficients) @ objective.totals.largest).max())
+    if bound < 1e-9:
+        return bound
+    return objective.rows.map_reduce(partial(_rounding_error, coefficients), max)
+
+
+def _rounding_error(coefficients: Array, block: Block) -> float:
+    probabilities = fit_block(coefficients, block).probabilities
+    errors = EPS * block.term_sizes(coefficients)
+    return float((probabilities * (1 - probabilities) * errors).max(initial=0))

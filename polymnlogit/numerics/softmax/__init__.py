@@ -1,1 +1,0 @@
-"""The loss of the softmax model, its penalised forms, and their derivatives."""

@@ -1,0 +1,179 @@
+"""The columns and classes whose coefficients the elastic net penalises."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.polynomial.chebyshev import chebpow
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.design.basis import Column, Design
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.linear import slices
+from polymnlogit.parameters.specification import Structure
+from polymnlogit.penalties.elastic_net.objective import NetLayout
+from polymnlogit.penalties.standardising import axis_moments
+from polymnlogit.training.data import TrainingData
+
+# A column this small, beside the terms that add up to it, is rounding: it is constant.
+_CONSTANT = 1e-12
+
+# A column as a product: by axis, a variable's power or a factor's contrast (function, value).
+Parts = tuple[tuple[int, Any], ...]
+
+
+def build_layout(
+    data: TrainingData, specification: Structure, loss: Softmax, standardize: bool
+) -> NetLayout:
+    """Each reported column becomes the product of its standardised variables.
+
+    That needs its lower terms in the model, as `a:b` needs `a`, `b` and an intercept. A column
+    without them is standardised as a whole.
+    """
+    design, n_classes = data.info.design, len(data.info.outcome.classes)
+    owners, free = _owners(specification, n_classes, len(design.columns))
+    penalised = np.array([not design.is_constant(at) for at in range(len(design.columns))])
+    everywhere = free[owners.sum(axis=1) == 1].sum(axis=0) == n_classes - 1
+
+    has_products = max(design.total_degrees) > 1 or max(map(len, design.features)) > 1
+    products = _products(data, free, everywhere) if standardize and has_products else {}
+    whole = np.array([at not in products for at in range(len(penalised))])
+    columns = _diagonal(whole) @ design.expansion + _as_rows(products, design.expansion.shape)
+    means = columns @ loss.totals.target_moments.sum(axis=0) / loss.mass
+    if (everywhere & ~penalised).any():  # the intercept makes up for any centring
+        shifts, means = means * (whole & penalised), means * ~(whole & penalised)
+        ones = _as_rows({0: {design.features.index(()): 1.0}}, (1, len(design.features)))
+        columns = columns - sparse.csr_array(shifts[:, None]) @ ones
+    columns = sparse.csr_array(columns)
+
+    sizes = np.sqrt(loss.rows.map_reduce(partial(_squares, columns)) / loss.mass)
+    varies = sizes > _CONSTANT * (abs(columns) @ loss.totals.largest)
+    sizes = np.where(varies, sizes, 1)
+    if standardize:
+        variances = sizes**2 - means**2
+        scales = np.where(whole & (variances > _CONSTANT * sizes**2), variances, 1) ** -0.5
+        columns, sizes = sparse.csr_array(_diagonal(scales) @ columns), sizes * scales
+    if standardize and n_classes > 2:
+        # The reference class gets coefficients too, so that it does not matter which it is.
+        owners = np.vstack([owners, np.arange(n_classes) == specification.reference])
+        free = np.vstack([free, everywhere & penalised])
+    return NetLayout(columns, owners, free & varies, penalised, sizes, specification.reference)
+
+
+def _owners(specification: Structure, n_classes: int, n_columns: int) -> tuple[Array, Array]:
+    """The sets of classes that share coefficients, and the columns in which each has one."""
+    slots = specification.slots
+    sharing = {at: [slot.cls] for at, slot in enumerate(slots)}
+    for pivot, (row, value) in specification.solved().rows.items():
+        others = row.keys() - {pivot}
+        columns = {slots[at].column for at in row}
+        if value or len(others) > 1 or others and (sum(row.values()) or len(columns) > 1):
+            raise ValueError(
+                "the elastic net takes ties, per-class terms and coefficients fixed at zero, but "
+                "no other constraints; remove them, or use penalty='ridge'"
+            )
+        classes = sharing.pop(pivot)
+        for other in others:
+            sharing[other] += classes
+    by_owner: dict[tuple[int, ...], list[int]] = {}
+    for at, classes in sharing.items():
+        by_owner.setdefault(tuple(sorted(classes)), []).append(slots[at].column)
+    owners, free = np.zeros((len(by_owner), n_classes)), np.zeros((len(by_owner), n_columns), bool)
+    for at, (owner, own_columns) in enumerate(by_owner.items()):
+        owners[at, list(owner)], free[at, own_columns] = 1, True
+    return owners, free
+
+
+def _products(data: TrainingData, free: Array, everywhere: Array) -> dict[int, dict[int, float]]:
+    """The columns whose lower terms are all in the model, standardised, by their features."""
+    design = data.info.design
+    means, spreads = axis_moments(data)
+    place = {feature: at for at, feature in enumerate(design.features)}
+
+    def standardised(axis: int, part: Any) -> dict[int, float]:
+        if isinstance(part, int):
+            mean, spread = means[axis], spreads[axis]
+            line = np.array([-mean, 1]) / (spread if spread > _CONSTANT * abs(mean) else 1)
+            return dict(enumerate(line if part == 1 else chebpow(line, part, None)))
+        shares = design.axes[axis].shares  # type: ignore[union-attr]
+        mean = sum(shares[level] * value for level, value in part)
+        spread = math.sqrt(sum(shares[level] * value**2 for level, value in part) - mean**2)
+        return {level: value / spread for level, value in ((0, -mean), *part)}
+
+    complete: dict[Parts, int] = {}
+
+    def covers(lower: Parts, at: int) -> bool:
+        if (below := complete.get(lower)) is None:
+            return False
+        return bool(everywhere[below] or (free[:, below] >= free[:, at]).all())
+
+    found = {}
+    all_parts = [_parts(design, column) for column in design.columns]
+    for at in sorted(range(len(all_parts)), key=lambda at: _order(all_parts[at])):
+        parts = all_parts[at]
+        if not design.columns[at].expansion or not all(covers(p, at) for p in _lowered(parts)):
+            continue
+        complete[parts] = at
+        series = [
+            [(((axis, k),) if k else (), value) for k, value in standardised(axis, part).items()]
+            for axis, part in parts
+        ]
+        terms = {
+            sum((pair for pair, _ in chosen), ()): math.prod(value for _, value in chosen)
+            for chosen in product(*series)
+        }
+        found[at] = {place[feature]: value for feature, value in terms.items()}
+    return found
+
+
+def _parts(design: Design, column: Column) -> Parts:
+    """A contrast is read off the features that differ from the highest in that factor alone."""
+    values = {design.features[at]: value for at, value in column.expansion.items()}
+    top = max(values, key=lambda feature: (len(feature), feature), default=())
+    parts: list[tuple[int, Any]] = []
+    for at, (axis, _) in enumerate(top):
+        if axis in column.powers:
+            parts.append((axis, column.powers[axis]))
+            continue
+        contrast = [
+            (feature[at][1], float(value / values[top]))
+            for feature, value in values.items()
+            if len(feature) == len(top) and feature == (*top[:at], feature[at], *top[at + 1 :])
+        ]
+        parts.append((axis, tuple(sorted(contrast))))
+    return tuple(parts)
+
+
+def _order(parts: Parts) -> int:
+    return sum(part if isinstance(part, int) else 1 for _, part in parts)
+
+
+def _lowered(parts: Parts) -> list[Parts]:
+    """The products with one power less of a variable, or without one factor."""
+    return [
+        (*parts[:at], *([(axis, part - 1)] if isinstance(part, int) and part > 1 else []))
+        + parts[at + 1 :]
+        for at, (axis, part) in enumerate(parts)
+    ]
+
+
+def _diagonal(values: Array) -> sparse.csr_array:
+    return sparse.diags_array(values * 1.0, format="csr")
+
+
+def _as_rows(rows: dict[int, dict[int, float]], shape: tuple[int, int]) -> sparse.csr_array:
+    entries = [(at, *entry) for at, row in rows.items() for entry in row.items()]
+    down, across, values = np.reshape(entries, (-1, 3)).T
+    return sparse.csr_array((values, (down.astype(np.intp), across.astype(np.intp))), shape)
+
+
+def _squares(columns: sparse.csr_array, block: Block) -> Array:
+    mass = np.ones(len(block)) if block.mass is None else block.mass
+    stretches = slices(columns.shape[0], len(block))
+    return np.concatenate([block.change(columns[part]) ** 2 @ mass for part in stretches])

@@ -1,0 +1,243 @@
+"""The elastic net along falling strengths, each fit started from the last, and in folds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Softmax, fit_block
+from polymnlogit.numerics.solvers.folds import part_of
+from polymnlogit.penalties.elastic_net.descent import (
+    LARGEST_HESSIAN,
+    ProximalNewton,
+    add_penalty_curvature,
+    damped_root,
+)
+from polymnlogit.penalties.elastic_net.objective import NetLayout, Norm, WorkingSet
+
+# How nearly the optimality conditions must hold, relative to alpha: for a fit; for a row of a
+# path; and for a fold or a fit on the way, whose error is then far below one step of the path.
+EXACT, CLOSE, ROUGH = 1e-8, 1e-6, 5e-3
+MAXITER = 200
+# A column's slope carries rounding of about this share of its size times the total weight.
+_ROUNDING = 1e-13
+# The default path is glmnet's: its length, and its last strength as a share of its first.
+_LENGTH, _LAST_IF_TALL, _LAST_IF_WIDE = 100, 1e-4, 1e-2
+# It ends early once the rows are fitted all but exactly, or the fit has stopped changing.
+_EXPLAINED, _NO_GAIN = 0.999, 1e-5
+# Ridge zeroes nothing at any strength, so its path starts as if it had this share of lasso.
+_LEAST_LASSO = 1e-3
+# The working set is dense even if the data are not, and this many numbers take 2 GB.
+_MOST_NUMBERS = 250_000_000
+
+
+class Stop(NamedTuple):
+    """The fit at one strength."""
+
+    alpha: float
+    coefficients: Array  # (owners, columns)
+    loss: float
+    values: list[float]  # of the objective, from the last start on
+    converged: bool
+
+
+class CrossValidation(NamedTuple):
+    """By strength: the held-out log loss, and its standard error."""
+
+    errors: Array
+    standard_errors: Array
+
+    @property
+    def best(self) -> int:
+        return int(self.errors.argmin())
+
+    @property
+    def sparsest(self) -> int:
+        """The first, and so strongest, within one standard error of the best."""
+        return int(np.argmax(self.errors <= (self.errors + self.standard_errors)[self.best]))
+
+
+@dataclass(frozen=True)
+class Net:
+    """An elastic net on some rows. `norm` is the penalty at alpha = 1."""
+
+    loss: Softmax
+    layout: NetLayout
+    norm: Norm
+
+    @cached_property
+    def _null(self) -> tuple[ProximalNewton, Array]:
+        """The fit of the intercepts alone, and its gradient by all the columns."""
+        chosen = np.flatnonzero(~self.layout.penalised)
+        working = WorkingSet(self.loss.rows, self.layout, chosen)
+        descent = ProximalNewton(
+            working, np.zeros(working.layout.free.shape), self.loss.totals.n_rows
+        )
+        descent.run(self.norm, self.allowed(np.inf, EXACT)[chosen], MAXITER)
+        return descent, working.whole_gradient(descent.coefficients)
+
+    @property
+    def first_alpha(self) -> float:
+        """The least strength that leaves only the intercepts."""
+        return self._first_alpha(self._null[1])
+
+    def _first_alpha(self, gradient: Array) -> float:
+        steepest = (self.norm.lengths(gradient) * self.layout.penalised).max()
+        steepest = max(steepest, _ROUNDING * self.loss.mass)
+        return float(steepest / max(self.norm.l1, _LEAST_LASSO * self.norm.l2)) * (1 + EXACT)
+
+    def allowed(self, alpha: float, tolerance: float) -> Array:
+        """How far from zero each column's slope may end."""
+        mass, sizes = self.loss.mass, self.layout.sizes
+        return tolerance * np.minimum(alpha, sizes * mass / 100) + _ROUNDING * mass * sizes
+
+    def walk(
+        self, alphas: Sequence[float] | Array, tolerance: float, maxiter: int = MAXITER
+    ) -> Iterator[Stop]:
+        """The fits at falling strengths. A long way down is taken in rough steps."""
+        null, gradient = self._null
+        coefficients = np.zeros(self.layout.free.shape)
+        coefficients[:, null.working.chosen] = null.coefficients
+        descent = ProximalNewton(null.working, null.coefficients, self.loss.totals.n_rows)
+        walker, previous = _Walker(self, descent, coefficients, gradient), self.first_alpha
+        for alpha in alphas:
+            for halvings in range(int(np.log2(previous / alpha) - 0.5), 0, -1):
+                walker.go_to(alpha * 2.0**halvings, ROUGH, maxiter)
+            yield walker.go_to(alpha, tolerance, maxiter)
+            previous = min(previous, alpha)
+
+    def path(self, alphas: Array | None) -> Iterator[Stop]:
+        """By default from `first_alpha` down, in equal ratios, until nothing more is gained."""
+        if alphas is not None:
+            yield from self.walk(alphas, CLOSE)
+            return
+        layout, (null, gradient) = self.layout, self._null
+        # A high power is large, and enters long before the rest. The end must not depend on it.
+        smallest = layout.sizes[layout.penalised & layout.free.any(axis=0)].min()
+        level = self._first_alpha(gradient * (smallest / layout.sizes))
+        last = level * (_LAST_IF_TALL if self.loss.mass > len(layout.sizes) else _LAST_IF_WIDE)
+        last *= 1 if self.norm.l1 else _LEAST_LASSO
+        gained = 0.0
+        for stop in self.walk(np.geomspace(self.first_alpha, last, _LENGTH), CLOSE):
+            yield stop
+            gain, gained = null.loss - stop.loss - gained, null.loss - stop.loss
+            settled = stop.alpha < level / 10 and gain < _NO_GAIN * gained
+            exact = gained > _EXPLAINED * (null.loss + self.loss.totals.saturated)
+            if settled or exact or not stop.converged:
+                return
+
+    def cross_validate(
+        self, alphas: Array, shares: Array, advance: Callable[[], None]
+    ) -> CrossValidation:
+        """`shares` are the folds, and `advance` is called after each fit."""
+        losses, masses = [], []
+        for share in shares:
+            rest, held = part_of(self.loss.rows, 1.0 - share), part_of(self.loss.rows, share)
+            if not held.collect():
+                continue
+            fold = Net(self.loss.on_sample(rest, 1.0), self.layout, self.norm)
+            masses.append(self.loss.mass - fold.loss.mass)
+            # The loss is a sum, so fewer rows take a weaker penalty to be shrunk as much.
+            for stop in fold.walk(alphas * (fold.loss.mass / self.loss.mass), ROUGH):
+                work = partial(_loss, self.layout.of_features(stop.coefficients))
+                losses.append(held.map_reduce(work) / masses[-1])
+                advance()
+        if len(masses) < 2:
+            raise ValueError(
+                "there are too few rows, or groups of rows, in each class to cross-validate; "
+                "give alpha a number"
+            )
+        table = np.reshape(losses, (len(masses), -1))
+        means = np.average(table, axis=0, weights=masses)
+        variances = np.average((table - means) ** 2, axis=0, weights=masses)
+        return CrossValidation(means, np.sqrt(variances / (len(masses) - 1)))
+
+    def degrees_of_freedom(self, stop: Stop) -> Array:
+        """Each column's part of tr (H + P)⁻¹ H, for the curvatures of the loss and the penalty.
+
+        For the lasso that is the number of independent nonzero coefficients.
+        """
+        layout, norm = self.layout, self.norm.times(stop.alpha)
+        active = (norm.lengths(stop.coefficients) > 0) | ~layout.penalised
+        chosen, found = np.flatnonzero(active.any(axis=0)), np.zeros(len(layout.sizes))
+        places = np.flatnonzero((active & layout.free)[:, chosen])
+        if not len(places) or len(places) > LARGEST_HESSIAN:
+            found[chosen] = np.nan
+            return found
+        coefficients, column = stop.coefficients[:, chosen], places % len(chosen)
+        hessian = WorkingSet(self.loss.rows, layout, chosen).hessian(coefficients, places)
+        total, groups = hessian.copy(), column if norm.grouped else places
+        units, lengths = norm.units(coefficients).take(places), norm.lengths(coefficients)
+        penalised = layout.penalised[chosen][column]
+        add_penalty_curvature(total, norm, penalised, groups, units, lengths.take(groups))
+        root = damped_root(total)
+        parts = np.nan if root is None else np.diag(linalg.cho_solve((root, True), hessian))
+        np.add.at(found, chosen[column], parts)
+        return found
+
+
+class _Walker:
+    """Where a walk along the path stands, and the working set that it has come to."""
+
+    def __init__(
+        self, net: Net, descent: ProximalNewton, coefficients: Array, gradient: Array
+    ) -> None:
+        self._net, self._descent, self._gradient = net, descent, gradient
+        self._before = self._coefficients = coefficients
+
+    def go_to(self, alpha: float, tolerance: float, maxiter: int) -> Stop:
+        """Fit on the working set, and widen it until no other column would leave zero."""
+        norm, allowed = self._net.norm.times(alpha), self._net.allowed(alpha, tolerance)
+        self._widen(norm, allowed)
+        chosen, before = self._descent.working.chosen, self._before
+        self._before = self._coefficients
+        self._descent.try_from(_ahead(before[:, chosen], self._before[:, chosen], norm), norm)
+        values = [self._descent.value(norm)]
+        while True:
+            descent, chosen = self._descent, self._descent.working.chosen
+            reached, converged = descent.run(norm, allowed[chosen], maxiter + 1 - len(values))
+            values += reached[1:]
+            self._coefficients = np.zeros_like(self._coefficients)
+            self._coefficients[:, chosen] = descent.coefficients
+            if len(chosen) < len(allowed):
+                self._gradient = descent.working.whole_gradient(descent.coefficients)
+            if not converged or not self._widen(norm, allowed):
+                return Stop(alpha, self._coefficients, descent.loss, values, converged)
+
+    def _widen(self, norm: Norm, allowed: Array) -> bool:
+        """If a column outside is steeper than the penalty, make a set that will last a while."""
+        loss, layout = self._net.loss, self._net.layout
+        slopes = norm.lengths(self._gradient).max(axis=0)
+        wanting = slopes > norm.l1 + 2 * allowed  # beyond doubt, so that the next run moves
+        wanting[self._descent.working.chosen] = False
+        if not wanting.any():
+            return False
+        kept = self._coefficients.any(axis=0) | ~layout.penalised
+        count = 2 * np.count_nonzero(kept) + 60 if norm.l1 else len(kept)
+        order = np.argsort(-np.where(kept, np.inf, slopes - 2 * allowed), kind="stable")
+        chosen = np.sort(order[:count])
+        if len(chosen) > LARGEST_HESSIAN and len(chosen) * loss.totals.n_rows > _MOST_NUMBERS:
+            raise ValueError(
+                f"at this strength the elastic net works on {len(chosen):,} columns at once, too "
+                "many for so many rows; raise alpha or l1_ratio, or use penalty='ridge'"
+            )
+        working = WorkingSet(loss.rows, layout, chosen)
+        self._descent = ProximalNewton(working, self._coefficients[:, chosen], loss.totals.n_rows)
+        return True
+
+
+def _ahead(before: Array, last: Array, norm: Norm) -> Array:
+    """The path continued in a straight line, but not through zero."""
+    guess = 2 * last - before
+    return guess * ((guess * last).sum(axis=0) > 0 if norm.grouped else guess * last > 0)
+
+
+def _loss(coefficients: Array, block: Block) -> float:
+    return fit_block(coefficients, block).loss

@@ -1,0 +1,1 @@
+"""The ridge penalty, for every family."""

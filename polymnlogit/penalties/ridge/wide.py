@@ -1,0 +1,62 @@
+"""Whether ridge can do without the Hessian, and its fit if so."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.linear import has_dense_route
+from polymnlogit.numerics.optimize.controls import Log
+from polymnlogit.numerics.optimize.newton import Iteration
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.numerics.solvers.routes import by_products
+from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.ridge.conjugate_gradients import StandardisedColumns, minimize_wide
+from polymnlogit.penalties.standardising import standardised_coefficients
+
+
+def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
+    """The fit, without the root of its covariance. None if this route does not apply, or fails."""
+    loss, parameters, controls = problem.loss, problem.parameters, problem.controls
+    n_classes, n_features = parameters.working.shape
+    # With ties or missing lower terms, θ is not simply every feature in every class.
+    plain = parameters.size == (n_classes - 1) * n_features
+    if not plain or not by_products(loss, controls.method):
+        return None
+    products, matrix = standardised_coefficients(problem.data)
+    if any(products[n_features:]):
+        return None
+    matrix, reference = matrix[:n_features], problem.specification.reference
+    penalised = np.array([bool(product) for product in products[:n_features]])
+    columns = StandardisedColumns(loss.rows, matrix, penalised)
+
+    def to_point(standardised: Array) -> Array:
+        return parameters.point_of(columns.coefficients(standardised - standardised[reference]))
+
+    def report(iteration: Iteration) -> None:
+        if controls.report is not None:
+            controls.report(replace(iteration, point=to_point(iteration.point)))
+
+    start = np.zeros((n_classes, n_features))
+    if problem.start is not None:
+        start = parameters.working.coefficients(problem.start) @ matrix.T
+    log = Log(replace(controls, report=report))
+    is_dense = not problem.data.info.design.is_sparse
+    start = start - start.mean(axis=0)
+    found = minimize_wide(columns, loss, alpha, start, controls.tol, log, may_rotate=is_dense)
+    converged = found.stop == "converged"
+    if found.stop == "stalled" and has_dense_route(parameters.size):
+        return None
+    return SolverResult(
+        point=to_point(found.point),
+        loss=found.loss,
+        value=found.value,
+        cov_root=np.empty((0, 0)),
+        converged=converged,
+        stop=found.stop,
+        history=np.array(log.rows),
+        existence=None,
+        at_supremum=converged,
+    )

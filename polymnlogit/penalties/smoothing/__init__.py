@@ -1,0 +1,1 @@
+"""Smooth curves and random intercepts: Gaussian priors whose strengths the data choose."""

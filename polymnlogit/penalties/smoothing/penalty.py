@@ -1,0 +1,179 @@
+"""Roughness penalties and random intercepts, with strengths that the data choose."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
+from polymnlogit.design.axes import Categorical
+from polymnlogit.design.basis import Design
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
+from polymnlogit.numerics.linear import require_dense
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import Structure
+from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
+from polymnlogit.penalties.smoothing.components import parts_of, term_columns
+from polymnlogit.penalties.smoothing.free_part import dependence_beyond
+from polymnlogit.penalties.smoothing.large_factor import LargeFactor, among_the_rest, large_factor
+from polymnlogit.penalties.smoothing.prior import SmoothPrior
+from polymnlogit.penalties.smoothing.random_intercepts import (
+    map_with_every_level,
+    random_factors,
+    with_every_level,
+)
+from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_table, term_tests
+from polymnlogit.penalties.smoothing.tuning import Tuned, Unproved, classifies_every_row, tune
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import ModelState, TrainingData
+
+# Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
+_START = 1.0
+_BEYOND_THE_LIMIT = (
+    "Beyond it, one large factor can be in shrink=, if it is in every class and in no interaction, "
+    "and there are no ties or constraints"
+)
+
+
+@stored_as("Smooth")
+@dataclass(frozen=True)
+class Smooth(Penalty):
+    """Each `poly` and spline has a roughness penalty, and the terms of `shrink` a ridge too."""
+
+    shrink: Any = None
+    strengths: Array | None = None
+    terms: tuple[SmoothTerm, ...] = ()
+
+    name = "smooth"
+    shrinks = True
+    remedies = "For finite estimates pass shrink=True, or merge sparse levels or classes."
+
+    @property
+    def bayesian(self) -> bool:
+        return True
+
+    @property
+    def counts_df(self) -> bool:
+        return True
+
+    @property
+    def notes(self) -> list[str]:
+        spread = (
+            "std dev is that of a shrunk term's effects on the log odds between two classes: among "
+            "a factor's levels, or among the slopes of the standardised variables."
+        )
+        return [spread] * bool(self.shrunk_std) + [
+            "The data chose each penalty's strength, by the marginal likelihood. AIC and BIC count "
+            "the effective degrees of freedom (edf). Errors and tests are approximate, as they "
+            "take the strengths as known. Read a smooth term from its plot or margins, not from "
+            "its coefficients."
+        ]
+
+    @property
+    def shrunk_std(self) -> dict[str, float]:
+        return {term.name: term.std for term in self.terms if term.std is not None}
+
+    def _shrunk(self, design: Design) -> list[str]:
+        terms = [term for term in term_columns(design) if term != INTERCEPT]
+        if isinstance(self.shrink, bool | np.bool_) or self.shrink is None:
+            return terms if self.shrink else []
+        names = [self.shrink] if isinstance(self.shrink, str) else self.shrink
+        if not (pd.api.types.is_list_like(names) and all(isinstance(n, str) for n in names)):
+            raise TypeError(
+                f"shrink is {self.shrink!r}; give True, or a list of the formula's terms"
+            )
+        known = {term.replace(" ", ""): term for term in terms}
+        known = {bare[2:-1]: term for bare, term in known.items() if bare[:2] == "C("} | known
+        if unknown := [name for name in names if name.replace(" ", "") not in known]:
+            raise ValueError(
+                f"shrink names {listing(unknown)}, but the terms are {listing(terms, 20)}"
+            )
+        wanted = {known[name.replace(" ", "")] for name in names}
+        return [term for term in terms if term in wanted]
+
+    def recoded(self, model: ModelState[Structure]) -> ModelState[Structure]:
+        design = model.info.design
+        for term, axis in random_factors(design, self._shrunk(design)).items():
+            model = with_every_level(model, term, axis)
+        return model
+
+    def shrunk_factors(self, design: Design) -> dict[int, Array]:
+        axes = {term.axis: design.axes[term.axis] for term in self.terms if term.axis is not None}
+        counts = {
+            at: len(axis.levels) for at, axis in axes.items() if isinstance(axis, Categorical)
+        }
+        return {at: np.full(count, 1 / count) for at, count in counts.items()}
+
+    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
+        """Only a column that neither the rows nor a penalty identifies is omitted."""
+        design = data.info.design
+        shrunk = self._shrunk(design)
+        large = large_factor(data.info, specification, shrunk)
+        if large is None:
+            require_dense(len(specification.slots), "penalty='smooth'", _BEYOND_THE_LIMIT)
+        parts = parts_of(data, large and (large.term, large.axis))
+        seen = np.vstack([part.outline[part.curved | (part.name in shrunk)] for part in parts])
+        among = np.arange(len(design.features)) if large is None else large.features.shared
+        dependent = dependence_beyond(data, seen, among)
+        n_classes, random = len(data.info.outcome.classes), random_factors(design, shrunk)
+        if large and dependent:  # each first level stands as a further feature
+            is_first = [term == large.term for term in random]
+            is_level = np.r_[large.features.places[0] >= 0, is_first]
+            dependent = partial(among_the_rest, dependent, is_level)
+        return map_with_every_level(design, n_classes, specification, random, dependent)
+
+    def solve(self, problem: Problem) -> Solved:
+        shrunk = self._shrunk(problem.data.info.design)
+        if large := large_factor(problem.data.info, problem.specification, shrunk):
+            with suppress(Unproved):
+                return self._solved(problem, shrunk, large)
+        remedy = "Shrink the other factors too, or lower the degree"
+        require_dense(problem.loss.size, "the fit is nearly singular, and", remedy)
+        return self._solved(problem, shrunk, None)
+
+    def _solved(self, problem: Problem, shrunk: list[str], large: LargeFactor | None) -> Solved:
+        prior, fixed = SmoothPrior(problem, shrunk, large), self.strengths is not None
+        loss, stacked = problem.loss, prior.stacked()
+        if large:
+            loss = ArrowSoftmax(loss, large.features)
+        start = np.full(prior.n_strengths, _START) if self.strengths is None else self.strengths
+        tuned = tune(loss, stacked, start, problem.start, problem.controls, fixed=fixed)
+        _warn(problem, prior, tuned)
+        terms = tuple(prior.terms(tuned))
+        settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
+        return Solved(tuned.result, settled, bias_root=tuned.bias_root)
+
+    def term_tests(self, estimate: Any, df: float) -> pd.DataFrame:
+        return term_tests(self.terms, estimate.point, estimate.cov_root, df)
+
+    def term_table(self, estimate: Any, df: float) -> pd.DataFrame:
+        return term_table(self.terms, self.term_tests(estimate, df), df)
+
+    def effective_df(self, parameters: ParameterMap) -> float:
+        return sum(term.edf for term in self.terms)
+
+    def df_by_term(self, specification: Structure, parameters: ParameterMap) -> dict[str, float]:
+        return {term.name: term.edf for term in self.terms}
+
+
+def _warn(problem: Problem, prior: SmoothPrior, tuned: Tuned) -> None:
+    pieces = zip(prior.pieces, prior.groups, strict=True)
+    if not prior.pieces:
+        problem.cautions.warn(
+            "penalty='smooth' has nothing to penalise: the formula has no spline and no poly "
+            "above degree 1. Add one, or pass shrink="
+        )
+    elif weak := dict.fromkeys(piece.part.name for piece, at in pieces if tuned.at_weakest[at]):
+        problem.cautions.warn(f"the penalty on {listing(weak)} {AT_LOWER_BOUND}")
+    elif tuned.result.converged and classifies_every_row(problem.loss, tuned.result.point):
+        problem.cautions.warn(
+            "a penalised term separates the classes completely, so the penalty, not the data, "
+            "decides how steep the fit is"
+        )

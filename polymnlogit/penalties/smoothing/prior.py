@@ -1,0 +1,140 @@
+"""The prior of a smooth fit, piece by piece: each term's roughness, and its shrinkage."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import linalg, sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.likelihood.penalised import QuadraticTerm, across_classes
+from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.smoothing.components import TermPart, parts_of
+from polymnlogit.penalties.smoothing.laplace import Prior
+from polymnlogit.penalties.smoothing.large_factor import (
+    LargeFactor,
+    LevelsHypothesis,
+    level_effects,
+)
+from polymnlogit.penalties.smoothing.random_intercepts import random_factors
+from polymnlogit.penalties.smoothing.terms import SmoothTerm, null_hypothesis
+from polymnlogit.penalties.smoothing.tuning import Tuned
+
+# Entries of order one that cancel leave less than this.
+_ROUNDING = 1e-13
+
+
+class Piece(NamedTuple):
+    """Some rows of the prior."""
+
+    part: TermPart
+    kind: str  # "smooth" or "shrunk"
+    rows: QuadraticTerm
+
+    @property
+    def is_variance(self) -> bool:
+        """Whether its strength is one over a variance among a factor's levels."""
+        return self.kind == "shrunk" and self.part.has_factor
+
+    @property
+    def strength(self) -> tuple[str, str | None]:
+        """Pieces with the same share one. One slope says too little, so all slopes do."""
+        return self.kind, self.part.name if self.kind == "smooth" or self.is_variance else None
+
+
+class SmoothPrior:
+    """The pieces of a model, and what a fit under them found."""
+
+    def __init__(
+        self, problem: Problem, shrunk: Collection[str], large: LargeFactor | None
+    ) -> None:
+        """With a `large` factor the prior is sparse, and that factor's part has no coordinates."""
+        self._problem, self._large = problem, large and large.term
+        self._parts = parts_of(problem.data, large and (large.term, large.axis))
+        self._random = random_factors(problem.data.info.design, shrunk)
+        self.pieces = [p for part in self._parts for p in self._split(part, part.name in shrunk)]
+        distinct = list(dict.fromkeys(piece.strength for piece in self.pieces))
+        self.n_strengths = len(distinct)
+        self.groups = [distinct.index(piece.strength) for piece in self.pieces]
+        self._sizes = [len(piece.rows.shift) for piece in self.pieces]
+
+    def _split(self, part: TermPart, shrunk: bool) -> Iterator[Piece]:
+        working = self._problem.parameters.working
+        if part.curved.any():
+            yield Piece(part, "smooth", across_classes(working, part.roughness_rows()))
+        if part.name == self._large:
+            slots = self._problem.specification.terms[part.name]
+            yield Piece(part, "shrunk", level_effects(self._problem.parameters, slots))
+        elif part.name in self._random:
+            yield Piece(part, "shrunk", self._level_effects(part))
+        elif shrunk and not part.curved.all():
+            yield Piece(part, "shrunk", across_classes(working, part.rows[~part.curved]))
+
+    def _level_effects(self, part: TermPart) -> QuadraticTerm:
+        """A row for each contrast of classes and each level: its centred effect plus their mean.
+
+        Unless the factor is in an interaction, a level's rows hold only that level's parameters.
+        """
+        parameters, count = self._problem.parameters, len(part.rows) + 1
+        centred = across_classes(parameters.working, linalg.helmert(count).T @ part.rows)
+        slots = list(self._problem.specification.terms[part.name])
+        contrasts = linalg.helmert(parameters.working.shape[0])
+        by_slot = contrasts[:, [parameters.slots[at].cls for at in slots]] / count
+        matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
+        return QuadraticTerm(np.where(np.abs(matrix) < _ROUNDING, 0, matrix), centred.shift)
+
+    def stacked(self) -> Prior:
+        rows = [QuadraticTerm(np.empty((0, self._problem.loss.size)), np.empty(0))]
+        rows += [piece.rows for piece in self.pieces]
+        matrices, shifts = zip(*rows, strict=True)
+        if self._large:
+            matrix = sparse.vstack(list(map(sparse.csr_array, matrices)), format="csr")
+        else:
+            matrix = np.vstack(matrices)
+        return Prior(
+            QuadraticTerm(matrix, np.concatenate(shifts)),
+            np.repeat(np.array(self.groups, dtype=int), self._sizes),
+            np.repeat([piece.is_variance for piece in self.pieces], self._sizes),
+        )
+
+    def terms(self, tuned: Tuned) -> Iterator[SmoothTerm]:
+        """A term's edf are its free parameters, less what its pieces take away."""
+        working, free = self._problem.parameters.working, self._free_by_column()
+        ends = np.cumsum([0, *self._sizes])
+        for part in self._parts:
+            own = {piece.kind: at for at, piece in enumerate(self.pieces) if piece.part is part}
+            rows = [
+                slice(ends[own[kind]], ends[own[kind] + 1]) if kind in own else slice(0)
+                for kind in ("smooth", "shrunk")
+            ]
+            edf = free[list(part.columns)].sum() - sum(tuned.shrinkage[at].sum() for at in rows)
+            std = None
+            if "shrunk" in own:  # the difference of two classes has twice a contrast's variance
+                std = math.sqrt(2 / tuned.strengths[self.groups[own["shrunk"]]])
+            hypothesis: Any
+            if part.name == self._large:
+                term = self.pieces[own["shrunk"]].rows.times(
+                    tuned.strengths[self.groups[own["shrunk"]]]
+                )
+                effects = term.matrix @ tuned.result.point
+                hypothesis = LevelsHypothesis.of(effects, tuned.whitened[rows[1]])
+            else:
+                effects = across_classes(working, part.rows)
+                hypothesis = null_hypothesis(effects, tuned.result, *map(tuned.bias_root, rows))
+            yield SmoothTerm(
+                part.name,
+                max(float(edf), 0.0),
+                "random" if part.name in self._random else ", ".join(own) or "none",
+                std,
+                self._random.get(part.name),
+                hypothesis,
+            )
+
+    def _free_by_column(self) -> Array:
+        parameters = self._problem.parameters
+        bound = {*self._problem.specification.solved().rows, *parameters.omitted}
+        columns = [slot.column for at, slot in enumerate(parameters.slots) if at not in bound]
+        return np.bincount(columns, minlength=len(self._problem.data.info.design.columns))

@@ -1,0 +1,117 @@
+"""What a smooth fit keeps of each term, and the approximate test that the term is zero.
+
+The statistic is Wald's, with the Bayesian covariance. Were the term zero, its estimate would vary
+less than that covariance says, by the share that is its own prior's. So the statistic is a weighted
+sum of χ², with weights from 1 where nothing is shrunk to 0 where all is. Satterthwaite's scaled χ²
+stands for that sum. A curve's weights w are raised to 2w − w², like the reference degrees of
+freedom of mgcv. With w itself, the choice of the strength makes the test reject too often.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.numerics.likelihood.penalised import QuadraticTerm
+from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.storage.schema import stored_as
+
+# Unit rows that leave less than this new depend on the others, as those of tied classes do.
+_DEPENDENT = 1e-7
+
+
+@stored_as("TermHypothesis")
+@dataclass(frozen=True)
+class TermHypothesis:
+    """`matrix @ θ + shift` is zero if the term is. Its Bayesian covariance is the identity."""
+
+    matrix: Array
+    shift: Array
+    own_prior: Array  # the part of that covariance which is due to the term's own penalties
+
+    def test(self, point: Array, cov_root: Array, df: float) -> tuple[float, float, float]:
+        """The statistic, χ² or with finite `df` F, its degrees of freedom and the p value."""
+        excess, root = self.matrix @ point + self.shift, self.matrix @ cov_root
+        if not np.isfinite(root).all():
+            return math.nan, math.nan, math.nan
+        weights = np.maximum(np.linalg.eigvalsh(root @ root.T - self.own_prior), 0)
+        if not weights.any():
+            return math.nan, math.nan, math.nan
+        return satterthwaite(float(excess @ excess), weights.sum(), float(weights @ weights), df)
+
+
+def satterthwaite(
+    squares: float, weights_sum: float, weights_squares: float, df: float
+) -> tuple[float, float, float]:
+    """The test of a weighted sum of `squares` of standard normals, as `TermHypothesis.test`."""
+    scale = weights_squares / weights_sum
+    statistic, count = squares / scale, weights_sum / scale
+    if math.isinf(df):
+        return statistic, count, stats.chi2.sf(statistic, count)
+    return statistic / count, count, stats.f.sf(statistic / count, count, df)
+
+
+@stored_as("SmoothTerm")
+@dataclass(frozen=True)
+class SmoothTerm:
+    """What a smooth fit found of one term."""
+
+    name: str
+    edf: float
+    penalty: str  # in words
+    std: float | None  # of its shrunk effects on the log odds between two classes
+    axis: int | None  # of the factor, if it has random intercepts
+    hypothesis: Any  # as `TermHypothesis`; None if the term is fixed, or diverges
+
+
+def null_hypothesis(
+    effects: QuadraticTerm, result: SolverResult, smooth: Array, shrunk: Array
+) -> TermHypothesis | None:
+    """That these effects are zero. The last two are the term's own columns of the `bias_root`."""
+    cone = result.existence and result.existence.cone
+    if cone and np.abs(unit_rows(effects.matrix) @ unit_rows(cone.basis.T).T).max(initial=0) > 1e-9:
+        return None
+    root = effects.matrix @ result.cov_root
+    lengths = np.linalg.norm(root, axis=1)
+    if not (lengths > 0).any() or not np.isfinite(lengths).all():
+        return None
+    lengths[lengths == 0] = np.inf
+    left, singular, _ = np.linalg.svd(root / lengths[:, None], full_matrices=False)
+    kept = singular > _DEPENDENT
+    whitening = (left[:, kept] / singular[kept]).T / lengths
+    matrix = whitening @ effects.matrix
+    by_smoothing, by_shrinking = (part @ part.T for part in (matrix @ smooth, matrix @ shrunk))
+    own_prior = by_smoothing @ by_smoothing + by_shrinking
+    return TermHypothesis(matrix, whitening @ effects.shift, own_prior)
+
+
+def term_tests(
+    terms: Sequence[SmoothTerm], point: Array, cov_root: Array, df: float
+) -> pd.DataFrame:
+    """By term, but for the intercept: edf, statistic, df and pvalue."""
+    untested = (math.nan,) * 3
+    rows = {
+        t.name: (t.edf, *(t.hypothesis.test(point, cov_root, df) if t.hypothesis else untested))
+        for t in terms
+        if t.name != INTERCEPT
+    }
+    columns = ["edf", "statistic", "df", "pvalue"]
+    return pd.DataFrame.from_dict(rows, "index", float, columns).rename_axis("term")
+
+
+def term_table(terms: Sequence[SmoothTerm], tests: pd.DataFrame, df: float) -> pd.DataFrame:
+    """For the summary."""
+    rows = {term.name: (term.penalty, term.std, round(term.edf, 4)) for term in terms}
+    table = pd.DataFrame.from_dict(rows, "index", columns=["penalty", "std dev", "edf"])
+    letter = "chi2" if math.isinf(df) else "F"
+    tests = tests.drop(columns="edf").set_axis([letter, "df", f"P>{letter}"], axis=1)
+    return table.dropna(axis=1, how="all").join(tests)

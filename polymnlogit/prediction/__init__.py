@@ -1,0 +1,1 @@
+"""The one path from new rows to predictions."""
