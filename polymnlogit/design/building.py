@@ -14,7 +14,7 @@ from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.axes import Axis, Categorical, Variable, place
 from polymnlogit.design.basis import Column, Design, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
-from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.design.column_stats import ColumnStats, LevelWeights
 from polymnlogit.design.rational import ONE
 from polymnlogit.formula.evaluation import Scope
 from polymnlogit.formula.factor_values import ValueKey
@@ -95,7 +95,7 @@ def _axes(
     for (key, part), degree in degrees.items():
         expression, seen = expressions[key], stats.found[key]
         name = expression.name if expression.column is None else str(expression.column)
-        if isinstance(seen, Levels):
+        if isinstance(seen, LevelWeights):
             levels = tuple(seen.in_order())
             shares = tuple(seen.weights[level] / stats.weight for level in levels)
             expression = (

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import patsy
 
-from polymnlogit.design.column_stats import Levels
+from polymnlogit.design.column_stats import LevelWeights
 from polymnlogit.design.contrasts import contrast_matrix
 from polymnlogit.design.rational import ONE, ZERO
 from polymnlogit.formula.factor_values import ValueKey
@@ -86,7 +86,7 @@ def _columns(
     if isinstance(factor, Monomials):
         return _monomial_columns(name, factor, keys, found)
     key = keys[factor.expressions[0]]
-    if isinstance(found[key], Levels):
+    if isinstance(found[key], LevelWeights):
         return _contrast_columns(name, factor, full, key, found[key].in_order())
     if len(found[key].low) == 1:
         return [Product(name, {AxisId(key): (ZERO, ONE)})]

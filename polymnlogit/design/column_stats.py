@@ -39,18 +39,18 @@ class Numbers:
 
 
 @dataclass(frozen=True)
-class Levels:
+class LevelWeights:
     """The labels of a categorical expression, with their weights."""
 
     weights: dict[Any, float]  # of the labels that occur
     declared: tuple[Any, ...] | None  # the categories of a Categorical, in its order
 
-    def __add__(self, other: Levels) -> Levels:
+    def __add__(self, other: LevelWeights) -> LevelWeights:
         weights = dict(self.weights)
         for label, weight in other.weights.items():
             weights[label] = weights.get(label, 0.0) + weight
         # Partitions that each made their own categories declare no order.
-        return Levels(weights, self.declared if self.declared == other.declared else None)
+        return LevelWeights(weights, self.declared if self.declared == other.declared else None)
 
     def in_order(self) -> list[Any]:
         if self.declared is not None:
@@ -63,7 +63,7 @@ class Levels:
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """The totals of some rows, and the `Numbers` or `Levels` of each expression."""
+    """The totals of some rows, and the `Numbers` or `LevelWeights` of each expression."""
 
     n_rows: int = 0
     nobs: float = 0.0
@@ -157,9 +157,9 @@ def _sparse_numbers(values: Any, weights: Array | None) -> Numbers:
     return Numbers(low, high, weights @ values, np.empty((0, len(low))))
 
 
-def _levels(values: pd.Categorical, weights: Array | None) -> Levels:
+def _levels(values: pd.Categorical, weights: Array | None) -> LevelWeights:
     labels = values.categories
     totals = np.bincount(values.codes.astype(np.intp) + 1, weights, len(labels) + 1)[1:]
     present = np.flatnonzero(totals)
     found = dict(zip(labels[present].tolist(), (totals[present] * 1.0).tolist(), strict=True))
-    return Levels(found, tuple(labels.tolist()) if values.ordered else None)
+    return LevelWeights(found, tuple(labels.tolist()) if values.ordered else None)

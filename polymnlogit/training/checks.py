@@ -11,7 +11,7 @@ from typing import Any
 
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.design.basis import infinite_values
-from polymnlogit.design.column_stats import ColumnStats, Levels, Numbers
+from polymnlogit.design.column_stats import ColumnStats, LevelWeights, Numbers
 from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression
@@ -48,7 +48,7 @@ def check_rows(stats: ColumnStats, dropped: Dropped, missing: str) -> None:
 def check_finite(stats: ColumnStats, names: Mapping[str, str]) -> None:
     """`names` gives the words for each code in the statistics."""
     for (code, _), seen in stats.found.items():
-        if isinstance(seen, Levels):
+        if isinstance(seen, LevelWeights):
             infinite = math.inf in seen.weights or -math.inf in seen.weights
         else:
             infinite = not all(map(math.isfinite, seen.low.tolist() + seen.high.tolist()))
@@ -86,7 +86,7 @@ def check_factor(expression: Expression, stats: ColumnStats) -> None:
     _check_levels(expression.described, seen, explicit)
 
 
-def _check_levels(name: str, seen: Levels, explicit: bool) -> None:
+def _check_levels(name: str, seen: LevelWeights, explicit: bool) -> None:
     """A predictor's levels. `explicit` says that the user asked for categories with C()."""
     labels = list(seen.weights)
     if not explicit and seen.declared is None and any(isinstance(x, str) for x in labels):

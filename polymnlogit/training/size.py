@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polymnlogit.common import limits
 from polymnlogit.design.coding import term_name
-from polymnlogit.design.column_stats import ColumnStats, Levels
+from polymnlogit.design.column_stats import ColumnStats, LevelWeights
 from polymnlogit.design.contrasts import is_treatment
 from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
@@ -71,7 +71,7 @@ def check_as_found(
     sizes = {}
     for name, factor in factors.items():
         seen = stats.found[keys[factor.expressions[0]]]
-        if isinstance(seen, Levels):
+        if isinstance(seen, LevelWeights):
             is_plain = isinstance(factor, Plain) and is_treatment(factor)
             sizes[name] = FactorSize(len(seen.weights), 1 if is_plain else math.inf, True)
         else:

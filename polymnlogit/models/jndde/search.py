@@ -14,7 +14,7 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Shape
 from polymnlogit.numerics.mixtures.joint import Candidate, Fitter
 from polymnlogit.numerics.mixtures.joint_choices import Chooser, reweighted
-from polymnlogit.numerics.mixtures.joint_family import Family
+from polymnlogit.numerics.mixtures.joint_family import JointFamily
 from polymnlogit.numerics.mixtures.starts import SEARCH_ROWS, search_sample
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.mixtures.tied import TiedFit
@@ -27,7 +27,7 @@ _SEARCHED_PARAMETERS = 600
 class Found(NamedTuple):
     """The best start, and all of them. `block` has the unlabelled rows at their weight."""
 
-    family: Family
+    family: JointFamily
     block: Block
     unlabelled_weight: float
     best: Candidate
@@ -84,7 +84,7 @@ class Searcher:
         affordable = min(_SEARCHED_PARAMETERS, self.individuals * block.outcome.sum())
         fits: list[Found] = []
         for count in [given.n_components] if given.n_components else range(1, MOST_COMPONENTS + 1):
-            family = Family(block.n_features, count, subclasses, shape)
+            family = JointFamily(block.n_features, count, subclasses, shape)
             if fits and (family.size > affordable or count > fits[0].family.n_components + 2):
                 break
             fitter = Fitter(

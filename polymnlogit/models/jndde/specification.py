@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.numerics.mixtures.gaussian import Shape
-from polymnlogit.numerics.mixtures.joint_family import Family
+from polymnlogit.numerics.mixtures.joint_family import JointFamily
 from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.storage.schema import stored_as
@@ -24,10 +24,10 @@ class Specification:
     n_components: int | None
     covariance: str
 
-    def smallest(self, n_variables: int, n_classes: int) -> Family:
+    def smallest(self, n_variables: int, n_classes: int) -> JointFamily:
         """The family with 1 for each size that is still open."""
         subclasses = self.subclasses or Subclasses((1,) * n_classes)
-        return Family(n_variables, self.n_components or 1, subclasses, Shape(self.covariance))
+        return JointFamily(n_variables, self.n_components or 1, subclasses, Shape(self.covariance))
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.mixtures.shrinkage import Prior
+from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses, normalize
 from polymnlogit.numerics.optimize.nonconvex import Descent
 from polymnlogit.storage.schema import stored_as
@@ -95,7 +95,7 @@ class Shape:
 
     covariance: str = "full"
     floor: float = VARIANCE_FLOOR
-    prior: Prior | None = None
+    prior: CovariancePrior | None = None
 
     def penalty(self, mixture: Mixture) -> float:
         """What the prior takes off the log-likelihood of each unit of weight."""

@@ -18,7 +18,7 @@ from polymnlogit.numerics.mixtures.gaussian import (
     moments,
     with_ones,
 )
-from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.joint_objective import (
     Evidence,
     JointObjective,
@@ -73,7 +73,7 @@ class Fitter:
     covariance, all starts take their subclasses from it.
     """
 
-    family: Family
+    family: JointFamily
     rng: np.random.Generator
     tol: float
     maxiter: int
@@ -227,7 +227,7 @@ def label_gain(network: Network, block: Block) -> float:
     return float(np.vdot(block.outcome[:-1], logs) - totals @ np.log(totals / totals.sum()))
 
 
-def information(family: Family, network: Network, block: Block) -> tuple[Array, Array]:
+def information(family: JointFamily, network: Network, block: Block) -> tuple[Array, Array]:
     """The observed and the complete-data information in the free natural parameters."""
     params, free = family.params(network), np.ix_(family.free(), family.free())
     complete = (family.information(network) + family.prior_hessian(network)) * block.outcome.sum()
@@ -235,7 +235,7 @@ def information(family: Family, network: Network, block: Block) -> tuple[Array, 
     return (complete - missing)[free], complete[free]
 
 
-def scores(family: Family, network: Network, block: Block) -> Array:
+def scores(family: JointFamily, network: Network, block: Block) -> Array:
     """Each row's gradient of the log-likelihood, as (free natural parameters, rows)."""
     evidence = Evidence(family, family.params(network), block)
     return evidence.scores(family.expected(network))[family.free()]

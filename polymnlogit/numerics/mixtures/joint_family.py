@@ -80,7 +80,7 @@ class Network:
         return Network(central, np.column_stack([biases, weights]), subclasses)
 
 
-class Family:
+class JointFamily:
     """The networks of one size and shape, as vectors of natural parameters."""
 
     def __init__(

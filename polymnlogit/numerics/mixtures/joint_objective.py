@@ -11,7 +11,7 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import in_blocks, with_ones
-from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.subclasses import normalize, outer_rows, softmax_information
 from polymnlogit.numerics.optimize.nonconvex import Derivatives
 
@@ -30,7 +30,7 @@ def loglike(network: Network, block: Block) -> float:
 class Evidence:
     """What a block of rows says about the subclasses and components, at given parameters."""
 
-    def __init__(self, family: Family, params: Array, block: Block) -> None:
+    def __init__(self, family: JointFamily, params: Array, block: Block) -> None:
         natural, coefficients = family.split(params)
         self._family, self._targets = family, block.outcome
         self._extended = with_ones(block.dense())
@@ -77,7 +77,7 @@ class _Objective(ABC):
     The metric is the complete-data information, so that a well-damped step is like one of EM.
     """
 
-    family: Family
+    family: JointFamily
     base: Array
     free: Array
 

@@ -15,7 +15,7 @@ from polymnlogit.common.arrays import Array
 _ROWS_TRIED = np.geomspace(0.002, 8.0, 37)
 
 
-class Prior(NamedTuple):
+class CovariancePrior(NamedTuple):
     """Imaginary rows with the covariance `target`, `weight` times as many as the real ones.
 
     Several priors may be stacked: `weight` is (...,) and `target` (..., d, d).
@@ -46,7 +46,7 @@ class Shrinkage:
 
     share: float | None
 
-    def prior(self, scatter: Array, n_rows: Array, n_means: int, floor: float) -> Prior:
+    def prior(self, scatter: Array, n_rows: Array, n_means: int, floor: float) -> CovariancePrior:
         """The prior that does this to each S (..., d, d), in standardised variables."""
         size = scatter.shape[-1]
         variances = np.diagonal(scatter, axis1=-2, axis2=-1)
@@ -54,14 +54,14 @@ class Shrinkage:
         variances = np.where(variances > floor, variances, 1 / n_rows[..., None])
         diagonal = variances[..., None] * np.eye(size)
         if self.share is not None:
-            return Prior(np.full(n_rows.shape, self.share / (1 - self.share)), diagonal)
+            return CovariancePrior(np.full(n_rows.shape, self.share / (1 - self.share)), diagonal)
         df = np.maximum(n_rows - n_means, 1.0)
         scales = np.sqrt(variances)
         rows = _imaginary_rows(scatter / (scales[..., None] * scales[..., None, :]), df)
         # The bias of S, the variance of the means, and the bias of a Wishart matrix's inverse.
         widening = np.maximum(n_rows / df, 1) * (1 + n_means / n_rows) * (1 + size / (df + rows))
         weight, widening = (rows / df)[..., None, None], widening[..., None, None]
-        return Prior(rows / df, widening * diagonal + (widening - 1) * scatter / weight)
+        return CovariancePrior(rows / df, widening * diagonal + (widening - 1) * scatter / weight)
 
 
 def _imaginary_rows(correlations: Array, df: Array) -> Array:

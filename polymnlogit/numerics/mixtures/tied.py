@@ -15,7 +15,7 @@ from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import starts as seeds
 from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
-from polymnlogit.numerics.mixtures.shrinkage import Prior, Shrinkage
+from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior, Shrinkage
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 
 # EM stops at this gain a row: enough to rank optima, which Newton's method then finishes.
@@ -38,7 +38,7 @@ class TiedFit(NamedTuple):
     allocation: Array  # (subclasses, rows)
     loglike: float
     floored: bool
-    prior: Prior | None
+    prior: CovariancePrior | None
 
     @property
     def merit(self) -> tuple[bool, float]:
@@ -88,12 +88,12 @@ class Tied:
                 allocation[:, at],
                 float(loglikes[at]),
                 bool(least[at] < self.shape.floor),
-                prior and Prior(np.asarray(prior.weight[at]), prior.target[at]),
+                prior and CovariancePrior(np.asarray(prior.weight[at]), prior.target[at]),
             )
             for at in range(len(loglikes))
         ]
 
-    def _covariances(self, scatter: Array, total: Array) -> tuple[Array, Prior | None]:
+    def _covariances(self, scatter: Array, total: Array) -> tuple[Array, CovariancePrior | None]:
         prior, floor = None, self.shape.floor
         if self.shape.covariance != "full":
             scatter = self.shape.nearest(scatter)

@@ -19,7 +19,7 @@ from polymnlogit.numerics.mixtures.gaussian import (
     moments,
 )
 from polymnlogit.numerics.mixtures.joint import Fitter
-from polymnlogit.numerics.mixtures.joint_family import Family
+from polymnlogit.numerics.mixtures.joint_family import JointFamily
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 
 _STARTS = 4
@@ -58,7 +58,7 @@ def fit_central(
     block: Block, coefficients: Array, subclasses: Subclasses, rng: np.random.Generator, count: int
 ) -> Trial:
     """The closed form: hold each subclass's row (b, w), and fit the central mixture."""
-    family = Family(len(block.dense()), count, subclasses, Shape())
+    family = JointFamily(len(block.dense()), count, subclasses, Shape())
     fitter = Fitter(family, rng, _TOL, _NEWTON_PASSES, held=coefficients)
     best = fitter.search(block, _STARTS, last_maxiter=_passes(_NEWTON_PASSES, block))[0]
     size = len(family.free(coefficients=False))

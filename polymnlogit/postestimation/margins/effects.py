@@ -20,7 +20,7 @@ from polymnlogit.numerics.quantiles import quantiles
 from polymnlogit.postestimation.engine import Averaging, ScenarioModel
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.margins.rates import SlopeModel, average_slopes
-from polymnlogit.postestimation.margins.terms import Term
+from polymnlogit.postestimation.margins.terms import EffectTerm
 from polymnlogit.postestimation.samples import Points, Sample
 from polymnlogit.postestimation.scenarios import checked_values
 
@@ -29,7 +29,7 @@ from polymnlogit.postestimation.scenarios import checked_values
 class EffectPlan:
     """What `get_margeff` was asked for, and what came to light while computing it."""
 
-    terms: list[Term]
+    terms: list[EffectTerm]
     at: str
     method: str
     given: dict[Any, Any]
@@ -92,7 +92,7 @@ class EffectPlan:
         return Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
 
 
-def _changes(term: Term, models: list[ScenarioModel], points: Points) -> Array:
+def _changes(term: EffectTerm, models: list[ScenarioModel], points: Points) -> Array:
     levels = np.concatenate([model.by_row(points) for model in models], axis=1)
     return (levels[:, term.others] - levels[:, [term.base]]) / term.unit
 

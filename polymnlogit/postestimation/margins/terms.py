@@ -18,7 +18,7 @@ from polymnlogit.postestimation.scenarios import Scenarios, at_levels, at_values
 
 
 @dataclass(frozen=True)
-class Term:
+class EffectTerm:
     """The effects of one variable. `kind` is "slope", "level", "dummy" or "count".
 
     All but a slope compare each of some `levels` with the `base` among them.
@@ -55,13 +55,13 @@ class Term:
 
 def list_terms(
     design: Design, seen: Callable[[], Sample], *, dummy: bool, count: bool
-) -> list[Term]:
+) -> list[EffectTerm]:
     """In the formula's order. `seen` gives the rows that tell dummies and counts.
 
     A factor made by code, such as `I(age > 65)`, is a term of its own, and stands still while
     the slope of `age` is taken.
     """
-    terms: list[Term] = []
+    terms: list[EffectTerm] = []
     used = {axis for feature in design.features for axis, _ in feature}
     left = set(used)
     for name, positions in axes_by_column(design).items():
@@ -74,37 +74,37 @@ def list_terms(
         if bare or (smooth and predictor.levels):
             levels = bare[0].levels if bare else predictor.levels or ()
             base = levels.index(base_level(design, bare[0])) if bare else 0
-            terms.append(Term(name, "level", levels, base))
+            terms.append(EffectTerm(name, "level", levels, base))
             left -= set(positions)
         elif smooth and predictor.low < predictor.high:
             terms.append(_numeric_term(design, name, seen, dummy, count))
     for axis in (design.axes[at] for at in sorted(left)):
         if isinstance(axis, Categorical):
             base = axis.levels.index(base_level(design, axis))
-            terms.append(Term(axis.name, "level", axis.levels, base, axis))
+            terms.append(EffectTerm(axis.name, "level", axis.levels, base, axis))
     return [term for term in terms if term.labels]
 
 
 def _numeric_term(
     design: Design, name: Any, seen: Callable[[], Sample], dummy: bool, count: bool
-) -> Term:
+) -> EffectTerm:
     predictor = design.predictors[name]
     binary = (predictor.low, predictor.high) == (0, 1)
     asked = dummy if binary else count and predictor.low >= 0 and not predictor.is_date
     if not asked or seen().rows.map_reduce(partial(_count_fractions, name)):
-        return Term(name, "slope")
-    return Term(name, "dummy", (0, 1)) if binary else Term(name, "count", (-1, 1))
+        return EffectTerm(name, "slope")
+    return EffectTerm(name, "dummy", (0, 1)) if binary else EffectTerm(name, "count", (-1, 1))
 
 
 def _count_fractions(name: Any, points: Points) -> int:
     return int(np.count_nonzero(points.numbers(name) % 1))
 
 
-def chosen_terms(terms: list[Term], variables: Any) -> list[Term]:
+def chosen_terms(terms: list[EffectTerm], variables: Any) -> list[EffectTerm]:
     """Those of the user's `variables`, in their order. A variable brings the steps made from it."""
     if variables is None:
         return terms
-    chosen: dict[Any, Term] = {}
+    chosen: dict[Any, EffectTerm] = {}
     for name in [variables] if np.ndim(variables) == 0 else variables:
         found = [t for t in terms if name in (t.name, *(sources(t.factor) if t.factor else ()))]
         if not found:

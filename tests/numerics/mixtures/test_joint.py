@@ -7,10 +7,10 @@ from scipy.stats import multivariate_normal
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import COVARIANCES, Mixture, Shape
 from polymnlogit.numerics.mixtures.joint import scores
-from polymnlogit.numerics.mixtures.joint_family import Family, Network
+from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.joint_objective import JointObjective, loglike
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
-from polymnlogit.numerics.mixtures.shrinkage import Prior
+from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import minimize
 
@@ -28,7 +28,7 @@ def problem(covariance, floor=1e-6, prior=None):
     network = Network(central, rng.normal(size=(6, 4)) / 2, SUBCLASSES)
     targets = rng.random((4, 40))
     targets[-1, :25] = targets[:-1, 25:] = 0
-    return Family(3, 2, SUBCLASSES, shape), network, Block(rng.normal(size=(3, 40)), targets)
+    return JointFamily(3, 2, SUBCLASSES, shape), network, Block(rng.normal(size=(3, 40)), targets)
 
 
 def differences(function, at, step=1e-6):
@@ -60,7 +60,9 @@ def test_the_joint_mixture_is_the_central_density_tilted_by_the_exponents():
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
-@pytest.mark.parametrize(("floor", "prior"), [(1e-6, None), (0.45, Prior(np.array(0.7), TARGET))])
+@pytest.mark.parametrize(
+    ("floor", "prior"), [(1e-6, None), (0.45, CovariancePrior(np.array(0.7), TARGET))]
+)
 def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior):
     family, network, block = problem(covariance, floor, prior)
     params = family.params(network)
@@ -85,7 +87,7 @@ def test_a_rows_score_is_the_gradient_of_its_loglikelihood(covariance):
 def test_the_gradient_is_the_papers_rule_for_one_class():
     rng = np.random.default_rng(1)
     subclasses = Subclasses((3,))
-    family = Family(2, 2, subclasses, Shape("spherical"))
+    family = JointFamily(2, 2, subclasses, Shape("spherical"))
     w, z, x = rng.normal(size=(3, 2)), rng.normal(size=(2, 2)), rng.normal(size=2)
     c, sigma = np.array([0.4, 0.6]), np.array([0.8, 1.3])
 
@@ -118,7 +120,7 @@ def test_the_stochastic_rule_reaches_the_batch_fit_from_a_start_that_knows_nothi
     cluster = np.arange(2000) % 4
     points = np.array([[1, -1, 1, -1], [1, -1, -1, 1]])[:, cluster] + rng.normal(size=(2, 2000)) / 2
     block = Block(points, (cluster // 2 == np.arange(3)[:, None]) * 1.0)
-    family = Family(2, 1, Subclasses((2, 2)), Shape(covariance))
+    family = JointFamily(2, 1, Subclasses((2, 2)), Shape(covariance))
     standard = Mixture(np.zeros(1), np.zeros((1, 2)), np.eye(2)[None])
     base = family.params(Network(standard, rng.normal(size=(4, 3)) / 10, family.subclasses))
     objective, start = JointObjective(family, base, family.free(), block), base[family.free()]
