@@ -11,12 +11,14 @@ ROOT = Path(__file__).resolve().parents[1]
 
 CHECK = """
 import pathlib, sys
+from importlib.metadata import version
 from importlib.util import find_spec
 import polymnlogit
 
 folder = pathlib.Path(polymnlogit.__file__).resolve().parent
 assert folder.is_relative_to(pathlib.Path(sys.prefix).resolve()), folder
 assert (folder / "py.typed").exists()
+assert polymnlogit.__version__ == version("polymnlogit")
 for name in ("matplotlib", "sklearn", "dask", "datasets", "tests"):
     assert find_spec(name) is None, name
 for name in polymnlogit.datasets.names():

@@ -1,10 +1,10 @@
 """Sphinx settings. Build with `make docs`."""
 
-from importlib.metadata import version as installed_version
+import polymnlogit
 
 project = "polymnlogit"
 author = "The polymnlogit developers"
-release = installed_version("polymnlogit")
+release = polymnlogit.__version__
 
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]

@@ -7,6 +7,7 @@ import statsmodels.formula.api as _smf
 
 from polymnlogit import datasets
 from polymnlogit import release1 as _release1
+from polymnlogit import results as results
 from polymnlogit.formula.poly import poly
 from polymnlogit.models.gsp.model import GSP
 from polymnlogit.models.jndde.model import JNDDE
@@ -20,6 +21,9 @@ from polymnlogit.selection.degree import select_degree
 from polymnlogit.selection.table import table
 from polymnlogit.training.survey import SurveyDesign
 
+__version__ = "1.1.0"  # the build reads it here
+
+# Without `results`, which a star import would put in place of a variable of the user.
 __all__ = [
     "GSP",
     "JNDDE",

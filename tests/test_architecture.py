@@ -1,7 +1,6 @@
 """Data flows one way through the package, and imports follow it."""
 
 import ast
-import configparser
 import graphlib
 import re
 import subprocess
@@ -9,6 +8,8 @@ import sys
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
+
+import polymnlogit
 
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "polymnlogit"
@@ -147,6 +148,12 @@ def test_importing_the_package_imports_no_extra():
 
 
 def test_every_folder_ships():
-    setup = configparser.ConfigParser()
-    setup.read(ROOT / "setup.cfg")
-    assert {m.rpartition(".")[0] for m in FILES} <= set(setup["options"]["packages"].split())
+    """Ask setuptools what it would build. It runs apart, because importing it patches distutils."""
+    code = (
+        "from setuptools import Distribution; build = Distribution(); build.parse_config_files(); "
+        "build.set_defaults(); print(build.get_version(), *build.packages)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
+    version, *packages = printed.splitlines()[-1].split()
+    assert version == polymnlogit.__version__
+    assert set(packages) == {m.rpartition(".")[0] for m in FILES} | {"polymnlogit._data"}

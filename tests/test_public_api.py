@@ -6,29 +6,7 @@ from pathlib import Path
 
 import polymnlogit
 import polymnlogit.sklearn
-from polymnlogit.models.gsp.results import GSPResults
-from polymnlogit.models.jndde.results import JNDDEResults
-from polymnlogit.models.logical.results import LogicalLogitResults
-from polymnlogit.models.logit.path import PenaltyPath
-from polymnlogit.models.logit.pooled_results import PooledResults
-from polymnlogit.models.logit.results import PolyMNLogitResults
-from polymnlogit.postestimation.delta.results import DeltaResults
-from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit
-from polymnlogit.postestimation.diagnostics.influence import Influence
-from polymnlogit.postestimation.margins.results import Margins
-from polymnlogit.postestimation.odds_ratios.results import OddsRatios
-from polymnlogit.postestimation.separation.report import Separation
-from polymnlogit.prediction.results import PredictionResults
-from polymnlogit.reports.summary import Summary
-from polymnlogit.selection.degree import DegreeSelection
-from polymnlogit.selection.table import JournalTable
 
-# The classes that a user reaches through a model, and need not import.
-REACHED = [
-    *(PolyMNLogitResults, PooledResults, LogicalLogitResults, GSPResults, JNDDEResults),
-    *(Margins, OddsRatios, DeltaResults, GoodnessOfFit, Influence, PredictionResults),
-    *(DegreeSelection, PenaltyPath, JournalTable, Separation, Summary),
-]
 PINNED = Path(__file__).with_name("public_api.txt")
 RELEASED = Path(__file__).parent / "fixtures" / "release1" / "public_api.txt"
 
@@ -55,13 +33,14 @@ def members(cls):
 
 
 def public_api():
-    classes = list(REACHED)
-    for module in (polymnlogit, polymnlogit.datasets, polymnlogit.sklearn):
+    classes = set()
+    for module in (polymnlogit, polymnlogit.datasets, polymnlogit.results, polymnlogit.sklearn):
         for name in module.__all__:
             value = getattr(module, name)
-            made_by_a_fit = value is polymnlogit.ClassDensities
+            made_by_a_fit = name in polymnlogit.results.__all__
             yield described(f"{module.__name__}.{name}", None if made_by_a_fit else value)
-            classes += [value] * inspect.isclass(value)
+            if inspect.isclass(value):
+                classes.add(value)
     for cls in classes:
         yield from members(cls)
 
