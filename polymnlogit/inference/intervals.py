@@ -24,22 +24,25 @@ from polymnlogit.numerics.separation.existence import Existence
 
 
 def profile_table(fitted: FittedLogit, table: pd.DataFrame, alpha: float) -> pd.DataFrame:
-    """A `Wald.table` of the coefficients or their limits, with the likelihood's tests and bounds.
+    """Replace the tests and bounds in a `Wald.table` of the coefficients by the likelihood's.
 
-    z becomes the signed root of the likelihood ratio against a coefficient of zero.
+    The statistic becomes sign(b) √LR, where LR is the likelihood ratio against a coefficient of
+    zero. A diverging coefficient must have its limit as its estimate. Other columns are kept.
     """
     fitted.validity.require_profile()
-    limits, ratios = table.iloc[:, 0].to_numpy(), np.full(len(table), np.nan)
-    bounds = profile_intervals(fitted, limits, alpha)
+    lower, upper = profile_intervals(fitted, table["estimate"].to_numpy(), alpha).T
+    ratios = np.full(len(table), np.nan)
     with progress("Testing", None, total=len(table)) as advance:
         for at in (at for at, row in enumerate(fitted.parameters.rows) if row):
             zero = Restrictions(*fitted.parameters.restrictions(vanishing(fitted, [at])))
             ratios[at] = refitted_ratio(fitted, zero)
             advance("")
-    table = table.copy()
-    z = np.sign(fitted.params) * np.sqrt(ratios)
-    table.iloc[:, 2:6] = np.column_stack([z, stats.chi2.sf(ratios, 1), bounds])
-    return table
+    return table.assign(
+        statistic=np.sign(fitted.params) * np.sqrt(ratios),
+        p_value=stats.chi2.sf(ratios, 1),
+        ci_lower=lower,
+        ci_upper=upper,
+    )
 
 
 def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array:

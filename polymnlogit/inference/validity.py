@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.inference.wald import Wald
@@ -70,10 +69,6 @@ class Validity:
     def wald(self, values: Any, errors: Any) -> Wald:
         """Tests and intervals for estimates of this fit that have these standard errors."""
         return Wald(np.asarray(values), np.asarray(errors), self.has_wald_tests, self.reference_df)
-
-    def printed(self, table: pd.DataFrame) -> pd.DataFrame:
-        """A `Wald.table` without the columns of the tests, if there are none."""
-        return table if self.has_wald_tests else table.drop(columns=table.columns[2:4])
 
     @property
     def maximised_likelihood(self) -> bool:

@@ -36,13 +36,22 @@ class Wald:
         margin = critical_value(alpha, self.df) * self.errors
         return self.values - margin, self.values + margin
 
+    @property
+    def letter(self) -> str:
+        """What the statistic is called: "z" under the normal distribution, and otherwise "t"."""
+        return "z" if np.isinf(self.df).all() else "t"
+
     def table(self, index: pd.Index, alpha: float) -> pd.DataFrame:
-        """The six columns of a statsmodels coefficient table."""
+        """Tabulate the estimates. The functions of `columns.py` give them a user's headings."""
         lower, upper = self.bounds(alpha)
-        columns = {"coef": self.values, "std err": self.errors}
-        letter = "z" if np.isinf(self.df).all() else "t"
-        columns |= {letter: self.statistics, f"P>|{letter}|": self.p_values}
-        columns |= {f"[{alpha / 2:g}": lower, f"{1 - alpha / 2:g}]": upper}
+        columns = {
+            "estimate": self.values,
+            "std_err": self.errors,
+            "statistic": self.statistics,
+            "p_value": self.p_values,
+            "ci_lower": lower,
+            "ci_upper": upper,
+        }
         return pd.DataFrame(columns, index)
 
 

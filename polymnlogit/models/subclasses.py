@@ -14,6 +14,7 @@ from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.inference.columns import for_print
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.outputs import Output
@@ -220,10 +221,11 @@ class SubclassResults(ClassResults):
     def _coefficient_tables(
         self, yname: str | None, xname: Sequence[str] | None, alpha: float
     ) -> list[tuple[str, pd.DataFrame]]:
-        table = self._fitted.validity.printed(self._wald.table(self.params.index, alpha))
+        table = self._wald.table(self.params.index, alpha)
         terms = term_names(xname, list(self.coef.index))
-        if table["std err"].isna().all():
-            table = table[["coef"]]
+        if table["std_err"].isna().all():
+            table = table[["estimate"]]
+        table = for_print(table, self._wald, alpha)
         outcome = yname or self._state.info.outcome.heading
         return [
             (

@@ -56,20 +56,15 @@ def term_names(xname: Sequence[str] | None, terms: Sequence[str]) -> list[str]:
 
 def printable(table: pd.DataFrame) -> pd.DataFrame:
     """A coefficient table with words for limits, and the column "note" only if it has any."""
-    table, estimates = table.copy(), table.iloc[:, 0].astype(object)
+    table, estimates = table.copy(), table["estimate"].astype(object)
     for at in np.flatnonzero(table["note"] == "diverges"):
         limit = estimates.iloc[at]
         estimates.iloc[at] = "undetermined" if np.isnan(limit) else f"{limit:+g}".replace("+0", "0")
-    table[table.columns[0]] = estimates
-    table.loc[table["note"].isin(["fixed", "omitted"]).to_numpy(), table.columns[1:-1]] = np.nan
+    table["estimate"] = estimates
+    is_held = table["note"].isin(["fixed", "omitted"]).to_numpy()
+    table.loc[is_held, table.columns.drop(["estimate", "note"])] = np.nan
     table["note"] = table["note"].replace("diverges", "")
     return table if table["note"].any() else table.drop(columns="note")
-
-
-def named_columns(table: pd.DataFrame, first: str = "coef") -> pd.DataFrame:
-    """A coefficient table under the names that `summary_frame` gives its columns."""
-    names = [first, "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper"]
-    return table.set_axis([*names, *table.columns[len(names) :]], axis=1)
 
 
 def _kind_of_targets(fitted: AnyFitted) -> str:

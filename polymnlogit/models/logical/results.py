@@ -12,13 +12,14 @@ from scipy.linalg import block_diag
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
+from polymnlogit.inference.columns import for_frame, for_print
 from polymnlogit.models.logical.fitted import FittedGates
 from polymnlogit.models.logical.fitting import LogicalFit
 from polymnlogit.models.logical.gates import GateSeparation, gate_model
 from polymnlogit.models.results import ClassResults, command
 from polymnlogit.models.ridge import ridge_facts
 from polymnlogit.models.saving import saved_as
-from polymnlogit.models.summary import named_columns, printable, summarize, term_names
+from polymnlogit.models.summary import printable, summarize, term_names
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows
 from polymnlogit.prediction.results import PredictionResults, predict_with_errors
@@ -136,7 +137,7 @@ class LogicalLogitResults(ClassResults):
 
         A diverging coefficient has its limit in place of an estimate, or NaN if that is unknown.
         """
-        return named_columns(self._table(alpha))
+        return for_frame(self._table(alpha), self._wald)
 
     def _table(self, alpha: float) -> pd.DataFrame:
         diverging = self._fit.estimate.diverges(self._jacobian)
@@ -158,7 +159,7 @@ class LogicalLogitResults(ClassResults):
         """
         fitted, fit, terms = self._fitted, self._fit, self.model.exog_names
         names = dict(zip(terms, term_names(xname, terms), strict=True))
-        table = fitted.validity.printed(printable(self._table(alpha))).rename(names, level=1)
+        table = for_print(printable(self._table(alpha)), self._wald, alpha).rename(names, level=1)
         return summarize(
             fitted,
             title or "Logical Logit Results",

@@ -15,6 +15,7 @@ from polymnlogit.covariance.base import design_trace
 from polymnlogit.covariance.given import given_covariance
 from polymnlogit.inference import hypotheses, predicting
 from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.columns import BOUNDS, exponentiated, for_frame
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.intervals import profile_intervals, profile_table
 from polymnlogit.inference.likelihood_ratio import compare_lr_test, null_p_value
@@ -28,7 +29,7 @@ from polymnlogit.models.logit.summary import (
 )
 from polymnlogit.models.results import ClassResults, command
 from polymnlogit.models.saving import saved_as
-from polymnlogit.models.summary import Fact, named_columns, summarize
+from polymnlogit.models.summary import Fact, summarize
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes, polynomial
 from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.densities.command import get_density
@@ -288,7 +289,7 @@ class PolyMNLogitResults(ClassResults):
         that are tied, constrained, fixed or omitted.
         """
         table = self._coefficient_table(alpha, eform, method)
-        return named_columns(table, "rrr" if eform else "coef")
+        return for_frame(table, self._wald, "rrr" if eform else "coef")
 
     def summary(
         self,
@@ -321,7 +322,14 @@ class PolyMNLogitResults(ClassResults):
             statistics=self._statistics(),
             tables=[
                 *penalty_tables(fitted),
-                *class_tables(fitted, self._coefficient_table(alpha, eform, method), yname, xname),
+                *class_tables(
+                    fitted,
+                    self._coefficient_table(alpha, eform, method),
+                    yname,
+                    xname,
+                    alpha,
+                    eform,
+                ),
             ],
             notes=[*fit_notes(fitted, eform), *_METHOD_NOTES[method]],
             last_notes=boundary_notes(fitted),
@@ -331,10 +339,10 @@ class PolyMNLogitResults(ClassResults):
         fitted = self._fitted
         table = coefficient_table(fitted, alpha)
         if one_of(method, "method", _METHOD_NOTES) == "profile":
-            table.iloc[:, :6] = profile_table(fitted, table.iloc[:, :6], alpha)
+            table = profile_table(fitted, table, alpha)
         elif method == "percentile":
-            table.iloc[:, 4:6] = _percentile_intervals(fitted, alpha)
-        return _exponentiated(table) if eform else table
+            table[BOUNDS] = _percentile_intervals(fitted, alpha)
+        return exponentiated(table) if eform else table
 
     def _statistics(self) -> list[Fact]:
         pvalue, design = (
@@ -359,10 +367,3 @@ def _percentile_intervals(fitted: FittedLogit, alpha: float) -> Array:
     # The (n + 1) p-th smallest of n draws has the chance p of lying above the next.
     bounds = np.quantile(coefficients, [tail, 1 - tail], axis=0, method="weibull").T
     return np.where(np.isnan(fitted.errors)[:, None], np.nan, bounds)
-
-
-def _exponentiated(table: pd.DataFrame) -> pd.DataFrame:
-    with np.errstate(over="ignore"):
-        table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
-    table["std err"] *= table["coef"]
-    return table.rename(columns={"coef": "RRR"})

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
+from polymnlogit.inference.columns import for_print
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.summary import Table, printable, term_names
 from polymnlogit.postestimation.separation.report import paragraphs, separation_of
@@ -36,13 +37,18 @@ def coefficient_table(fitted: FittedLogit, alpha: float) -> pd.DataFrame:
 
 
 def class_tables(
-    fitted: FittedLogit, table: pd.DataFrame, yname: str | None, xname: Sequence[str] | None
+    fitted: FittedLogit,
+    table: pd.DataFrame,
+    yname: str | None,
+    xname: Sequence[str] | None,
+    alpha: float,
+    eform: bool,
 ) -> list[Table]:
     """The `coefficient_table` in print, class by class. `xname` may also name each row."""
     outcome, table = fitted.info.outcome, printable(table)
-    table = fitted.validity.printed(table)
     if not fitted.record.penalty.has_errors:
-        table = table.filter([table.columns[0], "note"])
+        table = table.filter(["estimate", "note"])
+    table = for_print(table, fitted.wald, alpha, "RRR" if eform else "coef")
     classes, columns = map(np.array, zip(*fitted.parameters.slots, strict=True))
     terms = fitted.info.design.column_names
     if xname is not None and len(xname) == len(table) != len(terms):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polymnlogit.inference.columns import for_frame, for_print
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.hypotheses import warn_of_many_restrictions
 from polymnlogit.reports.summary import Summary
@@ -25,15 +26,14 @@ class DeltaResults:
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """For each value: its estimate and standard error, the test against 0, and its interval."""
-        table = self.derived.wald.table(self.labels, alpha)
-        names = ["estimate", "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper"]
-        return table.set_axis(names, axis=1)
+        wald = self.derived.wald
+        return for_frame(wald.table(self.labels, alpha), wald, "estimate")
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The same table, in print."""
         validity = self.derived.validity
-        table = validity.printed(self.derived.wald.table(self.labels, alpha))
-        tables = [("", table.rename(columns={"coef": "estimate"}))]
+        wald = self.derived.wald
+        tables = [("", for_print(wald.table(self.labels, alpha), wald, alpha, "estimate"))]
         facts = [("Covariance Type", validity.covariance.label)]
         return Summary("Delta Method", facts, tables, self.notes)
 

@@ -41,8 +41,8 @@ def summary(
 ) -> Summary:
     """`table` has the six columns of a `Wald.table`."""
     # Nobody doubts that a probability is above 0.
-    untested = kind == "probability"
-    table = table.drop(columns=table.columns[2:4]) if untested else fitted.validity.printed(table)
+    untested = kind == "probability" or not fitted.validity.has_wald_tests
+    table = table.drop(columns=table.columns[2:4]) if untested else table
     if not fitted.record.penalty.has_errors:
         table = table.iloc[:, :1].copy()
     estimates = table.iloc[:, 0]

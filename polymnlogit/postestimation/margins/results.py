@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from statsmodels.stats.contrast import ContrastResults
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, sentences, warn
+from polymnlogit.inference.columns import for_print
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.hypotheses import warn_of_many_restrictions
 from polymnlogit.inference.logit import FittedLogit
@@ -144,7 +146,7 @@ class Margins:
         table.iloc[:, :2] = np.column_stack([self.margeff.T.ravel(), self.margeff_se.T.ravel()])
         table.iloc[:, 4:] = self._bounds(alpha).T
         heading = HEADINGS[self.margeff_options["method"]] if self.kind == "effect" else self.kind
-        return table.rename(columns={"coef": heading})
+        return for_print(table, replace(self._estimates.wald, tested=True), alpha, heading)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each estimate, by class first. `get_margeff` has statsmodels' headings."""

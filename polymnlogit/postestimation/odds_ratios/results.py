@@ -15,6 +15,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, sentences
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.formula.evaluation import columns_in
+from polymnlogit.inference.columns import BOUNDS, exponentiated, for_frame, for_print
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
@@ -62,15 +63,17 @@ class OddsRatios:
         The columns are `rrr`, `std_err`, `z` or `t`, `p_value`, `ci_lower` and `ci_upper`; the
         `value` and what it is compared with, `versus`; and a `note` on why a ratio is NaN.
         """
-        table, (_, reasons) = self._table(alpha), self._logarithms
-        table.columns = ["rrr", "std_err", table.columns[2], "p_value", "ci_lower", "ci_upper"]
+        logs, reasons = self._logarithms
+        table = for_frame(self._table(alpha), logs.wald, "rrr")
         compared = self._rows[["value", "versus"]].set_axis(table.index)
         return table.assign(**compared, note=reasons)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table for each pair of classes, with notes on what was held."""
-        fitted, outcome, (_, reasons) = self.fitted, self.fitted.info.outcome, self._logarithms
-        table = fitted.validity.printed(self._table(alpha)).set_axis(self._rows["name"].array)
+        fitted, outcome, (logs, reasons) = self.fitted, self.fitted.info.outcome, self._logarithms
+        table = for_print(self._table(alpha), logs.wald, alpha, "RRR").set_axis(
+            self._rows["name"].array
+        )
         table["RRR"] = table["RRR"].astype(object).mask(reasons != "", reasons)
         size = len(table) // len(self.pairs)
         tables = [
@@ -111,7 +114,7 @@ class OddsRatios:
 
     def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
         outcome = self.fitted.info.outcome
-        frame = self._table(alpha).iloc[:, [0, 4, 5]].set_axis(index)
+        frame = self._table(alpha)[["estimate", *BOUNDS]].set_axis(index)
         against = f" against {outcome.heading} = {outcome.classes[self.pairs[0][1]]}"
         return Estimates(
             frame,
@@ -133,11 +136,7 @@ class OddsRatios:
 
     def _table(self, alpha: float) -> pd.DataFrame:
         logs, _ = self._logarithms
-        table = logs.wald.table(self._index, alpha)
-        with np.errstate(over="ignore"):
-            table.iloc[:, [0, 4, 5]] = np.exp(table.iloc[:, [0, 4, 5]])
-        table["std err"] *= table["coef"]
-        return table.rename(columns={"coef": "RRR"})
+        return exponentiated(logs.wald.table(self._index, alpha))
 
     @property
     def _gridded(self) -> list[Any]:
