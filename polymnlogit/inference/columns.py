@@ -66,5 +66,7 @@ def tidy_frame(table: pd.DataFrame, unnamed: str = "label") -> pd.DataFrame:
             while name in wanted or name in names or name in COLUMNS:
                 name = f"{name}_"
         names.append(name)
-    labels = {name: table.index.get_level_values(at) for at, name in enumerate(names)}
+    # Without names, because pandas would take a level named 0 for the first.
+    index = table.index.set_names([None] * len(names))
+    labels = {name: index.get_level_values(at) for at, name in enumerate(names)}
     return pd.DataFrame(labels | {name: table[name].to_numpy() for name in COLUMNS})

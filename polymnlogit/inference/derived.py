@@ -29,6 +29,8 @@ View = TypeVar("View", bound=AnyFitted)
 _REDUNDANT = 1e-9
 # Below this ratio of singular values, the covariance of some restrictions is singular.
 _SINGULAR = 1e-13
+# A larger share of the estimates outside the span of their covariance is more than rounding.
+_OUTSIDE = 1e-6
 
 
 class Linearised(NamedTuple):
@@ -36,14 +38,18 @@ class Linearised(NamedTuple):
 
     values: Array  # (count,)
     gradients: Array  # (count, parameters)
-    # Those that separation leaves without an estimate. By default, those that change on its cone.
+    # A mask of those that separation leaves open, which is to say without an estimate. By default,
+    # those that change along a direction in which the likelihood rises for ever.
     open: Array | None = None
 
 
 @stored_as("Derived")
 @dataclass(frozen=True, eq=False)
 class Derived:
-    """Estimates from each of a fit's `members`, which are pooled by Rubin's rules when read."""
+    """Functions of a fit's parameters, with their covariance.
+
+    A fit has one member, or one for each imputation. Those are pooled by Rubin's rules when read.
+    """
 
     estimates: Array  # (members, count)
     roots: tuple[Array, ...]  # for each member (count, any): its covariance is root rootᵀ
@@ -56,7 +62,7 @@ class Derived:
 
     @cached_property
     def root(self) -> Array:
-        """Of the covariance."""
+        """A matrix R such that the covariance is R Rᵀ."""
         if len(self.roots) == 1:
             return self.roots[0]
         return np.hstack([within_root(self.roots), between_root(self.estimates)])
@@ -112,33 +118,51 @@ class Derived:
         return self.mapped(lambda values: (matrix @ values, matrix))
 
     def joint_test(self, null: Any = 0.0, *, independent: bool = False) -> JointTest:
-        """That all the values equal `null`. Redundant ones add no degree of freedom.
+        """Test that all the values equal `null`. Redundant ones add no degree of freedom.
+
+        With d the values less `null`, and V their covariance of rank q, Wald's statistic is
+        W = dᵀ V⁻ d. It is χ²(q), or W / q is F if the fit has t tests. After imputation V is the
+        covariance within imputations, and W / (q (1 + r)) is F, where r is the mean relative
+        increase in variance. That is the D1 statistic of Li, Raghunathan and Rubin (1991),
+        "Large-sample significance levels from multiply imputed data using moment-based statistics
+        and an F reference distribution".
 
         With `independent` none is redundant, so a singular covariance makes the statistic NaN.
         """
         self.validity.require_wald_tests()
-        within, excess = within_root(self.roots), self.values - null
-        scales, df = row_lengths(within), self.validity.reference_df
-        if not len(excess) or not np.isfinite(excess + scales).all():
-            return JointTest(np.nan, len(excess), df)
-        scales = np.where(scales > 0, scales, 1)
-        axes, singular, _ = np.linalg.svd(within / scales[:, None], full_matrices=False)
+        within, departures = within_root(self.roots), self.values - null
+        errors, df = row_lengths(within), self.validity.reference_df
+        no_test = JointTest(np.nan, len(departures), df)
+        if not len(departures) or not np.isfinite(departures + errors).all():
+            return no_test
+
+        # In units of their errors, so that the rank does not depend on the estimates' own units.
+        units = np.where(errors > 0, errors, 1)
+        standardised = departures / units
+        axes, singular, _ = np.linalg.svd(within / units[:, None], full_matrices=False)
         kept = singular > (_SINGULAR if independent else _REDUNDANT)
-        whitening, count = axes[:, kept].T / singular[kept, None] / scales, int(kept.sum())
-        # A covariance from few clusters is singular too, but the estimates then lie outside it.
-        outside = excess / scales - axes[:, kept] @ (excess / scales @ axes[:, kept])
-        stray = np.linalg.norm(outside) > 1e-6 * (1 + np.linalg.norm(excess / scales))
-        if not count or stray or independent and count < len(excess):
-            return JointTest(np.nan, len(excess), df)
-        statistic = float(np.sum((whitening @ excess) ** 2))
-        if (m := len(self.estimates)) > 1:  # the D1 statistic
-            increase = float(np.sum((whitening @ between_root(self.estimates)) ** 2)) / count
-            statistic, df = statistic / (1 + increase), d1_df(increase, count, m, df)
-        return JointTest(statistic if math.isinf(df) else statistic / count, count, df)
+        axes, singular, rank = axes[:, kept], singular[kept], int(kept.sum())
+        if rank == 0 or (independent and rank < len(departures)):
+            return no_test
+        # A covariance from few clusters is singular too, but d then lies outside its span.
+        outside = standardised - axes @ (standardised @ axes)
+        if np.linalg.norm(outside) > _OUTSIDE * (1 + np.linalg.norm(standardised)):
+            return no_test
+
+        whitening = axes.T / singular[:, None] / units  # V⁻ = whiteningᵀ whitening
+        statistic = float(np.sum((whitening @ departures) ** 2))
+        if (imputations := len(self.estimates)) > 1:
+            increase = float(np.sum((whitening @ between_root(self.estimates)) ** 2)) / rank
+            statistic, df = statistic / (1 + increase), d1_df(increase, rank, imputations, df)
+        return JointTest(statistic if math.isinf(df) else statistic / rank, rank, df)
 
 
 def delta_method(fitted: View, linearise: Callable[[View], Linearised]) -> Derived:
-    """`linearise` must take the point and the rows from its own argument, not from `fitted`."""
+    """Estimate functions g(θ), with the covariance G V Gᵀ, where G is their Jacobian at θ̂.
+
+    `linearise` is called for each imputation, so it must take the point and the rows from its own
+    argument, not from `fitted`.
+    """
     estimates, roots, is_open = [], [], np.zeros(1, dtype=bool)
     for member in fitted.members:
         values, gradients, open_here = linearise(member)

@@ -17,7 +17,10 @@ from polymnlogit.common.arrays import Array
 
 @dataclass(frozen=True)
 class Wald:
-    """`values` and `errors` have one shape. Unless `tested`, statistics and p values are NaN."""
+    """Each estimate's test against zero, value / error, and its interval, value ± t × error.
+
+    `values` and `errors` have one shape. Unless `tested`, statistics and p values are NaN.
+    """
 
     values: Array
     errors: Array

@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.estimate_table import probability_bounds
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.engine import Averaging
@@ -47,19 +47,8 @@ class AverageProbabilities:
         """The intervals' ends, each (cells, classes)."""
         if self.derived is None:
             return self.values * np.nan, self.values * np.nan
-        lower, upper = probability_bounds(self.derived, alpha)
+        lower, upper = probability_bounds(self.derived.wald, alpha)
         return lower.reshape(-1, len(self.values)).T, upper.reshape(-1, len(self.values)).T
-
-
-def probability_bounds(derived: Derived, alpha: float) -> tuple[Array, Array]:
-    """Wald intervals for the logits, as probabilities. One of 0 or 1 has none."""
-    wald = derived.wald
-    with np.errstate(all="ignore"):
-        spread = wald.values * (1 - wald.values)
-        errors = np.where(wald.errors > 0, wald.errors / spread, np.nan)
-        logits = replace(wald, values=special.logit(wald.values), errors=errors)
-        lower, upper = logits.bounds(alpha)
-    return special.expit(lower), special.expit(upper)
 
 
 def average_probabilities(

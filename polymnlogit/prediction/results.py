@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference import predicting
+from polymnlogit.inference.columns import tidy_frame
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.logit import FittedLogit
@@ -60,6 +61,15 @@ class PredictionResults:
         labels = classes.take(np.tile(np.arange(len(classes)), len(logits))).rename("class")
         index = pd.MultiIndex.from_arrays([*levels, labels])
         return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()}, index)
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The numbers of `summary_frame` in a flat frame, with the headings of every `tidy`.
+
+        The row's label and the class come first. `statistic` and `p_value` are NaN, as no
+        hypothesis is tested.
+        """
+        table = self.summary_frame(alpha).rename(columns={"predicted": "estimate", "se": "std_err"})
+        return tidy_frame(table.assign(statistic=np.nan, p_value=np.nan), unnamed="row")
 
 
 def predict_with_errors(fitted: AnyFitted, exog: Any, offset: Any = None) -> PredictionResults:

@@ -168,7 +168,7 @@ def _read_labels(labels: Any, names: Sequence[str]) -> dict[str, str]:
 
 def _cell(row: pd.Series, stars: bool, intervals: bool, digits: int) -> tuple[str, str]:
     """An estimate, and what stands under it."""
-    estimate, error, p_value, lower, upper, note = row
+    estimate, error, note = row["estimate"], row["std_err"], row["note"]
     if note == "diverges":
         limit = "undetermined" if np.isnan(estimate) else f"{estimate:+g}".replace("+0", "0")
         return limit, "(diverges)"
@@ -180,9 +180,10 @@ def _cell(row: pd.Series, stars: bool, intervals: bool, digits: int) -> tuple[st
     # Two significant digits of an error that would otherwise show none.
     decimals = 1 - math.floor(math.log10(size)) if 0 < size < 10**-digits else digits
     value, error_text, low, high = (
-        _number(x, decimals, digits) for x in (estimate, error, lower, upper)
+        _number(x, decimals, digits) for x in (estimate, error, row["ci_lower"], row["ci_upper"])
     )
-    value += next((mark for mark, level in _STARS.items() if stars and p_value < level), "")
+    if stars:
+        value += next((mark for mark, level in _STARS.items() if row["p_value"] < level), "")
     if note == "fixed" or np.isnan(error):
         return value, "(fixed)" if note == "fixed" else ""
     return value, f"[{low}, {high}]" if intervals else f"({error_text})"

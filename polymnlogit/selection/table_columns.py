@@ -11,7 +11,7 @@ from polymnlogit.common.messages import sentences
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
-from polymnlogit.postestimation.margins.results import Margins
+from polymnlogit.postestimation.margins.results import Margins, heading_of
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
 from polymnlogit.reports.formatting import one_line
@@ -21,58 +21,94 @@ ORDINARY = {"Covariance": "nonrobust", "Weights": "none", "Penalty": "none", "Se
 _NUMBERS = ["estimate", "std_err", "p_value", "ci_lower", "ci_upper"]
 # Levels of an index whose values speak for themselves.
 _PLAIN_LEVELS = ("term", "variable", "contrast")
+_RATIO = "relative-risk ratio"
+
+Row = tuple[str, str]  # the heading of its group, and its own name
 
 
 class Column(NamedTuple):
-    """`estimates` has `_NUMBERS` and a "note", by the words for (class, term)."""
+    """One model's part of the table."""
 
-    estimates: pd.DataFrame
-    facts: dict[str, str]
+    estimates: pd.DataFrame  # `_NUMBERS` and a "note", by each row's heading and name in print
+    facts: dict[str, str]  # for the foot of the table
     notes: list[str]
     shrunk: bool  # by a penalty, and so without p values
 
 
 def column_of(name: str, item: Any, eform: bool, alpha: float) -> Column:
-    """`eform` is for coefficients alone."""
+    """Read what the user gave as `fits[name]`. `eform` is for coefficients alone."""
     if isinstance(item, PolyMNLogitResults):
-        fitted, frame = fitted_of(item), item.summary_frame(alpha, eform=eform)
-        kind = "relative-risk ratio" if eform else "log odds"
-        facts, notes = _facts(fitted) | _fit_statistics(item), sentences(fitted.record.cautions)
-    elif isinstance(item, Margins | OddsRatios):
-        fitted, frame = fitted_of(item.results), item.summary_frame(alpha)
-        kind = "relative-risk ratio" if isinstance(item, OddsRatios) else str(frame.columns[0])
-        facts, notes = _facts(fitted), list(item.notes)
-    else:
-        raise TypeError(
-            f"fits[{name!r}] is a {type(item).__name__}; give a PolyMNLogit fit, or what its "
-            "margins, get_margeff or odds_ratios returns"
-        )
+        return _of_coefficients(item, eform, alpha)
+    if isinstance(item, Margins):
+        return _of_margins(item, alpha)
+    if isinstance(item, OddsRatios):
+        return _of_ratios(item, alpha)
+    raise TypeError(
+        f"fits[{name!r}] is a {type(item).__name__}; give a fit, or what its margins, get_margeff "
+        "or odds_ratios returns"
+    )
+
+
+def _of_coefficients(results: PolyMNLogitResults, eform: bool, alpha: float) -> Column:
+    fitted, frame = fitted_of(results), results.summary_frame(alpha, eform=eform)
+    table = frame.rename(columns={"rrr" if eform else "coef": "estimate"})
+    rows = [(_exponent_heading(fitted, tuple(label)), term) for *label, term in table.index]
+    kind = _RATIO if eform else "log odds"
+    column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))
+    return column._replace(facts=column.facts | _fit_statistics(results))
+
+
+def _exponent_heading(fitted: AnyFitted, label: tuple[Any, ...]) -> str:
+    outcome, (cls,) = fitted.info.outcome, label
+    return f"{outcome.heading} = {cls} vs {outcome.classes[fitted.model.specification.reference]}"
+
+
+def _of_margins(margins: Margins, alpha: float) -> Column:
+    fitted, table = fitted_of(margins.results), margins.tidy(alpha)[_NUMBERS].copy()
+    if margins.kind == "probability":  # that one is zero is no hypothesis
+        table["p_value"] = np.nan
+    rows = _rows_in_words(fitted, margins.summary_frame().index)
+    return _column(fitted, table, rows, heading_of(margins), margins.notes)
+
+
+def _of_ratios(ratios: OddsRatios, alpha: float) -> Column:
+    fitted, table = ratios.fitted, ratios.summary_frame(alpha).rename(columns={"rrr": "estimate"})
+    # A base that all the ratios share is not in their index. Naming it keeps apart the rows of
+    # fits with different references.
+    base, *other_bases = {fitted.info.outcome.classes[base] for _, base in ratios.pairs}
+    rows = _rows_in_words(fitted, table.index, "" if other_bases else f" vs {base}")
+    return _column(fitted, table, rows, _RATIO, ratios.notes)
+
+
+def _column(
+    fitted: AnyFitted, table: pd.DataFrame, rows: list[Row], kind: str, notes: list[str]
+) -> Column:
+    """Add what holds for any estimates of this fit. `kind` says what they are."""
     if fitted.validity.sampling_weights and fitted.record.covariance.trusts_the_model:
-        notes.append("With sampling weights these nonrobust errors are not valid.")
-    estimates = frame.iloc[:, [0, 1, 3, 4, 5]].set_axis(_NUMBERS, axis=1)
+        notes = [*notes, "With sampling weights these nonrobust errors are not valid."]
+    estimates = table[_NUMBERS].assign(note=table.get("note", ""))
     shrunk = fitted.validity.shrunk_by is not None
-    # That a probability is zero is no hypothesis.
-    if shrunk or isinstance(item, Margins) and item.kind == "probability":
-        estimates = estimates.assign(p_value=np.nan)
-    index = _in_words(fitted, frame.index, against_reference=not isinstance(item, Margins))
-    estimates = estimates.assign(note=frame.get("note", "")).set_axis(index)
-    return Column(estimates, {"Estimate": kind} | facts, notes, shrunk)
+    if shrunk:
+        estimates["p_value"] = np.nan
+    printed = [(one_line(heading), one_line(name)) for heading, name in rows]
+    estimates.index = pd.MultiIndex.from_tuples(printed, names=["class", "term"])
+    return Column(estimates, {"Estimate": kind} | _facts(fitted), notes, shrunk)
 
 
-def _in_words(fitted: AnyFitted, index: pd.Index, *, against_reference: bool) -> pd.MultiIndex:
-    """The heading and the name of each row. Fits with different references share no heading."""
+def _rows_in_words(fitted: AnyFitted, index: pd.Index, versus: str = "") -> list[Row]:
+    """Head each row by its class and `versus`, and name it by the other levels of its label."""
     outcome, predictors = fitted.info.outcome, fitted.info.design.predictors
-    reference = outcome.classes[fitted.model.specification.reference]
-    keys = []
-    for cls, *values in index if index.nlevels > 1 else zip(index):
-        versus = f" vs {reference}" if against_reference and cls in outcome.classes else ""
-        heading, parts = one_line(f"{outcome.heading} = {cls}{versus}"), []
+    if index.nlevels == 1:
+        return [("", f"{outcome.heading} = {cls}") for cls in index]
+    rows: list[Row] = []
+    for cls, *values in index:
+        parts = []
         for name, value in zip(index.names[1:], values, strict=True):
             if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
                 value = in_words(predictors[name], value, TYPED_DIGITS)
             parts.append(value if name in _PLAIN_LEVELS else f"{name} = {value}")
-        keys.append((heading, one_line(tuple(parts))) if parts else ("", heading))
-    return pd.MultiIndex.from_tuples(keys, names=["class", "term"])
+        rows.append((f"{outcome.heading} = {cls}{versus}", one_line(tuple(parts))))
+    return rows
 
 
 def _facts(fitted: AnyFitted) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,29 +27,35 @@ SIGNS = {"difference": "-", "ratio": "/"}
 _BEYOND_CURVATURE, _LEAST_CUT, _GREATEST_CUT = 3, 0.01, 0.1
 
 
-def pair_rows(
-    cells: pd.DataFrame, name: Any, how: str, scale: str
-) -> tuple[pd.DataFrame, Array, Array]:
-    """The labels of the comparisons in one column, and the later and the earlier row of each.
+class Pairs(NamedTuple):
+    """Comparisons between the rows of a table."""
 
-    The columns are categorical. Rows are compared where the other columns agree, and a pair
-    with a missing row is left out.
+    labels: pd.DataFrame  # a row for each comparison
+    later: Array  # the positions of the rows a in a − b, or in a / b
+    earlier: Array  # and of the rows b
+
+
+def pair_rows(cells: pd.DataFrame, name: Any, how: str, scale: str) -> Pairs:
+    """Pair the rows that differ in the column `name` and agree in all the others.
+
+    The columns are categorical. A pair with a missing row is left out. The comparisons take the
+    place of that column's values, so the columns before it still vary slowest.
     """
     codes = np.column_stack([cells[column].cat.codes for column in cells])
     place, texts = list(cells).index(name), list(map(_operand, cells[name].cat.categories.array))
-    rows = {tuple(key): at for at, key in enumerate(codes.tolist())}
-    found, labels = [], []
+    row_with = {tuple(key): at for at, key in enumerate(codes.tolist())}
+    names: list[str] = []  # of the comparisons, such as "5 - 3"
+    found = []
     for early, late in PAIRINGS[how](len(texts)):
-        labels.append(f"{texts[late]} {SIGNS[scale]} {texts[early]}")
-        for at in np.flatnonzero(codes[:, place] == late):
-            before, after = codes[at, :place].tolist(), codes[at, place + 1 :].tolist()
-            if (other := rows.get((*before, early, *after))) is not None:
-                found.append((before, len(labels) - 1, at, other))
-    _, pairs, later, earlier = map(list, zip(*sorted(found), strict=True)) if found else [[]] * 4
-    paired = cells.iloc[later].reset_index(drop=True)
-    paired[name] = pd.Categorical([labels[at] for at in pairs], list(dict.fromkeys(labels)))
-    paired = paired.apply(lambda column: column.cat.remove_unused_categories())
-    return paired, np.array(later, dtype=np.intp), np.array(earlier, dtype=np.intp)
+        for row in np.flatnonzero(codes[:, place] == late):
+            before, after = codes[row, :place].tolist(), codes[row, place + 1 :].tolist()
+            if (partner := row_with.get((*before, early, *after))) is not None:
+                found.append((*before, len(names), row, partner))
+        names.append(f"{texts[late]} {SIGNS[scale]} {texts[early]}")
+    *_, comparison, later, earlier = np.array(sorted(found), np.intp).reshape(-1, place + 3).T
+    labels = cells.iloc[later].reset_index(drop=True)
+    labels[name] = pd.Categorical([names[at] for at in comparison], list(dict.fromkeys(names)))
+    return Pairs(labels.apply(lambda column: column.cat.remove_unused_categories()), later, earlier)
 
 
 def _operand(label: Any) -> str:
@@ -57,24 +63,27 @@ def _operand(label: Any) -> str:
     return f"({text})" if any(f" {sign} " in text for sign in SIGNS.values()) else text
 
 
-def differences(derived: Derived, later: Array, earlier: Array) -> Derived:
-    """Those at the positions `later`, less those at `earlier`."""
+def differences(derived: Derived, pairs: Pairs) -> Derived:
+    """Subtract the earlier estimate of each pair from the later."""
     each = sparse.eye_array(len(derived.values), format="csr")
-    return derived.combined(each[later] - each[earlier])
+    return derived.combined(each[pairs.later] - each[pairs.earlier])
 
 
-def log_ratios(derived: Derived, later: Array, earlier: Array) -> Derived:
-    """The logarithms of their ratios. NaN where one is zero, or where they differ in sign."""
-    return derived.mapped(partial(_log_ratios, later, earlier))
+def log_ratios(derived: Derived, pairs: Pairs) -> Derived:
+    """Take log(a / b) of each pair. It is NaN where one is zero, or where they differ in sign."""
+    return derived.mapped(partial(_log_ratios, pairs))
 
 
-def _log_ratios(later: Array, earlier: Array, values: Array) -> tuple[Array, Any]:
+def _log_ratios(pairs: Pairs, values: Array) -> tuple[Array, Any]:
+    """Return log(a / b) and its Jacobian, which has 1 / a and −1 / b in each row."""
+    later, earlier = values[pairs.later], values[pairs.earlier]
     with np.errstate(all="ignore"):
-        logs = np.log(values[later] / values[earlier])
-        logs[np.isinf(logs)] = np.nan
-        rates = np.concatenate([1 / values[later], -1 / values[earlier]]) + np.tile(0 * logs, 2)
-    places = np.tile(np.arange(len(logs)), 2), np.concatenate([later, earlier])
-    return logs, sparse.csr_array((rates, places), (len(logs), len(values)))
+        logs = np.log(later / earlier)
+        defined = np.isfinite(logs)
+        derivatives = np.where(defined, [1 / later, -1 / earlier], np.nan)
+    rows, columns = np.tile(np.arange(len(logs)), 2), np.concatenate([pairs.later, pairs.earlier])
+    jacobian = sparse.csr_array((derivatives.ravel(), (rows, columns)), (len(logs), len(values)))
+    return np.where(defined, logs, np.nan), jacobian
 
 
 def exponentials(derived: Derived) -> Derived:
@@ -83,7 +92,7 @@ def exponentials(derived: Derived) -> Derived:
 
 
 def joint_test(derived: Derived, rarest: float) -> JointTest:
-    """That all the estimates are zero. The `rarest` class has this many individuals.
+    """Test that all the estimates are zero. The `rarest` class has this many individuals.
 
     Differences at many values of a variable are all set by its few coefficients. Where those are
     zero their covariance is singular, but at the estimate curvature leaves it only nearly so, and

@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from polymnlogit.inference.columns import BOUNDS, TESTS
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
 from polymnlogit.reports.formatting import format_number
 from polymnlogit.reports.summary import Summary
 
-_SCALES = {
+_SCALE_NOTES = {
     "probability": ["Intervals are made on the logit scale."],
     "ratio": ["Ratios are tested against 1, and get their intervals, on the log scale."],
 }
@@ -32,6 +33,29 @@ def _subject(kind: str, effects: bool) -> str:
     return {"difference": "Differences of ", "ratio": "Ratios of "}.get(kind, "") + subject
 
 
+def printable(fitted: FittedLogit, table: pd.DataFrame, kind: str) -> pd.DataFrame:
+    """Keep the columns that mean something in print, and put a word for each missing estimate."""
+    if not fitted.record.penalty.has_errors:
+        table = table[["estimate"]]
+    elif kind == "probability":  # nobody doubts that a probability is above 0
+        table = table.drop(columns=TESTS)
+    estimates = table["estimate"]
+    return table.assign(
+        estimate=estimates.map(format_number).mask(estimates.isna(), "undetermined")
+    )
+
+
+def _row_names(cells: pd.DataFrame, effects: bool) -> list[str]:
+    """Put each cell in words. For `effects` the last label is the variable, after any groups."""
+    if not effects:
+        return cell_names(cells)
+    *groups, variable = cells.columns
+    if not groups:
+        return list(cells[variable])
+    pairs = zip(cell_names(cells[groups]), cells[variable], strict=True)
+    return [f"{group}: {name}" for group, name in pairs]
+
+
 def summary(
     fitted: FittedLogit,
     table: pd.DataFrame,
@@ -39,25 +63,14 @@ def summary(
     options: Mapping[str, str],
     notes: list[str],
 ) -> Summary:
-    """`table` has the six columns of a `Wald.table`."""
-    # Nobody doubts that a probability is above 0.
-    untested = kind == "probability" or not fitted.validity.has_wald_tests
-    table = table.drop(columns=table.columns[2:4]) if untested else table
-    if not fitted.record.penalty.has_errors:
-        table = table.iloc[:, :1].copy()
-    estimates = table.iloc[:, 0]
-    table[table.columns[0]] = estimates.map(format_number).mask(estimates.isna(), "undetermined")
+    """Split a table that has its printed headings by class, and add the facts and notes."""
     outcome = fitted.info.outcome
     tables = [(outcome.heading, table)]
     if table.index.nlevels > 1:
         classes = table.index.unique(0)
         size = len(table) // len(classes)
         cells = table.index[:size].droplevel(0).to_frame(index=False)
-        names = cell_names(cells.iloc[:, :-1] if options else cells)
-        if options:
-            variables, grouped = cells.iloc[:, -1], len(cells.columns) > 1
-            pairs = zip(names, variables, strict=False)
-            names = [f"{group}: {name}" for group, name in pairs] if grouped else list(variables)
+        names = _row_names(cells, effects=bool(options))
         tables = [
             (f"{outcome.heading} = {label}", table.iloc[at * size :][:size].set_axis(names))
             for at, label in enumerate(classes)
@@ -69,7 +82,7 @@ def summary(
         ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
         ("Covariance Type", fitted.record.covariance.label),
     ]
-    scale = _SCALES.get(kind, []) if fitted.record.penalty.has_errors else []
+    scale = _SCALE_NOTES.get(kind, []) if fitted.record.penalty.has_errors else []
     return Summary(_subject(kind, bool(options)), facts, tables, notes + scale)
 
 
@@ -82,8 +95,8 @@ def plot(
     alpha: float,
     ax: Any,
 ) -> Any:
-    """The Figure of such a table. The last level of a table of `effects` is the variable."""
-    frame, subject = table.iloc[:, [0, 4, 5]], _subject(kind, effects).capitalize()
+    """Draw a table with named columns. The last level of a table of `effects` is the variable."""
+    frame, subject = table[["estimate", *BOUNDS]], _subject(kind, effects).capitalize()
     if frame.index.nlevels == 1:
         frame = frame.set_axis(pd.MultiIndex.from_product([frame.index, ["all rows"]]))
     sizes = {name: frame.index.unique(name).size for name in frame.index.names[1:] if name}

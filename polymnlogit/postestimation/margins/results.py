@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,24 +12,23 @@ from statsmodels.stats.contrast import ContrastResults
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, sentences, warn
-from polymnlogit.inference.columns import for_print
+from polymnlogit.inference.columns import BOUNDS, for_frame, for_print
 from polymnlogit.inference.derived import Derived
-from polymnlogit.inference.hypotheses import warn_of_many_restrictions
+from polymnlogit.inference.estimate_table import EstimateTable, Scale
 from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.postestimation.averages import cell_names, probability_bounds
+from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.postestimation.estimates import check_size
 from polymnlogit.postestimation.margins import contrasts, display
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
-# The headings are statsmodels' own, its misprint included, so that code written for it runs.
+# statsmodels' heading for the effects of each `method`.
 HEADINGS = {"dydx": "dy/dx", "eyex": "d(lny)/d(lnx)", "dyex": "dy/d(lnx)", "eydx": "d(lny)/dx"}
-_EFFECT_COLUMNS = ["Std. Err.", "{0}", "Pr(>|{0}|)", "Conf. Int. Low", "Cont. Int. Hi."]
-_COLUMNS = ["std_err", "{0}", "p_value", "ci_lower", "ci_upper"]
+_SCALES = {"probability": Scale.LOGIT, "ratio": Scale.LOG}
 
 
 @stored_as("MarginTable")
-class Margins:
+class Margins(EstimateTable):
     """What `margins`, `get_margeff` and `contrast` return. Arrays have statsmodels' shapes.
 
     Attributes
@@ -69,20 +67,23 @@ class Margins:
         return self._fitted.results
 
     @property
+    def _class_level(self) -> Any:
+        """What the classes are called in the labels: "class", unless a variable has that name."""
+        return self._labels.columns[0]
+
+    @property
     def classes(self) -> list[Any]:
         """The labels of the last axis of `margeff`."""
-        return self._labels.iloc[:, 0].cat.categories.tolist()
+        return self._labels[self._class_level].cat.categories.tolist()
 
     @cached_property
     def variables(self) -> list[str]:
         """The labels of the axis before it: the variables, or else the cells in words."""
-        cells = self._labels.iloc[: len(self._labels) // len(self.classes), 1:]
+        of_one_class = self._labels.head(len(self._labels) // len(self.classes))
+        cells = of_one_class.drop(columns=self._class_level)
         if self.margeff_options and len(cells.columns) == 1:
-            return cells.iloc[:, 0].tolist()
+            return cells.squeeze("columns").tolist()
         return cell_names(cells)
-
-    def _shaped(self, values: Array) -> Array:
-        return values.reshape(len(self.classes), -1).T
 
     @property
     def _estimates(self) -> Derived:
@@ -90,79 +91,75 @@ class Margins:
             raise ValueError("with at='all' there is only margeff; choose another `at` for errors")
         return self._derived
 
+    @cached_property
+    def _index(self) -> pd.Index:
+        return display.index_of(self._labels)
+
     @property
-    def _scale(self) -> Array:
-        """The derivative of each estimate by what `_derived` holds of it."""
-        values = self._estimates.values
-        return np.exp(values) if self.kind == "ratio" else np.ones(len(values))
+    def _scale(self) -> Scale:
+        return _SCALES.get(self.kind, Scale.IDENTITY)
+
+    def _table(self, alpha: float) -> pd.DataFrame:
+        table = super()._table(alpha)
+        if self._fitted.validity.separated:  # an error of 0 comes from the limit, not from the data
+            table.loc[self._estimates.errors == 0, BOUNDS] = np.nan
+        return table
+
+    def _by_variable(self, column: str, alpha: float = 0.05) -> Array:
+        """A column of the table in statsmodels' shape, (variables, classes)."""
+        return self._table(alpha)[column].to_numpy(copy=True).reshape(len(self.classes), -1).T
 
     @cached_property
     def margeff(self) -> Array:
         """The estimates, (variables, classes), or with ``at="all"`` (rows, variables, classes)."""
-        if self._by_row is not None:
-            return self._by_row
-        return self._shaped(self._scale if self.kind == "ratio" else self._derived.values)
+        return self._by_variable("estimate") if self._by_row is None else self._by_row
 
     @property
     def margeff_se(self) -> Array:
         """Standard errors, (variables, classes)."""
-        return self._shaped(self._estimates.errors * self._scale)
+        return self._by_variable("std_err")
 
     @property
     def margeff_cov(self) -> Array:
         """The covariance of the estimates, in the order of the rows of `summary_frame`."""
-        return self._estimates.covariance * self._scale * self._scale[:, None]
+        return self.cov_params().to_numpy(copy=True)
 
     @property
     def tvalues(self) -> Array:
         """z or t statistics, (variables, classes); NaN after ridge. A ratio is tested against 1."""
-        return self._shaped(self._estimates.wald.statistics)
+        return self._by_variable("statistic")
 
     @property
     def pvalues(self) -> Array:
         """Two-sided p values, (variables, classes)."""
-        return self._shaped(self._estimates.wald.p_values)
-
-    def _bounds(self, alpha: float) -> Array:
-        if self.kind == "probability":
-            return np.array(probability_bounds(self._estimates, alpha))
-        wald = self._estimates.wald
-        bounds = np.array(wald.bounds(alpha))
-        if self._fitted.validity.separated:  # an error of 0 comes from the limit, not from the data
-            bounds[:, wald.errors == 0] = np.nan
-        return np.exp(bounds) if self.kind == "ratio" else bounds
+        return self._by_variable("p_value")
 
     def conf_int(self, alpha: float = 0.05) -> Array:
         """Intervals, (variables, 2, classes): of a probability's logit, or a ratio's log."""
-        return np.stack([self._shaped(bound) for bound in self._bounds(alpha)], axis=1)
-
-    def cov_params(self) -> pd.DataFrame:
-        """The covariance of the estimates, labelled as the rows of `summary_frame` are."""
-        index = display.index_of(self._labels)
-        return pd.DataFrame(self.margeff_cov, index, index)
-
-    def _table(self, alpha: float) -> pd.DataFrame:
-        table = self._estimates.wald.table(display.index_of(self._labels), alpha)
-        table.iloc[:, :2] = np.column_stack([self.margeff.T.ravel(), self.margeff_se.T.ravel()])
-        table.iloc[:, 4:] = self._bounds(alpha).T
-        heading = HEADINGS[self.margeff_options["method"]] if self.kind == "effect" else self.kind
-        return for_print(table, replace(self._estimates.wald, tested=True), alpha, heading)
+        return np.stack([self._by_variable(bound, alpha) for bound in BOUNDS], axis=1)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row for each estimate, by class first. `get_margeff` has statsmodels' headings."""
-        table = self._table(alpha)
-        columns = _EFFECT_COLUMNS if self.kind == "effect" else _COLUMNS
-        names = [name.format(table.columns[2]) for name in columns]
-        return table.set_axis([table.columns[0], *names], axis=1)
+        wald = self._estimates.wald
+        frame = for_frame(self._table(alpha), wald, heading_of(self))
+        if self.kind != "effect":
+            return frame
+        headings = {
+            "std_err": "Std. Err.",
+            "p_value": f"Pr(>|{wald.letter}|)",
+            "ci_lower": "Conf. Int. Low",
+            "ci_upper": "Cont. Int. Hi.",  # statsmodels' misprint, which code written for it needs
+        }
+        return frame.rename(columns=headings)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table for each class, with notes on how the estimates were made."""
-        return display.summary(
-            self._fitted, self._table(alpha), self.kind, self.margeff_options, self.notes
-        )
+        table = display.printable(self._fitted, self._table(alpha), self.kind)
+        table = for_print(table, self._estimates.wald, alpha, heading_of(self))
+        return display.summary(self._fitted, table, self.kind, self.margeff_options, self.notes)
 
     def __repr__(self) -> str:
-        return super().__repr__() if self._by_row is not None else repr(self.summary())
+        return super().__repr__() if self._by_row is None else object.__repr__(self)
 
     def contrast(self, name: Any, *, how: str = "reference", scale: str = "difference") -> Margins:
         """Compare the estimates along one level of the index, at each value of the others.
@@ -195,15 +192,15 @@ class Margins:
         if how == "pairwise":
             size = len(self.variables) * (count - 1) // 2
             check_size(self._fitted, size, "Use how='reference' or 'sequential'")
-        labels, later, earlier = contrasts.pair_rows(self._labels, name, how, scale)
-        if not len(labels):
+        pairs = contrasts.pair_rows(self._labels, name, how, scale)
+        if pairs.labels.empty:
             raise ValueError(f"{name!r} has no two values to compare; give several in at or over")
         tested, cautions = None, []
         if self.kind == "ratio" and scale == "difference":
             derived = contrasts.exponentials(derived)
-        compared = contrasts.differences(derived, later, earlier)
+        compared = contrasts.differences(derived, pairs)
         if self.kind != "ratio" and scale == "ratio":
-            tested, compared = compared, contrasts.log_ratios(derived, later, earlier)
+            tested, compared = compared, contrasts.log_ratios(derived, pairs)
             if lost := int((np.isnan(compared.values) & ~np.isnan(tested.values)).sum()):
                 cautions.append(
                     f"no ratio is given for {lost} of the pairs, whose estimates differ in sign or "
@@ -215,12 +212,12 @@ class Margins:
             steps = f"{notes.pop()[:-1]}, then {steps}"
         notes += [*sentences(cautions), steps[0].upper() + steps[1:]]
         options = self.margeff_options
-        return Margins(self._fitted, labels, compared, scale, options, notes, tested=tested)
+        return Margins(self._fitted, pairs.labels, compared, scale, options, notes, tested=tested)
 
     def _level(self, name: Any, argument: str) -> Any:
         levels = list(self._labels)
         if name == self._fitted.info.outcome.name and name not in levels:
-            return levels[0]
+            return self._class_level
         if name not in levels:
             raise ValueError(
                 f"{argument} is {name!r}; choose among {listing(levels)}, or put it in at or over"
@@ -248,16 +245,9 @@ class Margins:
             chosen = classes if isinstance(classes, list) else [classes]
             if unknown := [label for label in chosen if label not in self.classes]:
                 raise ValueError(f"classes has {listing(unknown)}; choose among {self.classes}")
-            derived = derived.take(self._labels.iloc[:, 0].isin(chosen).to_numpy())
-        totals = self._fitted.totals.class_totals
-        test = contrasts.joint_test(derived, float(totals.min()))
-        warn_of_many_restrictions(derived.validity, [test])
-        if np.isnan(test.statistic):
-            warn(
-                "the joint test has no value: some estimates are NaN, or there are more of them "
-                "than the covariance can tell apart. Test fewer, or use anova() for a whole term"
-            )
-        return test.for_statsmodels()
+            derived = derived.take(self._labels[self._class_level].isin(chosen).to_numpy())
+        rarest = float(self._fitted.totals.class_totals.min())
+        return self._reported(contrasts.joint_test(derived, rarest))
 
     def plot(self, x: Any = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw the estimates with their intervals, and return the matplotlib Figure.
@@ -275,8 +265,13 @@ class Margins:
         return display.plot(self._fitted, self._table(alpha), self.kind, effects, x, alpha, ax)
 
 
+def heading_of(margins: Margins) -> str:
+    """What the estimates are called, such as "dy/dx" or "probability"."""
+    return HEADINGS[margins.margeff_options["method"]] if margins.kind == "effect" else margins.kind
+
+
 def labelled(fitted: FittedLogit, cells: pd.DataFrame) -> pd.DataFrame:
-    """The `Margins._labels` of some cells with categorical columns."""
+    """Repeat some cells for each class, and put the class first. Columns are categorical."""
     outcome = fitted.info.outcome
     classes, rows = np.indices((len(outcome.classes), len(cells))).reshape(2, -1)
     labels = cells.iloc[rows].reset_index(drop=True)

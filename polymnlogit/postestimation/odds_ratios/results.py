@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,13 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, sentences
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.formula.evaluation import columns_in
-from polymnlogit.inference.columns import BOUNDS, exponentiated, for_frame, for_print
+from polymnlogit.inference.columns import (
+    BOUNDS,
+    for_frame,
+    for_print,
+)
 from polymnlogit.inference.derived import Derived
+from polymnlogit.inference.estimate_table import EstimateTable, Scale
 from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words, range_to_draw
@@ -38,9 +43,14 @@ _REASONS = {
 }
 
 
+class _LogRatios(NamedTuple):
+    derived: Derived
+    reasons: Array  # for each ratio, the key in `_REASONS` of why it is NaN, or ""
+
+
 @stored_as("OddsRatios")
 @dataclass(frozen=True, eq=False, repr=False)
-class OddsRatios:
+class OddsRatios(EstimateTable):
     """What `odds_ratios` returns. Tests and intervals are formed on the scale of the logarithm."""
 
     fitted: FittedLogit
@@ -48,9 +58,6 @@ class OddsRatios:
     comparisons: Sequence[Comparison]
     at: dict[Any, list[Any]]
     values_given: bool
-
-    def __repr__(self) -> str:
-        return self.summary().as_text()
 
     @property
     def results(self) -> Any:
@@ -63,18 +70,16 @@ class OddsRatios:
         The columns are `rrr`, `std_err`, `z` or `t`, `p_value`, `ci_lower` and `ci_upper`; the
         `value` and what it is compared with, `versus`; and a `note` on why a ratio is NaN.
         """
-        logs, reasons = self._logarithms
-        table = for_frame(self._table(alpha), logs.wald, "rrr")
+        table = for_frame(self._table(alpha), self._estimates.wald, "rrr")
         compared = self._rows[["value", "versus"]].set_axis(table.index)
-        return table.assign(**compared, note=reasons)
+        return table.assign(**compared, note=self._logarithms.reasons)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """A table for each pair of classes, with notes on what was held."""
-        fitted, outcome, (logs, reasons) = self.fitted, self.fitted.info.outcome, self._logarithms
-        table = for_print(self._table(alpha), logs.wald, alpha, "RRR").set_axis(
-            self._rows["name"].array
-        )
-        table["RRR"] = table["RRR"].astype(object).mask(reasons != "", reasons)
+        fitted, outcome, reasons = self.fitted, self.fitted.info.outcome, self._logarithms.reasons
+        table = self._table(alpha).set_axis(self._rows["name"].array)
+        table["estimate"] = table["estimate"].astype(object).mask(reasons != "", reasons)
+        table = for_print(table, self._estimates.wald, alpha, "RRR")
         size = len(table) // len(self.pairs)
         tables = [
             (f"{outcome.heading} = {self._pair_name(pair)}", table.iloc[at * size :][:size])
@@ -115,7 +120,8 @@ class OddsRatios:
     def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
         outcome = self.fitted.info.outcome
         frame = self._table(alpha)[["estimate", *BOUNDS]].set_axis(index)
-        against = f" against {outcome.heading} = {outcome.classes[self.pairs[0][1]]}"
+        _, base = self.pairs[0]
+        against = f" against {outcome.heading} = {outcome.classes[base]}"
         return Estimates(
             frame,
             y="Odds ratio" + (against if self._all_against_reference else ""),
@@ -128,15 +134,21 @@ class OddsRatios:
         )
 
     @cached_property
-    def _logarithms(self) -> tuple[Derived, Array]:
-        """The log ratios, and for each the reason why it is NaN, or ""."""
-        logs, hidden = log_ratios(self.fitted, self.pairs, self.comparisons, settings_of(self.at))
-        reasons = np.select([hidden, logs.open], ["not identified", "undetermined"], "")
-        return replace(logs, estimates=np.where(hidden, np.nan, logs.estimates)), reasons
+    def _logarithms(self) -> _LogRatios:
+        logs, unidentified = log_ratios(
+            self.fitted, self.pairs, self.comparisons, settings_of(self.at)
+        )
+        reasons = np.select([unidentified, logs.open], ["not identified", "undetermined"], "")
+        logs = replace(logs, estimates=np.where(unidentified, np.nan, logs.estimates))
+        return _LogRatios(logs, reasons)
 
-    def _table(self, alpha: float) -> pd.DataFrame:
-        logs, _ = self._logarithms
-        return exponentiated(logs.wald.table(self._index, alpha))
+    @property
+    def _estimates(self) -> Derived:
+        return self._logarithms.derived
+
+    @property
+    def _scale(self) -> Scale:
+        return Scale.LOG
 
     @property
     def _gridded(self) -> list[Any]:
@@ -152,7 +164,10 @@ class OddsRatios:
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
-        """What each ratio compares, in the order of `log_ratios`."""
+        """What each ratio compares, in the order of `log_ratios`.
+
+        `key` is its entry in the index, and `name` its label in print.
+        """
         predictors, classes = self.fitted.info.design.predictors, self.fitted.info.outcome.classes
         rows = []
         for pair, comparison, setting in product(
@@ -204,7 +219,7 @@ class OddsRatios:
     @property
     def notes(self) -> list[str]:
         """What a reader of the numbers must know."""
-        fitted, (_, reasons) = self.fitted, self._logarithms
+        fitted, reasons = self.fitted, self._logarithms.reasons
         notes = sentences(fitted.record.cautions)
         if held := self._held_words():
             notes.append(f"Through interactions, ratios depend on other variables. At {held}.")
