@@ -39,6 +39,11 @@ def combine(factors: Vector, vectors: Sequence[Vector]) -> Vector:
     return total
 
 
+def shift_places(vector: Vector, by: int) -> Vector:
+    """The vector with every entry `by` places further on."""
+    return {at + by: value for at, value in vector.items()}
+
+
 def transpose(vectors: Sequence[Vector]) -> dict[int, Vector]:
     """The columns, but those of zeros, of the matrix whose rows are the vectors."""
     columns: dict[int, Vector] = {}

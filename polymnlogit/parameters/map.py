@@ -5,7 +5,7 @@ Per-class terms, ties, constraints, omitted columns and the working basis are al
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -20,17 +20,23 @@ from polymnlogit.common.limits import check_coefficients
 from polymnlogit.design.basis import Design
 from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import (
-    ONE,
     Echelon,
     Vector,
-    add_multiple,
     as_array,
     as_sparse,
     combine,
+    shift_places,
     sparse_parts,
-    transpose,
 )
 from polymnlogit.numerics.linear import CoefficientMap, as_dense
+from polymnlogit.parameters.elimination import (
+    DependenceTest,
+    GroupBasis,
+    Substitution,
+    class_groups,
+    eliminate,
+    on_features,
+)
 from polymnlogit.storage.schema import stored_as
 
 
@@ -43,10 +49,6 @@ class Slot(NamedTuple):
 
     cls: int
     column: int
-
-
-# Given independent vectors (vectors, classes, features), which depend on earlier ones in the data.
-DependenceTest = Callable[[Callable[..., Any]], Sequence[int]]
 
 
 def as_slots(pairs: Iterable[tuple[int, int]]) -> tuple[Slot, ...]:
@@ -64,7 +66,10 @@ def slot_arrays(slots: Sequence[Slot]) -> Array:
 @stored_as("SharedRows")
 @dataclass(frozen=True, eq=False)
 class SharedRows(Sequence[Vector]):
-    """Vectors that are copies of a few, moved along: those of one class serve all like it."""
+    """Many vectors that are copies of a few: vector j is `distinct[which[j]]`, `shifts[j]` on.
+
+    Classes with the same columns have the same vectors, but for their places.
+    """
 
     distinct: tuple[Vector, ...]
     which: Array
@@ -74,18 +79,21 @@ class SharedRows(Sequence[Vector]):
         return len(self.which)
 
     def __getitem__(self, at: Any) -> Any:
-        return _moved(self.distinct[self.which[at]], int(self.shifts[at]))
+        return shift_places(self.distinct[self.which[at]], int(self.shifts[at]))
 
     def __iter__(self) -> Iterator[Vector]:
-        return map(_moved, map(self.distinct.__getitem__, self.which), self.shifts.tolist())
+        return map(shift_places, map(self.distinct.__getitem__, self.which), self.shifts.tolist())
 
     def as_sparse(self, width: int) -> sparse.csr_array:
+        """The vectors as the rows of a matrix of floats. Each distinct one is rounded once."""
         values, places, starts = sparse_parts(self.distinct)
         lengths = np.diff(starts)[self.which]
-        ends = np.cumsum(lengths)
-        taken = np.arange(lengths.sum()) + np.repeat(starts[self.which] + lengths - ends, lengths)
-        places = places[taken] + np.repeat(self.shifts, lengths)
-        return sparse.csr_array((values[taken], places, np.append(0, ends)), (len(self), width))
+        row_starts = np.append(0, np.cumsum(lengths))
+        # Entry i of row j is entry i of the distinct vector that the row copies.
+        within_row = np.arange(lengths.sum()) - np.repeat(row_starts[:-1], lengths)
+        copied = np.repeat(starts[self.which], lengths) + within_row
+        columns = places[copied] + np.repeat(self.shifts, lengths)
+        return sparse.csr_array((values[copied], columns, row_starts), (len(self), width))
 
 
 @stored_as("ParameterMap")
@@ -168,123 +176,118 @@ def build_map(
     solved: Echelon | None = None,
     dependent: DependenceTest | None = None,
 ) -> ParameterMap:
-    """`solved` holds the constraints on the slots. `dependent` finds the columns to omit."""
+    """Choose the free parameters θ of a model, and map them to its coefficients.
+
+    The reported coefficients β, one for each slot, give the features' coefficients w = E β, where E
+    holds the columns' expansions. β is a poor thing to fit: it may be constrained or redundant, and
+    raw powers are nearly collinear. So the map is built in four steps, in exact fractions.
+
+    1. The ties and constraints, `solved` for some slots, leave β = β₀ + N γ with γ free.
+    2. Gauss–Jordan elimination gives a basis D of the columns of E N, so that w = E β₀ + D θ. The
+       rows of D at the pivots are the identity. So θ is some of the features' coefficients, less
+       their part of E β₀, and is as well conditioned as they are.
+    3. The same operations on the columns of N give the matrix J in β = β₀ + J θ.
+    4. A free slot is omitted, and held at zero, if its column of E N depends on earlier ones:
+       exactly, or in the data as `dependent` judges.
+
+    D and J have a diagonal block for each group of classes that equalities link. Most groups are
+    one class with the same columns as the others, so their block is found once and copied.
+    """
     check_coefficients(len(slots))
-    bound, width = (solved or Echelon()).rows, len(design.features)
-    followers: dict[int, Vector] = {}  # for a free slot, the bound ones that move with it
-    for pivot, (row, _) in bound.items():
-        for at in row.keys() - {pivot}:
-            followers.setdefault(at, {})[pivot] = -row[at]
-    fixed = {pivot: value[0] for pivot, (_, value) in bound.items() if value}
-    classes, columns = slot_arrays(slots)
+    n_features = len(design.features)
+    substitution = Substitution.of(solved or Echelon())
+    bases, blocks = _diagonal_blocks(design, slots, substitution, dependent)
 
-    def on_features(moves: Vector) -> Vector:
-        total: Vector = {}
-        for at, factor in moves.items():
-            cls, column = slots[at]
-            moved = _moved(design.columns[column].expansion, cls * width)
-            if factor is ONE and len(moves) == 1:
-                return moved
-            add_multiple(total, factor, moved)
-        return total
+    pivots: list[int] = []
+    omitted: list[int] = []
+    for block in blocks:
+        basis = bases[block.basis]
+        pivots += (basis.pivots + block.feature_shift).tolist()
+        omitted += [at + block.slot_shift for at in basis.omitted]
 
-    # θ has a stretch for each group. Groups with the same free columns need the same elimination.
-    known: dict[object, _Eliminated] = {}
-    directions: list[Vector] = []
-    rows: list[Vector] = [{}]
-    row_numbers, row_shifts = np.zeros((2, len(slots)), dtype=np.intp)
-    stretches, omitted, size = [np.empty((3, 0), dtype=np.intp)], [], 0
-    for linked, members in _linked_groups(classes, bound, followers):
-        first, pattern = int(members[0]), (members - members[0], columns[members])
-        is_alone = not followers or followers.keys().isdisjoint(members.tolist())
-        key = np.array(pattern).tobytes() if is_alone else first
-        if key not in known:
-            moves = {at: {at: ONE, **followers.get(at, {})} for at in members.tolist()}
-            group = {at: (on_features(move), move) for at, move in moves.items()}
-            basis, left_out = _eliminate(group, linked, width, dependent)
-            by_slot = transpose([companion for _, _, companion in basis])
-            known[key] = _Eliminated(
-                np.array([pivot for pivot, _, _ in basis], dtype=np.intp) - linked[0] * width,
-                np.arange(len(basis)) + len(directions),
-                np.array(list(by_slot), dtype=np.intp) - first,
-                np.arange(len(by_slot)) + len(rows),
-                [at - first for at in left_out],
-                linked[0],
-            )
-            directions += [vector for _, vector, _ in basis]
-            rows += by_slot.values()
-        found = known[key]
-        row_numbers[found.slots + first], row_shifts[found.slots + first] = found.rows, size
-        across = np.full(len(found.pivots), (linked[0] - found.first_class) * width)
-        stretches.append(np.array([found.pivots + linked[0] * width, found.directions, across]))
-        omitted += [at + first for at in found.omitted]
-        size += len(found.pivots)
-
-    pivots, *copies = np.hstack(stretches)
-    working = CoefficientMap(
-        sparse.csr_array(SharedRows(tuple(directions), *copies).as_sparse(n_classes * width).T),
-        as_array(on_features(fixed), n_classes * width),
-        (n_classes, width),
-    )
-    reported = SharedRows(tuple(rows), row_numbers, row_shifts)
+    directions = _directions(bases, blocks).as_sparse(n_classes * n_features)
+    origin = as_array(on_features(design, slots, substitution.constants), n_classes * n_features)
     return ParameterMap(
-        tuple(slots), working, tuple(pivots.tolist()), reported, fixed, tuple(sorted(omitted))
+        slots=tuple(slots),
+        working=CoefficientMap(sparse.csr_array(directions.T), origin, (n_classes, n_features)),
+        pivots=tuple(pivots),
+        rows=_reported_rows(bases, blocks, len(slots)),
+        fixed=substitution.constants,
+        omitted=tuple(sorted(omitted)),
     )
 
 
-class _Eliminated(NamedTuple):
-    """A group's stretch of θ. Places count from its first class and its first slot."""
+class _DiagonalBlock(NamedTuple):
+    """One group's part of D and J: a basis, moved from the group for which it was found."""
 
-    pivots: Array
-    directions: Array  # the number of each parameter's vector on the features
-    slots: Array  # those that depend on θ
-    rows: Array  # the number of each one's row
-    omitted: list[int]
-    first_class: int
+    basis: int  # its position among the distinct bases
+    parameters: slice  # the group's part of θ
+    feature_shift: int
+    slot_shift: int
 
 
-def _moved(vector: Vector, by: int) -> Vector:
-    return {at + by: value for at, value in vector.items()}
-
-
-def _linked_groups(
-    classes: Array, bound: Iterable[int], followers: dict[int, Vector]
-) -> list[tuple[list[int], Array]]:
-    """Sets of classes that constraints join, each with its free slots. `classes` is by slot."""
-    group_of = np.arange(classes.max(initial=0) + 1)
-    for one, other in {(classes[a], classes[b]) for a, others in followers.items() for b in others}:
-        group_of[group_of == group_of[other]] = group_of[one]
-    free = np.delete(np.arange(len(classes)), list(bound))
-    free = free[np.argsort(group_of[classes[free]], kind="stable")]
-    groups = np.split(free, np.flatnonzero(np.diff(group_of[classes[free]])) + 1)
-    return [
-        (np.flatnonzero(group_of == group_of[classes[members[0]]]).tolist(), members)
-        for members in sorted(filter(len, groups), key=lambda members: members[0])
-    ]
-
-
-def _eliminate(
-    group: dict[int, tuple[Vector, Vector]],
-    classes: list[int],
-    width: int,
+def _diagonal_blocks(
+    design: Design,
+    slots: Sequence[Slot],
+    substitution: Substitution,
     dependent: DependenceTest | None,
-) -> tuple[list[tuple[int, Vector, Vector]], list[int]]:
-    """A well-conditioned basis for the span of a group's free slots, and the slots omitted."""
-    echelon = Echelon()
-    nested = {at: echelon.add(*pair)[0] for at, pair in group.items()}
-    kept = [at for at, vector in nested.items() if vector]
+) -> tuple[list[GroupBasis], list[_DiagonalBlock]]:
+    """Find the distinct bases, and a block for each group of classes in the order of θ."""
+    class_of_slot, column_of_slot = slot_arrays(slots)
+    bases: list[GroupBasis] = []
+    basis_of_pattern: dict[bytes | int, int] = {}
+    blocks, n_parameters = [], 0
+    for group in class_groups(class_of_slot, substitution):
+        free, first_slot = group.free_slots, int(group.free_slots[0])
+        pattern: bytes | int
+        if substitution.effects and not substitution.effects.keys().isdisjoint(free.tolist()):
+            pattern = first_slot  # its equalities make it like no other group
+        else:
+            pattern = np.array([free - first_slot, column_of_slot[free]]).tobytes()
+        if pattern not in basis_of_pattern:
+            basis_of_pattern[pattern] = len(bases)
+            bases.append(eliminate(design, slots, substitution, group, dependent))
 
-    def dense(*, keep_sparse: bool = False) -> Any:
-        matrix = as_sparse([nested[at] for at in kept], (classes[-1] + 1) * width)
-        places = [cls * width + at for cls in classes for at in range(width)]
-        if keep_sparse:
-            return matrix[:, places]
-        return matrix[:, places].toarray().reshape(len(kept), len(classes), width)
+        basis = bases[basis_of_pattern[pattern]]
+        blocks.append(
+            _DiagonalBlock(
+                basis=basis_of_pattern[pattern],
+                parameters=slice(n_parameters, n_parameters + len(basis.pivots)),
+                feature_shift=(group.classes[0] - basis.group.classes[0]) * len(design.features),
+                slot_shift=first_slot - int(basis.group.free_slots[0]),
+            )
+        )
+        n_parameters += len(basis.pivots)
+    return bases, blocks
 
-    if kept and dependent and (found := set(dependent(dense))):
-        kept = [at for position, at in enumerate(kept) if position not in found]
-        echelon = Echelon()
-        for at in kept:
-            echelon.add(*group[at])
-    rows = [(pivot, *echelon.rows[pivot]) for pivot in sorted(echelon.rows)]
-    return rows, sorted(group.keys() - set(kept))
+
+def _directions(bases: list[GroupBasis], blocks: list[_DiagonalBlock]) -> SharedRows:
+    """Assemble the columns of D: what one unit of each θ adds to the features' coefficients."""
+    distinct: list[Vector] = []
+    numbers_by_basis = []
+    for basis in bases:
+        numbers_by_basis.append(len(distinct) + np.arange(len(basis.directions)))
+        distinct += basis.directions
+    n_parameters = blocks[-1].parameters.stop if blocks else 0
+    which, shifts = np.zeros((2, n_parameters), dtype=np.intp)
+    for block in blocks:
+        which[block.parameters] = numbers_by_basis[block.basis]
+        shifts[block.parameters] = block.feature_shift
+    return SharedRows(tuple(distinct), which, shifts)
+
+
+def _reported_rows(
+    bases: list[GroupBasis], blocks: list[_DiagonalBlock], n_slots: int
+) -> SharedRows:
+    """Assemble the rows of J: each reported coefficient as a combination of θ."""
+    distinct: list[Vector] = [{}]  # row 0 serves the slots that are fixed or omitted
+    numbers_by_basis = []
+    for basis in bases:
+        numbers_by_basis.append(len(distinct) + np.arange(len(basis.rows)))
+        distinct += basis.rows
+    which, shifts = np.zeros((2, n_slots), dtype=np.intp)
+    for block in blocks:
+        own_slots = bases[block.basis].slots + block.slot_shift
+        which[own_slots] = numbers_by_basis[block.basis]
+        shifts[own_slots] = block.parameters.start
+    return SharedRows(tuple(distinct), which, shifts)

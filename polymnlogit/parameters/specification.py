@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from itertools import chain, repeat
 from typing import Any
 
@@ -22,6 +23,8 @@ from polymnlogit.parameters.map import Slot, as_slots, slot_arrays
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo
 from polymnlogit.training.outcome import Outcome
+
+RightSide = Mapping[str, Sequence[int]]  # its terms, with the positions of their columns
 
 
 @stored_as("Structure")
@@ -81,72 +84,117 @@ def build_specification(
     tie: Any = None,
     constraints: Any = None,
 ) -> Structure:
-    """`own_sides` lists the classes that have the design's further right-hand sides, in order."""
+    """List a model's coefficients, class by class, and read its ties and constraints.
+
+    `own_right_sides` names the classes that have the design's further right-hand sides, in order.
+    """
     zero = 0 if reference is None else outcome.position(reference, "reference")
-    right_sides = {cls: design.right_sides[0] for cls in range(len(outcome.classes)) if cls != zero}
-
-    def other_class(label: Any, argument: str) -> int:
-        if (cls := outcome.position(label, argument)) == zero:
-            raise ValueError(
-                f"{argument} names {label!r}, the reference class, whose exponent is zero; choose "
-                "another with reference="
-            )
-        return cls
-
+    other_class = partial(_other_class, outcome, zero)
+    side_of_class = {
+        cls: design.right_sides[0] for cls in range(len(outcome.classes)) if cls != zero
+    }
     for label, side in zip(own_right_sides, design.right_sides[1:], strict=True):
-        right_sides[other_class(label, "class_formulas")] = side
-    for label, wanted in by_class(class_terms, "class_terms").items():
-        chosen = {at for name in _listed(wanted) for at in _columns(design, name, "class_terms")}
-        side = {
-            term: tuple(a for a in at if a in chosen) for term, at in design.right_sides[0].items()
-        }
-        right_sides[other_class(label, "class_terms")] = side
+        side_of_class[other_class(label, "class_formulas")] = side
+    for label, names in by_class(class_terms, "class_terms").items():
+        side_of_class[other_class(label, "class_terms")] = _chosen_side(design, names)
 
-    sides = {id(side): side for side in right_sides.values()}  # most classes share one
-    listed = {key: list(dict.fromkeys(chain(*side.values()))) for key, side in sides.items()}
-    columns = {cls: listed[id(side)] for cls, side in right_sides.items()}
-    check_coefficients(sum(map(len, columns.values())))
-    slots = as_slots(chain(*(zip(repeat(cls), own) for cls, own in columns.items())))
-    position, start = np.full((len(outcome.classes), len(design.columns)), -1), 0
-    for cls, own in columns.items():
-        position[cls, own], start = np.arange(start, start + len(own)), start + len(own)
-    if not slots:
-        raise ValueError("the model has no coefficients; give it at least an intercept")
-
-    equalities: list[Equality] = []
-    ties = tie if isinstance(tie, Mapping) else dict.fromkeys(_listed(tie))
-    for name, labels in ties.items():
-        classes = (
-            right_sides if labels is None else [other_class(x, "tie") for x in _listed(labels)]
-        )
-        for column in _columns(design, name, "tie"):
-            members = [at for at in position[list(classes), column].tolist() if at >= 0]
-            if labels is not None and len(members) < len(classes):
-                raise ValueError(f"tie: not all of {listing(labels)} have the term {name!r}")
-            if len(members) < 2 < len(outcome.classes):
-                warn(f"tie has no effect on {name!r}: fewer than two classes have its columns")
-            others = sorted(set(members[1:]) - set(members[:1]))
-            equalities += [
-                ({members[0]: Fraction(1), a: Fraction(-1)}, Fraction(0)) for a in others
-            ]
+    slots, slot_number = _slots(side_of_class, len(outcome.classes), len(design.columns))
+    equalities = _ties(tie, design, outcome, zero, slot_number)
     tied = tuple(sorted({at for vector, _ in equalities for at in vector}))
     if constraints is not None:
         names = coefficient_names(design, outcome, slots)
         equalities += read_equalities(constraints, names, "constraints")
-    by_term = _slots_by_term(sides.values(), position)
-    specification = Structure(zero, slots, by_term, tuple(equalities), tied)
-    specification.solved()
+    terms = _slots_by_term(_distinct(side_of_class).values(), slot_number)
+    specification = Structure(zero, slots, terms, tuple(equalities), tied)
+    specification.solved()  # refuses a contradiction now, and not at the fit
     return specification
 
 
-def _slots_by_term(
-    sides: Iterable[Mapping[str, Sequence[int]]], position: Array
-) -> dict[str, tuple[int, ...]]:
-    """`position` (classes, columns) numbers the slots, and is −1 where there is none."""
+def _other_class(outcome: Outcome, reference: int, label: Any, argument: str) -> int:
+    """The position of the class that an argument names, which may not be the reference."""
+    if (cls := outcome.position(label, argument)) == reference:
+        raise ValueError(
+            f"{argument} names {label!r}, the reference class, whose exponent is zero; choose "
+            "another with reference="
+        )
+    return cls
+
+
+def _chosen_side(design: Design, names: Any) -> RightSide:
+    """The main right-hand side, with only the columns that `class_terms` names for one class."""
+    chosen = {at for name in _listed(names) for at in _columns(design, name, "class_terms")}
+    return {
+        term: tuple(at for at in columns if at in chosen)
+        for term, columns in design.right_sides[0].items()
+    }
+
+
+def _distinct(side_of_class: Mapping[int, RightSide]) -> dict[int, RightSide]:
+    """The right-hand sides by their `id`. Most classes share one, which may be very long."""
+    return {id(side): side for side in side_of_class.values()}
+
+
+def _slots(
+    side_of_class: Mapping[int, RightSide], n_classes: int, n_columns: int
+) -> tuple[tuple[Slot, ...], Array]:
+    """Give each class a slot for each column of its right-hand side.
+
+    Also returns the slots' numbers as a table (classes, columns), with −1 where there is none.
+    """
+    columns_of_side = {
+        key: list(dict.fromkeys(chain(*side.values())))
+        for key, side in _distinct(side_of_class).items()
+    }
+    columns_of_class = {cls: columns_of_side[id(side)] for cls, side in side_of_class.items()}
+    n_slots = sum(map(len, columns_of_class.values()))
+    check_coefficients(n_slots)
+    if not n_slots:
+        raise ValueError("the model has no coefficients; give it at least an intercept")
+    slots: list[Slot] = []
+    slot_number = np.full((n_classes, n_columns), -1)
+    for cls, columns in columns_of_class.items():
+        slot_number[cls, columns] = len(slots) + np.arange(len(columns))
+        slots += as_slots(zip(repeat(cls), columns))
+    return tuple(slots), slot_number
+
+
+def _ties(
+    tie: Any, design: Design, outcome: Outcome, reference: int, slot_number: Array
+) -> list[Equality]:
+    """Equate each tied column's coefficient in the first of its classes with those in the rest.
+
+    `tie` lists terms to tie in all classes, or maps each term to its classes.
+    """
+    n_classes = len(outcome.classes)
+    labels_of_term = tie if isinstance(tie, Mapping) else dict.fromkeys(_listed(tie))
+    equalities: list[Equality] = []
+    for name, labels in labels_of_term.items():
+        if labels is None:
+            classes = [cls for cls in range(n_classes) if cls != reference]
+        else:
+            classes = [_other_class(outcome, reference, label, "tie") for label in _listed(labels)]
+        for column in _columns(design, name, "tie"):
+            members = [at for at in slot_number[classes, column].tolist() if at >= 0]
+            if labels is not None and len(members) < len(classes):
+                raise ValueError(f"tie: not all of {listing(labels)} have the term {name!r}")
+            if len(members) < 2:
+                if n_classes > 2:
+                    warn(f"tie has no effect on {name!r}: fewer than two classes have its columns")
+                continue
+            first = members[0]
+            for other in sorted(set(members) - {first}):
+                equalities.append(({first: Fraction(1), other: Fraction(-1)}, Fraction(0)))
+    return equalities
+
+
+def _slots_by_term(sides: Iterable[RightSide], slot_number: Array) -> dict[str, tuple[int, ...]]:
+    """Gather each term's slots. `slot_number` (classes, columns) is −1 where there is none."""
     terms: dict[str, set[int]] = {}
-    for term, columns in (item for side in sides for item in side.items() if item[1]):
-        terms.setdefault(term, set()).update(columns)
-    by_column = position.T.tolist()
+    for side in sides:
+        for term, columns in side.items():
+            if columns:
+                terms.setdefault(term, set()).update(columns)
+    by_column = slot_number.T.tolist()
     return {
         term: tuple(sorted([at for column in columns for at in by_column[column] if at >= 0]))
         for term, columns in terms.items()

@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, permutations, product
+from operator import itemgetter
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -91,87 +93,145 @@ def parts_of(data: TrainingData, apart: tuple[str, int] | None = None) -> list[T
 
     Nor has the term that is set `apart`, with its axis: a large factor in no interaction.
     """
-    known, (term, axis) = _KNOWN.setdefault(data, {}), apart or (None, None)
-    if apart not in known:
-        design = data.info.design
-        terms = term_columns(design)
+    known = _KNOWN.setdefault(data, {})
+    if apart in known:
+        return known[apart]
+    design = data.info.design
+    terms = term_columns(design)
+    if apart is None:
+        parts = _split_by_term(design, terms, bases_of(data, without=None))
+    else:
+        term, axis = apart
         others = {name: columns for name, columns in terms.items() if name != term}
-        parts = {p.name: p for p in _split_by_term(design, others, bases_of(data, without=axis))}
-        if term is not None and axis is not None:
-            nothing = np.empty((0, len(design.features)))
-            bases = {-1: Basis("levels", (axis,), nothing, (nothing, nothing, nothing))}
-            parts[term] = TermPart(term, tuple(terms[term]), bases, (), [], nothing, nothing)
-        known[apart] = [parts[name] for name in terms]
-    return known[apart]
+        parts = _split_by_term(design, others, bases_of(data, without=axis))
+        no_rows = np.empty((0, len(design.features)))
+        bases = {-1: Basis("levels", (axis,), no_rows, (no_rows, no_rows, no_rows))}
+        empty = TermPart(term, tuple(terms[term]), bases, (), [], no_rows, no_rows)
+        parts.insert(list(terms).index(term), empty)
+    known[apart] = parts
+    return parts
 
 
 def _split_by_term(
     design: Design, terms: dict[str, list[int]], bases: Sequence[Basis]
 ) -> list[TermPart]:
+    """Decompose an exponent into main effects and interactions, and give each to one term.
+
+    This is the functional analysis of variance (Gu 2013, Smoothing Spline ANOVA Models). A feature
+    is a product of functions fₐ, one from each of some bases a. Write each as its mean plus a
+    centred function, and multiply out:
+
+        Πₐ fₐ = Σ_C  Π_{a in C} (fₐ − mean fₐ) · Π_{a not in C} mean fₐ,
+
+    over the subsets C of the feature's bases. The summands of all features for one C make the
+    component C. It goes to the term that `_owners` chooses. `terms` holds each term's columns.
+    """
     features = _products(design, bases)
-    holders: dict[Component, list[int]] = {}
+    contributors: dict[Component, list[int]] = {}  # the features with a summand in each component
     for at, feature in enumerate(features):
         for component in _subsets(feature):
-            holders.setdefault(component, []).append(at)
-    highest = {
-        at: tuple(sorted({b for used in design.columns[at].expansion for b in features[used]}))
-        for at in sorted({at for columns in terms.values() for at in columns})
-    }
-    curved = {}
-    for term, columns in terms.items():
-        used_features = {at for column in columns for at in design.columns[column].expansion}
-        curved[term] = _curved_in(term, [features[at] for at in used_features], bases)
-    owners = _owners({term: [highest[at] for at in terms[term]] for term in terms}, curved)
+            contributors.setdefault(component, []).append(at)
 
-    parts, nothing = [], np.empty((0, len(features)))
-    matrices = [basis.from_working for basis in bases], [basis.outline for basis in bases]
-    for term in terms:
-        own = [c for c, owner in owners.items() if owner == term and c in holders]
-        coordinates = {c: _coordinates(c, [features[at] for at in holders[c]], bases) for c in own}
-        rows, outline = (
-            np.vstack([nothing, *(_rows(c, coordinates[c], holders[c], features, m) for c in own)])
-            for m in matrices
-        )
-        used = {at: bases[at] for component in own for at in component}
-        parts.append(
-            TermPart(
-                term,
-                tuple(at for at, top in highest.items() if owners.get(top) == term),
-                used,
-                tuple(at for at in curved[term] if at in used),
-                [dict(zip(c, f, strict=True)) for c in own for f in coordinates[c].tolist()],
-                rows,
-                outline,
-            )
-        )
-    return parts
+    highest: dict[int, Component] = {}  # by column
+    curved_in: dict[str, list[int]] = {}
+    for term, columns in terms.items():
+        features_of_term = []
+        for column in columns:
+            features_of_column = [features[at] for at in design.columns[column].expansion]
+            highest[column] = tuple(sorted(set().union(*features_of_column)))
+            features_of_term += features_of_column
+        curved_in[term] = _curved_in(term, features_of_term, bases)
+    owners = _owners(terms, highest, curved_in)
+
+    columns_of: dict[str, list[int]] = {term: [] for term in terms}
+    for column in sorted(highest):
+        columns_of[owners[highest[column]]].append(column)
+    components_of: dict[str, dict[Component, list[int]]] = {term: {} for term in terms}
+    for component, term in owners.items():
+        if component in contributors:  # the constant has none, and needs no coordinate
+            components_of[term][component] = contributors[component]
+    return [
+        _term_part(term, columns_of[term], components_of[term], curved_in[term], features, bases)
+        for term in terms
+    ]
+
+
+def _term_part(
+    name: str,
+    columns: list[int],
+    components: dict[Component, list[int]],
+    curved_in: list[int],
+    features: Sequence[Product],
+    bases: Sequence[Basis],
+) -> TermPart:
+    """Stack the coordinates of a term's `components`, each given with its contributing features."""
+    own_bases = {at: bases[at] for component in components for at in component}
+    from_working = [basis.from_working for basis in bases]
+    outlines = [basis.outline for basis in bases]
+    no_rows = np.empty((0, len(features)))
+    coordinates: list[Product] = []
+    rows, outline = [no_rows], [no_rows]
+    for component, contributors in components.items():
+        functions = _coordinates(component, [features[at] for at in contributors], bases)
+        coordinates += [dict(zip(component, each, strict=True)) for each in functions.tolist()]
+        rows.append(_rows(component, functions, contributors, features, from_working))
+        outline.append(_rows(component, functions, contributors, features, outlines))
+    return TermPart(
+        name,
+        columns=tuple(columns),
+        bases=own_bases,
+        curved_in=tuple(at for at in curved_in if at in own_bases),
+        coordinates=coordinates,
+        rows=np.vstack(rows),
+        outline=np.vstack(outline),
+    )
+
+
+class _Claim(NamedTuple):
+    """A term's claim to a component. The least wins, and the parts count in this order."""
+
+    leaves_it_unsmoothed: bool
+    n_bases: int  # in the term's column that has the component
+    n_curved_bases: int
+    minus_n_columns: int
 
 
 def _owners(
-    highest: dict[str, list[Component]], curved: dict[str, list[int]]
+    terms: dict[str, list[int]], highest: dict[int, Component], curved_in: dict[str, list[int]]
 ) -> dict[Component, str]:
-    """The term of each component, from the highest component of each of the terms' columns.
+    """Choose the term of each component, among those with a column that contains it.
 
     A term that smooths it comes first, then the smallest that has it, then the one of most columns.
     """
     claims = []
-    for term, tops in highest.items():
-        for top in dict.fromkeys(tops):
+    for term, columns in terms.items():
+        for top in dict.fromkeys(highest[column] for column in columns):
             for component in [(), *_subsets(top)]:
-                unsmoothed = set(component).isdisjoint(curved[term])
-                rank = unsmoothed, len(top), len(curved[term]), -len(tops)
-                claims.append((rank, component, term))
+                claim = _Claim(
+                    leaves_it_unsmoothed=set(component).isdisjoint(curved_in[term]),
+                    n_bases=len(top),
+                    n_curved_bases=len(curved_in[term]),
+                    minus_n_columns=-len(columns),
+                )
+                claims.append((claim, (component, term)))
     owners: dict[Component, str] = {}
-    for _, component, term in sorted(claims, key=lambda claim: claim[0]):
+    for _, (component, term) in sorted(claims, key=itemgetter(0)):  # the earlier term wins a draw
         owners.setdefault(component, term)
     return owners
 
 
 def _products(design: Design, bases: Sequence[Basis]) -> list[Product]:
     """Each feature as a product of the bases' working functions."""
-    place = {axis: (at, nth) for at, b in enumerate(bases) for nth, axis in enumerate(b.axes)}
+    basis_of_axis, first_function = {}, {}  # a spline has an axis for each of its functions
+    for at, basis in enumerate(bases):
+        for nth, axis in enumerate(basis.axes):
+            basis_of_axis[axis], first_function[axis] = at, nth
     return [
-        {place[axis][0]: place[axis][1] + order for axis, order in feature if axis in place}
+        {
+            basis_of_axis[axis]: first_function[axis] + order
+            for axis, order in feature
+            if axis in basis_of_axis
+        }
         for feature in design.features
     ]
 
@@ -194,35 +254,47 @@ def _curved_in(term: str, features: Iterable[Product], bases: Sequence[Basis]) -
     )
 
 
-def _coordinates(component: Component, holders: list[Product], bases: Sequence[Basis]) -> Array:
-    """(coordinates, bases): the products of new functions that these features can make."""
-    tops = {
+def _coordinates(
+    component: Component, contributors: list[Product], bases: Sequence[Basis]
+) -> Array:
+    """List the products of centred functions that these features can make, as (products, bases).
+
+    A polynomial makes the functions up to its degree. A spline's column or a level makes them all.
+    """
+    last_functions = {
         tuple(
             feature[at] if bases[at].kind == "powers" else len(bases[at].from_working) - 1
             for at in component
         )
-        for feature in holders
+        for feature in contributors
     }
-    found = {each for top in tops for each in product(*(range(1, last + 1) for last in top))}
+    found: set[tuple[int, ...]] = set()
+    for lasts in last_functions:
+        found.update(product(*(range(1, last + 1) for last in lasts)))
     return np.array(sorted(found), dtype=int).reshape(-1, len(component))
 
 
 def _rows(
     component: Component,
     coordinates: Array,
-    holders: list[int],
+    contributors: list[int],
     features: Sequence[Product],
     matrices: Sequence[Array],
 ) -> Array:
-    """Along each basis outside the component, a feature enters by its mean."""
+    """Give each feature's part in each coordinate of a component, as (coordinates, features).
+
+    The matrix Mₐ of basis a turns working functions into new ones, so its row 0 holds their means.
+    Feature f has Π_{a in C} Mₐ[cₐ, fₐ] · Π_{a not in C} Mₐ[0, fₐ] of coordinate c of component C.
+    """
+    products = [features[at] for at in contributors]
     block = np.array(
         [
-            math.prod(matrices[at][0, f] for at, f in features[held].items() if at not in component)
-            for held in holders
+            math.prod(matrices[at][0, f] for at, f in feature.items() if at not in component)
+            for feature in products
         ]
     )
     for at, functions in zip(component, coordinates.T, strict=True):
-        block = block * matrices[at][np.ix_(functions, [features[held][at] for held in holders])]
+        block = block * matrices[at][np.ix_(functions, [feature[at] for feature in products])]
     rows = np.zeros((len(coordinates), len(features)))
-    rows[:, holders] = block
+    rows[:, contributors] = block
     return rows

@@ -11,7 +11,7 @@ from scipy import linalg
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import embedded, stack_roots, triangular_root
-from polymnlogit.parameters.map import DependenceTest
+from polymnlogit.parameters.elimination import DependenceTest
 from polymnlogit.penalties.smoothing.tuning import free_directions
 from polymnlogit.training.data import TrainingData
 

@@ -15,7 +15,8 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.arrowhead import Partition
 from polymnlogit.numerics.likelihood.penalised import QuadraticTerm
 from polymnlogit.numerics.solvers import routes
-from polymnlogit.parameters.map import DependenceTest, ParameterMap, slot_arrays
+from polymnlogit.parameters.elimination import DependenceTest
+from polymnlogit.parameters.map import ParameterMap, slot_arrays
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.smoothing.random_intercepts import random_factors
 from polymnlogit.penalties.smoothing.terms import satterthwaite

@@ -17,7 +17,8 @@ from polymnlogit.design.basis import Column, Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.design.rational import as_sparse
 from polymnlogit.numerics.linear import CoefficientMap
-from polymnlogit.parameters.map import DependenceTest, ParameterMap, Slot, build_map
+from polymnlogit.parameters.elimination import DependenceTest
+from polymnlogit.parameters.map import ParameterMap, Slot, build_map
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.smoothing.components import term_columns
 from polymnlogit.training.data import ModelState, TrainingData
