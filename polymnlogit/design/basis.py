@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -153,31 +153,30 @@ class Design:
         return block_size(len(self.features), n_classes, min(width, len(self.features)))
 
     def encode(self, evaluated: FactorValues, *, bounded: bool = False) -> Array | SparseFeatures:
-        """The features (features, rows) of evaluated rows. Large factors stay codes."""
+        """Compute the features (features, rows) of evaluated rows. Large factors stay codes.
+
+        With `bounded`, far values are clipped so that no feature overflows.
+        """
         table, n_rows = _sparse_table(evaluated), len(evaluated)
         layout, bound = self._layout(table), self._bound if bounded else None
         dense = np.empty((len(layout.dense_at), n_rows))
         row_of = dict(zip([self.features[at] for at in layout.dense_at], dense, strict=True))
-        codes, functions = {}, {}
-        for at in layout.axes if n_rows else ():
-            axis = self.axes[at]
 
-            def slot(order: int, at: int = at) -> Array:
-                row = row_of.get(((at, order),))
-                return np.empty(n_rows) if row is None else row
+        def place_for(at: int, order: int) -> Array:
+            """A polynomial that is a feature itself is written straight into its row."""
+            row = row_of.get(((at, order),))
+            return np.empty(n_rows) if row is None else row
 
-            if isinstance(axis, Categorical):
-                codes[at] = axis.codes(evaluated)
-            else:
-                functions[at] = axis.functions(evaluated, slot, bound)
-        for feature, row in row_of.items() if n_rows else ():
-            parts = [codes[a] == nth if a in codes else functions[a][nth] for a, nth in feature]
-            if len(parts) > 1:
-                np.multiply(parts[0], parts[1], out=row)
-                for part in parts[2:]:
-                    row *= part
-            elif not parts or feature[0][0] in codes:  # a variable's function is already in place
-                row[:] = parts[0] if parts else 1
+        codes, functions = {}, {}  # by axis: a factor's levels, and a variable's polynomials
+        if n_rows:
+            for at in layout.axes:
+                axis = self.axes[at]
+                if isinstance(axis, Categorical):
+                    codes[at] = axis.codes(evaluated)
+                else:
+                    functions[at] = axis.functions(evaluated, partial(place_for, at), bound)
+            for feature, row in row_of.items():
+                _write_feature(feature, codes, functions, row)
         if len(dense) == layout.size:
             return dense
         entries = layout.entries(n_rows, codes, functions)
@@ -246,6 +245,25 @@ class Design:
                 column = pd.to_datetime(column, unit=None if is_labels(column) else "D")
             columns[name] = column.reset_index(drop=True)
         return pd.DataFrame(columns, index=pd.RangeIndex(size))
+
+
+def _write_feature(
+    feature: Feature, codes: Mapping[int, Array], functions: Mapping[int, Any], row: Array
+) -> None:
+    """Fill a feature's row with the product of its indicators and polynomials."""
+    if not feature:
+        row[:] = 1
+    elif len(feature) == 1:
+        ((axis, level),) = feature
+        if axis in codes:  # a variable's polynomial is in place already
+            row[:] = codes[axis] == level
+    else:
+        first, second, *others = (
+            codes[axis] == nth if axis in codes else functions[axis][nth] for axis, nth in feature
+        )
+        np.multiply(first, second, out=row)
+        for other in others:
+            row *= other
 
 
 def _sparse_table(evaluated: FactorValues) -> ValueKey | None:

@@ -14,7 +14,7 @@ from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.axes import Axis, Categorical, Variable, place
 from polymnlogit.design.basis import Column, Design, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
-from polymnlogit.design.column_stats import ColumnStats, LevelWeights
+from polymnlogit.design.column_stats import ColumnStats, LevelWeights, Numbers
 from polymnlogit.design.rational import ONE
 from polymnlogit.formula.evaluation import Scope
 from polymnlogit.formula.factor_values import ValueKey
@@ -27,6 +27,7 @@ from polymnlogit.numerics.levels import Feature
 _LARGEST_POWER = 140
 
 Series = list[tuple[Feature, Fraction]]  # a sum of features
+_CONSTANT: Series = [((), ONE)]
 
 
 def build_design(
@@ -87,36 +88,57 @@ def _axes(
     stats: ColumnStats,
     predictors: Mapping[Any, Predictor],
 ) -> dict[AxisId, Axis]:
+    """Make an axis of each variable and factor that the columns use, in the order of their use."""
     degrees: dict[AxisId, int] = {}
-    for axis, values in (part for column in products for part in column.parts.items()):
-        degrees[axis] = max(degrees.get(axis, 0), len(values) - 1)
-    expressions = {key: expression for expression, key in reversed(list(keys.items()))}
+    for column in products:
+        for axis, coefficients in column.parts.items():
+            degrees[axis] = max(degrees.get(axis, 0), len(coefficients) - 1)
+    expressions: dict[ValueKey, Expression] = {}
+    for expression, key in keys.items():
+        expressions.setdefault(key, expression)
+
     axes: dict[AxisId, Axis] = {}
-    for (key, part), degree in degrees.items():
-        expression, seen = expressions[key], stats.found[key]
-        name = expression.name if expression.column is None else str(expression.column)
+    for axis, degree in degrees.items():
+        expression, seen = expressions[axis.key], stats.found[axis.key]
         if isinstance(seen, LevelWeights):
-            levels = tuple(seen.in_order())
-            shares = tuple(seen.weights[level] / stats.weight for level in levels)
-            expression = (
-                expression if expression.column is None else replace(expression, kind="labels")
-            )
-            axes[AxisId(key, part)] = Categorical(name, expression, levels, shares)
-            continue
-        low, high = float(seen.low[part or 0]), float(seen.high[part or 0])
-        source = predictors.get(expression.column)
-        rounding = FLOAT32_ROUNDING if source and source.is_float32 else ROUNDING
-        center, scale = place(seen.some[:, part or 0], low, high, degree, rounding)
-        reach = 2 * max(high - center, center - low, scale) / scale
-        if degree * math.log10(reach) > _LARGEST_POWER:
-            raise ValueError(
-                f"{name} runs from {low:g} to {high:g}, far beyond the bulk of its values: its "
-                f"power {degree} overflows. Look for a missing-value code, or take logarithms"
-            )
-        name = name if part is None else f"{name}[{part}]"
-        expression = Expression(expression.name, expression.code, "numbers", expression.column)
-        axes[AxisId(key, part)] = Variable(name, expression, part, center, scale, degree)
+            axes[axis] = _categorical(expression, seen, stats.weight)
+        else:
+            source = predictors.get(expression.column)
+            rounding = FLOAT32_ROUNDING if source and source.is_float32 else ROUNDING
+            axes[axis] = _variable(expression, axis.part, seen, degree, rounding)
     return axes
+
+
+def _axis_name(expression: Expression) -> str:
+    return expression.name if expression.column is None else str(expression.column)
+
+
+def _categorical(expression: Expression, seen: LevelWeights, total_weight: float) -> Categorical:
+    levels = tuple(seen.in_order())
+    shares = tuple(seen.weights[level] / total_weight for level in levels)
+    if expression.column is not None:
+        expression = replace(expression, kind="labels")
+    return Categorical(_axis_name(expression), expression, levels, shares)
+
+
+def _variable(
+    expression: Expression, part: int | None, seen: Numbers, degree: int, rounding: float
+) -> Variable:
+    """Centre and scale a variable, which is column `part` of an expression that has several."""
+    name, at = _axis_name(expression), part or 0
+    low, high = float(seen.low[at]), float(seen.high[at])
+    center, scale = place(seen.some[:, at], low, high, degree, rounding)
+    # A Chebyshev polynomial of degree d is at most (2 |u|)^d where |u| ≥ 1.
+    reach = 2 * max(high - center, center - low, scale) / scale
+    if degree * math.log10(reach) > _LARGEST_POWER:
+        raise ValueError(
+            f"{name} runs from {low:g} to {high:g}, far beyond the bulk of its values: its "
+            f"power {degree} overflows. Look for a missing-value code, or take logarithms"
+        )
+    if part is not None:
+        name = f"{name}[{part}]"
+    expression = Expression(expression.name, expression.code, "numbers", expression.column)
+    return Variable(name, expression, part, center, scale, degree)
 
 
 def _times(left: Series, right: Series) -> Series:
@@ -126,14 +148,19 @@ def _times(left: Series, right: Series) -> Series:
 def _expand(
     products: Sequence[Product], axes: Mapping[AxisId, Axis]
 ) -> tuple[tuple[Feature, ...], tuple[Column, ...]]:
-    position = {axis: at for at, axis in enumerate(axes)}
+    """Write each column exactly as a sum of features, and number those as they first occur.
 
+    A column is a product of one function from each of some axes. Each function is a series in its
+    axis's Chebyshev polynomials or indicators, and the product of the series is multiplied out.
+    """
+    position = {axis: at for at, axis in enumerate(axes)}
     known: dict[tuple[AxisId, int], Series] = {}
 
     def series(axis: AxisId, values: tuple[Any, ...]) -> Series:
-        if axis.key.is_categorical and len(values) == 1 and values[0][0]:
-            level, value = values[0]  # a later level's indicator is a feature as it stands
-            return [(((position[axis], level),), value)]
+        if axis.key.is_categorical and len(values) == 1:
+            ((level, value),) = values
+            if level > 0:  # the indicator of any level but the first is a feature as it stands
+                return [(((position[axis], level),), value)]
         # Columns share their parts' very tuples, and fractions are slow to hash.
         if (key := (axis, id(values))) not in known:
             at, expanded = position[axis], sorted(axes[axis].expand(values).items())
@@ -141,17 +168,17 @@ def _expand(
         return known[key]
 
     features: dict[Feature, int] = {}
-    columns, most = [], MAX_COLUMNS + 2 * len(products)
+    columns, most_features = [], MAX_COLUMNS + 2 * len(products)
     for column in products:
-        ids = sorted(column.parts, key=position.__getitem__)
-        parts = [series(axis, column.parts[axis]) for axis in ids] or [[((), ONE)]]
-        if (size := max(len(features), math.prod(map(len, parts)))) > most:
-            check_columns(size, "the working basis", most)
+        own_axes = sorted(column.parts, key=position.__getitem__)
+        parts = [series(axis, column.parts[axis]) for axis in own_axes] or [_CONSTANT]
+        if (size := max(len(features), math.prod(map(len, parts)))) > most_features:
+            check_columns(size, "the working basis", most_features)
         terms = reduce(_times, parts)
         expansion = {features.setdefault(feature, len(features)): value for feature, value in terms}
         powers = {
             position[axis]: len(column.parts[axis]) - 1
-            for axis in ids
+            for axis in own_axes
             if not axis.key.is_categorical
         }
         columns.append(Column(column.name, expansion, powers))

@@ -229,33 +229,53 @@ class Dropped:
 def complete_rows(
     frame: pd.DataFrame, optional: Collection[Any] = ()
 ) -> tuple[pd.DataFrame, Dropped]:
-    """The rows that have all but the `optional` columns and a positive weight, in plain types."""
+    """Keep the rows that have a positive weight and all but the `optional` columns.
+
+    Their columns come back in plain types. Those that are plain numbers already are handled as
+    arrays, since a Series for each of thousands of columns would be slow.
+    """
     frame = with_wide_integers(frame)
-    numbers, is_complete = plain_numbers(frame)
+    numbers, numbers_are_complete = plain_numbers(frame)
     names = frame.columns.tolist()
     others = {name: frame[name] for name in names if name not in numbers}
-    drop = np.zeros(len(frame), dtype=bool)
-    for key in (key for key in WEIGHT_KINDS if key in numbers or key in others):
-        others[key] = pd.Series(_checked_weights(frame[key], describe(key)), frame.index)
-        drop |= others[key].to_numpy() == 0
-    weightless = int(drop.sum())
-    by_column, present = [], ~drop
-    for key in names:
-        if key in optional or key == GROUPS or is_complete and key not in others:
+
+    weightless = np.zeros(len(frame), dtype=bool)
+    for kind in WEIGHT_KINDS:
+        if kind in numbers or kind in others:
+            weights = _checked_weights(frame[kind], describe(kind))
+            others[kind] = pd.Series(weights, frame.index)
+            weightless |= weights == 0
+
+    drop, missing_by_column = weightless.copy(), []
+    for name in names:
+        known_complete = numbers_are_complete and name not in others
+        if known_complete or name in optional or name == GROUPS:
             continue
-        missing = missing_rows(others[key] if key in others else numbers[key])
-        if missing is not None and (count := int((missing & present).sum())):
-            by_column.append((describe(key), count))
+        missing = missing_rows(others[name] if name in others else numbers[name])
+        if missing is not None and (count := int((missing & ~weightless).sum())):
+            missing_by_column.append((describe(name), count))
             drop |= missing
+
+    n_weightless = int(weightless.sum())
+    dropped = Dropped(
+        missing=int(drop.sum()) - n_weightless,
+        weightless=n_weightless,
+        missing_by_column=tuple(missing_by_column),
+    )
+    return _plain_rows(frame, others, drop), dropped
+
+
+def _plain_rows(frame: pd.DataFrame, columns: Mapping[Any, pd.Series], drop: Array) -> pd.DataFrame:
+    """Copy the frame without the rows to `drop`, and with these `columns` in plain types."""
     kept = np.flatnonzero(~drop) if drop.any() else None
     result = frame.copy(deep=False) if kept is None else frame.take(kept)
-    for at, key in enumerate(names):
-        if key in others:
-            column = others[key] if kept is None else others[key].iloc[kept]
+    for at, name in enumerate(frame.columns.tolist()):
+        if name in columns:
+            column = columns[name] if kept is None else columns[name].iloc[kept]
             cleaned = plain(column)
-            if cleaned is not column or key in WEIGHT_KINDS:
+            if cleaned is not column or name in WEIGHT_KINDS:  # weights were turned into floats
                 result.isetitem(at, cleaned.set_axis(result.index))
-    return result, Dropped(len(frame) - len(result) - weightless, weightless, tuple(by_column))
+    return result
 
 
 def _checked_weights(column: pd.Series, name: str) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from fractions import Fraction
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,13 @@ _CONSTANT = -1  # the place of the constant while an expression is read
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?(?![\w:.])")
 _AFTER_A_NAME = re.compile(r"\s*($|[-+*/=,()])")
 _DEEPEST = 100
+
+
+class NameMatch(NamedTuple):
+    """A coefficient's name at the start of some text."""
+
+    length: int
+    slot: int
 
 
 class Names:
@@ -65,20 +72,27 @@ class Names:
             )
         return self.terms[cls]
 
-    def match(self, text: str, argument: str) -> tuple[int, int] | None:
-        """The coefficient that `text` starts with, and the length of its name there."""
-        if whole := re.match(r"`([^`]*)`(?!:)", text):
-            found = self.match(whole[1], argument)
-            return (found[0], whole.end()) if found and found[1] == len(whole[1]) else None
+    def match(self, text: str, argument: str) -> NameMatch | None:
+        """Find the coefficient `class:term` that `text` starts with.
+
+        Labels and terms may hold colons, so each colon is tried, and the longest name wins.
+        """
+        if quoted := re.match(r"`(?P<name>[^`]*)`(?!:)", text):
+            found = self.match(quoted["name"], argument)
+            if found is None or found.length < len(quoted["name"]):
+                return None
+            return NameMatch(quoted.end(), found.slot)
         matches = []
         for colon in re.finditer(":", text[:1000]):
             label, rest = text[: colon.start()], text[colon.end() :]
             cls = find_label(label.strip("`"), self.outcome.classes)
-            for term, at in ({} if cls is None else self._terms_of(cls, argument)).items():
+            if cls is None:
+                continue
+            for term, at in self._terms_of(cls, argument).items():
                 for spelling in (term, f"`{term}`"):
                     if rest.startswith(spelling) and _AFTER_A_NAME.match(rest, len(spelling)):
-                        matches.append((colon.end() + len(spelling), at))
-        return (max(matches)[1], max(matches)[0]) if matches else None
+                        matches.append(NameMatch(colon.end() + len(spelling), at))
+        return max(matches, default=None)
 
 
 def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
@@ -88,17 +102,26 @@ def read_equalities(given: Any, names: Names, argument: str) -> list[Equality]:
     if isinstance(given, Mapping):
         given = (given, 0)
     if isinstance(given, tuple) and len(given) == 2:
-        given = (names.in_order(given[0], argument), given[1])
+        left, right = given
+        given = (names.in_order(left, argument), right)
     given = names.in_order(given, argument)
-    listed = isinstance(given, list | tuple)
-    if listed and len(given) == 2 and isinstance(given[0], Mapping) and np.isscalar(given[1]):
-        return [(_from_mapping(given[0], names, argument), _exact(given[1], argument))]
-    if listed and all(isinstance(item, str | Mapping) or _is_pair(item) for item in given):
+    if _is_pair(given):
+        factors, value = given
+        if np.isscalar(value):
+            return [(_from_mapping(factors, names, argument), _exact(value, argument))]
+    is_listed = isinstance(given, list | tuple)
+    if is_listed and all(isinstance(item, str | Mapping) or _is_pair(item) for item in given):
         return [found for item in given for found in read_equalities(item, names, argument)]
+    return _from_matrix(given, names, argument)
+
+
+def _from_matrix(given: Any, names: Names, argument: str) -> list[Equality]:
+    """Read R β = q from the tuple `(R, q)`, or R β = 0 from R alone."""
     try:
-        paired = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
-        matrix = np.atleast_2d(np.asarray(given[0] if paired else given, dtype=float))
-        values = np.broadcast_to(np.ravel(given[1] if paired else 0).astype(float), len(matrix))
+        has_values = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
+        left, right = given if has_values else (given, 0)
+        matrix = np.atleast_2d(np.asarray(left, dtype=float))
+        values = np.broadcast_to(np.ravel(right).astype(float), len(matrix))
     except (TypeError, ValueError):
         matrix = np.empty(0)
     if matrix.shape[1:] != (names.size,):
@@ -194,8 +217,8 @@ class _Parser:
         if depth > _DEEPEST:
             raise self._error("it is nested too deeply")
         if found := self._names.match(self._rest, self._argument):
-            self._take(self._rest[: found[1]])
-            return {found[0]: Fraction(1)}
+            self._take(self._rest[: found.length])
+            return {found.slot: Fraction(1)}
         if number := _NUMBER.match(self._rest):
             self._take(number[0])
             return {_CONSTANT: Fraction(number[0])} if Fraction(number[0]) else {}

@@ -90,7 +90,7 @@ def build_specification(
     """
     zero = 0 if reference is None else outcome.position(reference, "reference")
     other_class = partial(_other_class, outcome, zero)
-    side_of_class = {
+    side_of_class: dict[int, RightSide] = {
         cls: design.right_sides[0] for cls in range(len(outcome.classes)) if cls != zero
     }
     for label, side in zip(own_right_sides, design.right_sides[1:], strict=True):

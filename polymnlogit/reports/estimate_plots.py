@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,8 @@ _MOST_MARKED = 12
 _LABEL_PER_INCH = 10
 # Bands can make ratios span any factor; the axis reaches this far beyond the estimates at most.
 _LOG_REACH = 100
+
+SeriesKey = tuple[Any, tuple[Any, ...]]  # a class, and the values that make a group
 
 
 @dataclass(frozen=True)
@@ -59,57 +61,108 @@ class Estimates:
     rug: Any = None
 
 
+class _Arrangement(NamedTuple):
+    """How the series, one for each class and group, share the panels, the colours and the axis."""
+
+    classes: list[Any]
+    groups: list[tuple[Any, ...]]
+    grouping: str  # the names of the variables that make the groups; empty if none do
+    in_panels: bool  # whether each class has a panel
+    colours_are_groups: bool  # as they are if a panel has one class; otherwise they are classes
+    levels: pd.Index | None  # those at which points stand, or None for curves
+
+
 def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
-    """A line or a set of points for each class and group, and return the Figure.
+    """Draw a line or a set of points for each class and group, and return the Figure.
 
     With groups, each class gets a panel, unless `ax` is given.
     """
-    frame, x = estimates.frame, estimates.x
-    series, across = _by_series(frame, x), _values_of(frame, x).unique()
-    shares = {} if estimates.shares is None else _by_series(estimates.shares.to_frame(), x)
-    classes, groups = (list(dict.fromkeys(part)) for part in zip(*series, strict=True))
-    grouping = ", ".join(str(name) for name in frame.index.names[1:] if name != x)
-    in_panels = bool(grouping) and len(classes) > 1 and ax is None
-    by_group = in_panels or bool(grouping) and len(classes) == 1
-    panels = figures.panels(len(classes)) if in_panels else [figures.axes(ax)]
-    is_numeric = across.dtype.kind in "iufM"
-    levels = across if estimates.discrete or not is_numeric or len(across) == 1 else None
+    series = _by_series(estimates.frame, estimates.x)
+    plan = _arrange(estimates, list(series), may_add_panels=ax is None)
+    panels = figures.panels(len(plan.classes)) if plan.in_panels else [figures.axes(ax)]
+    legend = _draw_series(estimates, series, plan, panels)
+    for panel in panels:
+        _finish(panel, estimates, plan.levels)
+    if estimates.from_zero:
+        _, top = panels[0].get_ylim()
+        top = min(1.03, top)
+        panels[0].set_ylim(-0.04 * top, top)
+    keys = _keys(estimates, whiskers=plan.levels is not None)
+    _label(estimates, plan, panels, [*legend.items(), *keys])
+    return figures.figure_of(panels[0])
 
-    legend: dict[str, Any] = {}
+
+def _arrange(
+    estimates: Estimates, series: list[SeriesKey], *, may_add_panels: bool
+) -> _Arrangement:
+    frame, x = estimates.frame, estimates.x
+    classes = list(dict.fromkeys(cls for cls, _ in series))
+    groups = list(dict.fromkeys(group for _, group in series))
+    grouping = ", ".join(str(name) for name in frame.index.names[1:] if name != x)
+    in_panels = bool(grouping) and len(classes) > 1 and may_add_panels
+    across = _values_of(frame, x).unique()
+    has_curves = across.dtype.kind in "iufM" and len(across) > 1 and not estimates.discrete
+    return _Arrangement(
+        classes,
+        groups,
+        grouping,
+        in_panels,
+        colours_are_groups=bool(grouping) and (in_panels or len(classes) == 1),
+        levels=None if has_curves else across,
+    )
+
+
+def _draw_series(
+    estimates: Estimates,
+    series: dict[SeriesKey, pd.DataFrame],
+    plan: _Arrangement,
+    panels: Sequence[Any],
+) -> dict[str, Any]:
+    """Draw each series in its panel, and return the legend's handles by their labels."""
+    shares = {}
+    if estimates.shares is not None:
+        shares = _by_series(estimates.shares.to_frame(), estimates.x)
+    legend = {}
     for at, ((cls, group), values) in enumerate(series.items()):
-        panel = panels[classes.index(cls) if in_panels else 0]
-        shade = groups.index(group) if by_group else _position(estimates, classes, cls)
-        pattern = groups.index(group) if grouping else shade
+        panel = panels[plan.classes.index(cls) if plan.in_panels else 0]
+        if plan.colours_are_groups:
+            shade = plan.groups.index(group)
+            shift, label = _shift(shade, len(plan.groups)), group
+        else:
+            shade = _position(estimates, plan.classes, cls)
+            shift = _shift(at, len(series))
+            label = (cls, f"{plan.grouping} = {one_line(group)}") if group else (cls,)
+        pattern = plan.groups.index(group) if plan.grouping else shade
         style = figures.line_style(pattern) | {"color": figures.colour(shade)}
         dots = {"marker": figures.marker(pattern), "markersize": 4, "markeredgewidth": 0}
-        seen = shares.get((cls, group))
-        if levels is None:
-            handle = _curve(panel, values, seen, style, dots)
+        observed = shares.get((cls, group))
+        if plan.levels is None:
+            handle = _curve(panel, values, observed, style, dots)
         else:
-            shift = _shift(shade, len(groups)) if by_group else _shift(at, len(series))
-            handle = _whiskers(panel, levels, shift, values, seen, style | dots)
-        name = group if by_group else (cls, *(f"{grouping} = {one_line(group)}",) * bool(group))
-        legend[one_line(name)] = handle
+            handle = _whiskers(panel, plan.levels, shift, values, observed, style | dots)
+        legend[one_line(label)] = handle
+    return legend
 
-    for panel in panels:
-        _finish(panel, estimates, levels)
-    if estimates.from_zero:
-        top = min(1.03, panels[0].get_ylim()[1])
-        panels[0].set_ylim(-0.04 * top, top)
-    keys = [*legend.items(), *_keys(estimates, whiskers=levels is not None)]
-    names, handles = zip(*keys, strict=True)
-    title = grouping if by_group else estimates.outcome
-    figure = figures.figure_of(panels[0])
-    if in_panels:
-        for panel, cls in zip(panels, classes, strict=True):
+
+def _label(
+    estimates: Estimates, plan: _Arrangement, panels: Sequence[Any], legend: list[tuple[str, Any]]
+) -> None:
+    """Name the axes and add the legend: once for the figure if it has several panels."""
+    names, handles = zip(*legend, strict=True)
+    title = plan.grouping if plan.colours_are_groups else estimates.outcome
+    if plan.in_panels:
+        for panel, cls in zip(panels, plan.classes, strict=True):
             figures.name_panel(panel, _heading(estimates, cls))
-        figures.label_figure(figure, x, estimates.y, estimates.note)
+        figure = figures.figure_of(panels[0])
+        figures.label_figure(figure, estimates.x, estimates.y, estimates.note)
         figures.add_figure_legend(figure, handles, names, title)
     else:
-        y = f"{estimates.y}, {_heading(estimates, classes[0])}" if by_group else estimates.y
-        figures.label_axes(panels[0], x, y, estimates.note)
-        figures.add_legend(panels[0], handles, names, title)
-    return figure
+        (panel,) = panels
+        y = estimates.y
+        if plan.colours_are_groups:  # so the legend does not name the one class
+            y = f"{y}, {_heading(estimates, plan.classes[0])}"
+        figures.label_axes(panel, estimates.x, y, estimates.note)
+        figures.add_legend(panel, handles, names, title)
 
 
 def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
@@ -155,9 +208,9 @@ def _values_of(frame: pd.DataFrame, x: Any) -> pd.Index:
     return unnamed.get_level_values(_level_of(frame, x)).infer_objects()
 
 
-def _by_series(frame: pd.DataFrame, x: Any) -> dict[tuple[Any, tuple[Any, ...]], pd.DataFrame]:
+def _by_series(frame: pd.DataFrame, x: Any) -> dict[SeriesKey, pd.DataFrame]:
     """The rows of each (class, group), indexed by `x` alone."""
-    rows: dict[tuple[Any, tuple[Any, ...]], list[int]] = {}
+    rows: dict[SeriesKey, list[int]] = {}
     column = _level_of(frame, x)
     for row, key in enumerate(frame.index):
         rows.setdefault((key[0], key[1:column] + key[column + 1 :]), []).append(row)

@@ -107,46 +107,62 @@ def from_formula(
     reserved: Sequence[Any] = (),
     **weights: Any,
 ) -> ModelInputs:
-    """`other_right_sides` are for classes or gates. `.` leaves out the `reserved` columns."""
+    """Parse a model's formulas, and find what each of their names stands for.
+
+    `other_right_sides` are for classes or gates. A `.` stands for the columns that are not the
+    outcome, a weight, an offset or `reserved`.
+    """
     engine, source = choose_engine(engine), Source(data, subset)
     extras, offset_classes = _extras(weights, offset)
     columns = source.data.columns.tolist()
     resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
-    outcome = {name: resolver.canonical(name) for name in parse_outcome(formula)}
-    if len(outcome) == 1 and len(parts := matrix_parts(syntax(*outcome.values()))) > 1:
-        outcome = {readable(code): code for code in map(ast.unparse, parts)}
+    outcome = _outcome_codes(formula, resolver)
+
     taken = {*reserved, *(name for name in extras.values() if isinstance(name, str))}
     taken.update(name for code in outcome.values() for name in columns_in(code))
-    free = [name for name in columns if name not in taken]
-    main = parse(formula, engine, free)
-    if not main.outcome:
-        raise ValueError(f"formula {formula!r} has no outcome; write it as 'y ~ x'")
-    others = [parse(side, engine, free) for side in other_right_sides]
-    if any(other.outcome not in ((), main.outcome) for other in others):
-        raise ValueError("a class's or gate's formula is a right-hand side alone, such as 'x + z'")
-    right_sides = (main.terms, *(other.terms for other in others))
+    dot_columns = [name for name in columns if name not in taken]
+    right_sides = _right_sides(formula, other_right_sides, engine, dot_columns)
     factors = dict.fromkeys(name for side in right_sides for term in side for name in term)
     codes = {name: resolver.canonical(name) for name in factors}
-    if resolver.arrays:
+    if resolver.arrays:  # the caller's own variables, with a value for each row
         source.add_columns(resolver.arrays)
-    dropped = (
-        (drop_cols,)
-        if isinstance(drop_cols, str)
-        else tuple(() if drop_cols is None else drop_cols)
-    )
+
+    if isinstance(drop_cols, str):
+        drop_cols = [drop_cols]
     return ModelInputs(
-        source,
-        resolver.scope(),
-        outcome,
-        codes,
-        right_sides,
-        extras,
-        offset_classes,
-        _checked_missing(missing),
-        unlabelled,
-        formula,
-        dropped,
+        source=source,
+        scope=resolver.scope(),
+        outcome=outcome,
+        codes=codes,
+        right_sides=right_sides,
+        extras=extras,
+        offset_classes=offset_classes,
+        missing=_checked_missing(missing),
+        unlabelled=unlabelled,
+        formula=formula,
+        drop_cols=() if drop_cols is None else tuple(drop_cols),
     )
+
+
+def _outcome_codes(formula: str, resolver: Resolver) -> dict[str, str]:
+    """The code of each column of the outcome, by name. A matrix of counts is taken apart."""
+    codes = {name: resolver.canonical(name) for name in parse_outcome(formula)}
+    if len(codes) == 1 and len(parts := matrix_parts(syntax(*codes.values()))) > 1:
+        return {readable(code): code for code in map(ast.unparse, parts)}
+    return codes
+
+
+def _right_sides(
+    formula: str, other_right_sides: Sequence[str], engine: str, dot_columns: Sequence[Any]
+) -> tuple[tuple[Term, ...], ...]:
+    """The terms of the formula, and then those of each other right-hand side."""
+    main = parse(formula, engine, dot_columns)
+    if not main.outcome:
+        raise ValueError(f"formula {formula!r} has no outcome; write it as 'y ~ x'")
+    others = [parse(side, engine, dot_columns) for side in other_right_sides]
+    if any(other.outcome not in ((), main.outcome) for other in others):
+        raise ValueError("a class's or gate's formula is a right-hand side alone, such as 'x + z'")
+    return (main.terms, *(other.terms for other in others))
 
 
 def exog_frame(exog: Any) -> pd.DataFrame:
@@ -194,60 +210,76 @@ def from_arrays(
     takes_sparse: bool = False,
     **weights: Any,
 ) -> ModelInputs:
-    """A column of ones is the intercept. None is added."""
+    """Put `endog` and `exog` into one frame, with a term for each column of `exog`.
+
+    A column of ones is the intercept. None is added.
+    """
     is_sparse = sparse.issparse(exog)
-    if is_sparse and not takes_sparse:
-        raise TypeError("exog is a sparse matrix; convert it with .toarray()")
     if is_sparse:
+        if not takes_sparse:
+            raise TypeError("exog is a sparse matrix; convert it with .toarray()")
         check_columns(exog.shape[-1], "exog", MAX_ALL_COLUMNS)
     frame = exog_frame(exog).copy(deep=False)
     check_columns(frame.shape[1], "exog", MAX_WIDE_COLUMNS)
     names = frame.columns.tolist()
     if len(set(map(str, names))) < len(names):
         raise ValueError("exog has several columns with one name; rename or drop all but one")
-    ones = _sparse_ones(matrix_of(frame[SPARSE])) if is_sparse else _column_of_ones(frame)
-    named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
-    if not named and not _design_names(exog):
-        width = exog.shape[1] if is_sparse else len(names)
-        names = [f"x{at + 1}" for at in range(width - (ones is not None))]
-        names = names if ones is None else [*names[:ones], "const", *names[ones:]]
+
+    ones_at = _sparse_ones(matrix_of(frame[SPARSE])) if is_sparse else _column_of_ones(frame)
+    is_named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
+    if not is_named and not _design_names(exog):
+        names = _default_names(exog.shape[1] if is_sparse else len(names), ones_at)
     terms: tuple[Term, ...] = ()
-    if is_sparse:
+    if is_sparse:  # the whole matrix is one column of the frame
         codes = {SPARSE: column_code(SPARSE)}
     else:
-        frame.columns = frame.columns if named else names
-        codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones}
-        terms = tuple(() if at == ones else (f"`{name}`",) for at, name in enumerate(names))
-    if (
-        not has_index(frame)
-        and isinstance(endog, pd.Series | pd.DataFrame)
-        and len(endog) == len(frame)
-    ):
-        frame.index, frame.attrs = endog.index, {}
-    outcome = {}
-    for name, column in _endog_columns(endog).items():
-        if name in names:
-            raise ValueError(f"endog and exog both have a column {name!r}; drop or rename one")
-        frame[name] = aligned(column, frame, "endog").array
-        outcome[str(name)] = column_code(name)
+        if not is_named:
+            frame.columns = names
+        codes = {f"`{name}`": column_code(name) for at, name in enumerate(names) if at != ones_at}
+        terms = tuple(() if at == ones_at else (f"`{name}`",) for at, name in enumerate(names))
+
+    outcome = _add_endog(frame, endog, names)
     extras, offset_classes = _extras(weights, offset)
-    for key in (key for key, values in extras.items() if isinstance(values, str)):
-        raise TypeError(f"{describe(key)} can be a column's name only with from_formula")
+    for key, values in extras.items():
+        if isinstance(values, str):
+            raise TypeError(f"{describe(key)} can be a column's name only with from_formula")
     return ModelInputs(
-        Source(frame),
-        Scope(),
-        outcome,
-        codes,
-        (terms,),
-        extras,
-        offset_classes,
-        _checked_missing(missing),
-        unlabelled,
+        source=Source(frame),
+        scope=Scope(),
+        outcome=outcome,
+        codes=codes,
+        right_sides=(terms,),
+        extras=extras,
+        offset_classes=offset_classes,
+        missing=_checked_missing(missing),
+        unlabelled=unlabelled,
         exog_names=tuple(names),
-        named_exog=named,
-        intercept=INTERCEPT if ones is None else str(names[ones]),
+        named_exog=is_named,
+        intercept=INTERCEPT if ones_at is None else str(names[ones_at]),
         in_every_class=in_every_class,
     )
+
+
+def _default_names(n_columns: int, ones_at: int | None) -> list[str]:
+    """Name an array's columns as statsmodels does: x1, x2, …, and const for that of ones."""
+    names = [f"x{at + 1}" for at in range(n_columns)]
+    if ones_at is None:
+        return names
+    return [*names[:ones_at], "const", *names[ones_at:-1]]
+
+
+def _add_endog(frame: pd.DataFrame, endog: Any, exog_names: Sequence[Any]) -> dict[str, str]:
+    """Add the outcome's columns to our own copy of `exog`, and return their codes by name."""
+    is_indexed = isinstance(endog, pd.Series | pd.DataFrame)
+    if is_indexed and not has_index(frame) and len(endog) == len(frame):
+        frame.index, frame.attrs = endog.index, {}  # the attrs said that it had no index
+    codes = {}
+    for name, column in _endog_columns(endog).items():
+        if name in exog_names:
+            raise ValueError(f"endog and exog both have a column {name!r}; drop or rename one")
+        frame[name] = aligned(column, frame, "endog").array
+        codes[str(name)] = column_code(name)
+    return codes
 
 
 def _column_of_ones(frame: pd.DataFrame) -> int | None:

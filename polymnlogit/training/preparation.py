@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from polymnlogit.common.messages import listing
-from polymnlogit.design.basis import Predictor
+from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.design.building import build_design
 from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.sparse_columns import sparse_design
@@ -18,7 +18,7 @@ from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import Scope, column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
-from polymnlogit.formula.factors import Expression, Plain, read_expression, read_factor
+from polymnlogit.formula.factors import Expression, Factor, Plain, read_expression, read_factor
 from polymnlogit.formula.transforms import Learner
 from polymnlogit.frames.sources import (
     GROUPS,
@@ -50,77 +50,128 @@ _MOST_LABELS_KEPT = 50
 
 
 def prepare(inputs: ModelInputs) -> TrainingData:
-    """The checked rows, with all that was learned from them."""
+    """Drop the incomplete rows, evaluate the terms on the rest, check them and build the design."""
     # Only `fit` is told how many threads it may use.
     with threads(1), collector_paused(inputs.source.in_memory):
-        return _prepare(inputs)
+        asked = size.check_as_asked(inputs)
+        reading = _read(inputs)
+        _check(inputs, reading.reader, reading.scan)
+
+        stats = reading.scan.stats
+        outcome = learn_outcome(reading.reader.outcome, stats, reading.scan.lost_labels)
+        for expression, key in reading.keys.items():
+            if key.is_categorical:
+                checks.check_factor(expression, stats)
+            else:
+                checks.check_varies(expression, stats)
+        n_classes = len(outcome.classes)
+        size.check_as_found(inputs, asked, n_classes, reading.factors, reading.keys, stats)
+
+        info = _data_info(inputs, _design(inputs, reading), outcome, reading.scan)
+        with_groups = None
+        if not reading.values.in_memory:
+            with_groups = partial(_read_with_groups, inputs, reading.reader)
+        return TrainingData(info, reading.values, inputs.source, with_groups)
 
 
-def _prepare(inputs: ModelInputs) -> TrainingData:
-    asked = size.check_as_asked(inputs)
+class _Reading(NamedTuple):
+    """What evaluating the terms on the rows has found."""
+
+    predictors: list[Any]  # the columns of the data that the terms use
+    given: Rows[pd.DataFrame]  # the rows before any was dropped
+    factors: dict[str, Factor]
+    keys: dict[Expression, ValueKey]  # where each of the factors' expressions has its values
+    reader: Reader
+    values: Rows[FactorValues]
+    scan: DataScan
+
+
+def _read(inputs: ModelInputs) -> _Reading:
+    """Learn the transforms, such as a spline's knots, from the complete rows, and evaluate all."""
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
-    outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
-    optional = tuple(c for c in outcome_columns if inputs.unlabelled and c not in predictors)
+    may_be_missing: tuple[Any, ...] = ()
+    if inputs.unlabelled:
+        outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
+        may_be_missing = tuple(name for name in outcome_columns if name not in predictors)
     given = inputs.source.frames(inputs.columns, inputs.extras)
-    cleaned = given.map(lambda frame: Cleaned(frame, *complete_rows(frame, optional))).cache()
+    cleaned = given.map(lambda frame: Cleaned(frame, *complete_rows(frame, may_be_missing))).cache()
 
     complete = cleaned.map(lambda rows: rows.complete)
     learner = Learner(complete, inputs.scope)
     targets = _outcome_expressions(inputs.outcome, learner)
-    if len(targets) > 1:
+    if len(targets) > 1:  # a row of counts weighs as much as its individuals
         learner.frames = complete.map(partial(as_individuals, targets, learner.scope)).cache()
     factors = {name: read_factor(name, code, learner) for name, code in inputs.codes.items()}
-    expressions = list(dict.fromkeys(q for factor in factors.values() for q in factor.expressions))
-    direct = {q.column for q in expressions}
-    raw = [Expression(str(c), column_code(c), "either", c) for c in predictors if c not in direct]
-    reader = Reader(learner.scope, (*raw, *expressions), targets, tuple(inputs.extras), optional)
-    factor_values, scan = read_all(reader, cleaned)
+    expressions = list(dict.fromkeys(e for factor in factors.values() for e in factor.expressions))
 
-    seen = scan.stats
-    keys = {q: ValueKey(q.code, scan.has_labels(q)) for q in expressions}
-    _check(inputs, reader, scan)
-    outcome = learn_outcome(targets, seen, scan.lost_labels)
-    for expression, key in keys.items():
-        (checks.check_factor if key.is_categorical else checks.check_varies)(expression, seen)
-    size.check_as_found(inputs, asked, len(outcome.classes), factors, keys, seen)
-    profiles = {
-        name: _describe_predictor(name, scan, is_factor=name in direct) for name in predictors
-    }
-    for name, factor in factors.items():
-        if isinstance(factor, Plain) and factor.contrast is not None:
-            factors[name] = _with_offered_levels(factor, learner.scope, inputs.source, given)
+    # A column that occurs only inside a transform is read as it is too, for its range and mean.
+    untransformed = {expression.column for expression in expressions}
+    raw_columns = [
+        Expression(str(name), column_code(name), "either", name)
+        for name in predictors
+        if name not in untransformed
+    ]
+    reader = Reader(
+        learner.scope, (*raw_columns, *expressions), targets, tuple(inputs.extras), may_be_missing
+    )
+    values, scan = read_all(reader, cleaned)
+    keys = {each: ValueKey(each.code, scan.has_labels(each)) for each in expressions}
+    return _Reading(predictors, given, factors, keys, reader, values, scan)
+
+
+def _design(inputs: ModelInputs, reading: _Reading) -> Design:
+    """Build the design from the factors and from the statistics of their values."""
+    scan, scope = reading.scan, reading.reader.scope
     if inputs.is_sparse:
-        design = sparse_design(inputs.exog_names or (), inputs.intercept, seen)
+        design = sparse_design(inputs.exog_names or (), inputs.intercept, scan.stats)
     else:
+        untransformed = {expression.column for expression in reading.keys}
+        predictors = {
+            name: _describe_predictor(name, scan, is_factor=name in untransformed)
+            for name in reading.predictors
+        }
+        factors = dict(reading.factors)
+        for name, factor in reading.factors.items():
+            if isinstance(factor, Plain) and factor.contrast is not None:
+                factors[name] = _with_offered_levels(factor, scope, inputs.source, reading.given)
         design = build_design(
-            inputs.right_sides, factors, keys, seen, learner.scope, profiles, inputs.drop_cols
+            inputs.right_sides,
+            factors,
+            reading.keys,
+            scan.stats,
+            scope,
+            predictors,
+            inputs.drop_cols,
         )
-    info = DataInfo(
-        inputs.finish(replace(design, unrepeatable=tuple(sorted(scan.unrepeatable)))),
-        outcome,
-        seen.n_rows,
-        seen.nobs,
-        scan.dropped,
-        tuple(describe(kind) for kind in WEIGHT_KINDS if kind in inputs.extras),
-        seen.individuals / seen.sampling_weight if WEIGHTS in inputs.extras else 1.0,
-        _offset_columns(inputs, outcome),
-        inputs.formula,
-        inputs.exog_names,
-        inputs.named_exog,
+    return inputs.finish(replace(design, unrepeatable=tuple(sorted(scan.unrepeatable))))
+
+
+def _data_info(inputs: ModelInputs, design: Design, outcome: Outcome, scan: DataScan) -> DataInfo:
+    """Collect what a model still knows of its rows once they are removed."""
+    stats = scan.stats
+    weight_kinds = [kind for kind in WEIGHT_KINDS if kind in inputs.extras]
+    return DataInfo(
+        design=design,
+        outcome=outcome,
+        n_rows=stats.n_rows,
+        nobs=stats.nobs,
+        dropped=scan.dropped,
+        weight_kinds=tuple(describe(kind) for kind in weight_kinds),
+        weight_scale=stats.individuals / stats.sampling_weight if WEIGHTS in weight_kinds else 1.0,
+        offsets=_offset_columns(inputs, outcome),
+        formula=inputs.formula,
+        exog_names=inputs.exog_names,
+        named_exog=inputs.named_exog,
         weight_columns=tuple(
-            _column_holding(inputs.extras[kind], inputs.source)
-            for kind in WEIGHT_KINDS
-            if kind in inputs.extras
+            _column_holding(inputs.extras[kind], inputs.source) for kind in weight_kinds
         ),
     )
 
-    def with_groups(groups: Any) -> Rows[FactorValues]:
-        frames = inputs.source.frames(inputs.columns, {**inputs.extras, GROUPS: groups})
-        return frames.map(reader.evaluate)
 
-    return TrainingData(
-        info, factor_values, inputs.source, None if factor_values.in_memory else with_groups
-    )
+def _read_with_groups(inputs: ModelInputs, reader: Reader, groups: Any) -> Rows[FactorValues]:
+    """Evaluate a Dask frame's rows again, with the column of their clusters."""
+    frames = inputs.source.frames(inputs.columns, {**inputs.extras, GROUPS: groups})
+    return frames.map(reader.evaluate)
 
 
 def _check(inputs: ModelInputs, reader: Reader, scan: DataScan) -> None:

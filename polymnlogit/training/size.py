@@ -106,6 +106,9 @@ def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
 
     A term spans each subset of its categorical factors, times its numeric ones. A subset that no
     earlier term has spanned adds Π (levels − 1) · Π widths columns.
+
+    Three counts have limits of their own: the *slow* columns, of high degree; the *wide* ones,
+    which are all but those held as the codes of the largest factor; and the total.
     """
     n_levels = {name: size.width for name, size in sizes.items() if size.is_categorical}
     largest = max(n_levels, key=n_levels.__getitem__, default=None)
@@ -122,15 +125,32 @@ def count_columns(terms: Sequence[Term], sizes: Sizes) -> Columns:
         what = f"the formula, with the term {term_name(term)},"
         most = math.prod(sizes[name].width for name in term)
         limits.check_columns(most, what, limits.MAX_ALL_COLUMNS if is_coded else limit)
-        count, pending = 0, [frozenset(name for name in term if n_levels.get(name) != 1)]
-        while pending:
-            if (part := pending.pop()) not in spanned:
-                spanned.add(part)
-                count += math.prod(sizes[name].width - (name in n_levels) for name in part)
-                pending += [part - {name} for name in part if name in n_levels]
-        total, wide, slow = total + count, wide + count * (not is_coded), slow + count * is_slow
+        count = _span_new_subsets(term, sizes, n_levels, spanned)
+        total += count
+        if not is_coded:
+            wide += count
+        if is_slow:
+            slow += count
         limits.check_columns(slow, what)
         limits.check_columns(wide, what, limits.MAX_WIDE_COLUMNS)
         limits.check_columns(total, what, limits.MAX_ALL_COLUMNS)
     limits.check_columns(wide, "the formula", limits.MAX_WIDE_COLUMNS)
     return Columns(total, slow)
+
+
+def _span_new_subsets(
+    term: Term, sizes: Sizes, n_levels: Mapping[str, int], spanned: set[frozenset[str]]
+) -> int:
+    """Add a term's subsets to those `spanned`, and count the columns of the new ones."""
+    count = 0
+    pending = [frozenset(name for name in term if n_levels.get(name) != 1)]
+    while pending:
+        subset = pending.pop()
+        if subset in spanned:
+            continue
+        spanned.add(subset)
+        count += math.prod(
+            n_levels[name] - 1 if name in n_levels else sizes[name].width for name in subset
+        )
+        pending += [subset - {name} for name in subset if name in n_levels]
+    return count

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Column, Design
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.levels import Feature
 from polymnlogit.numerics.likelihood.likelihood import Softmax
 from polymnlogit.numerics.linear import slices
 from polymnlogit.parameters.specification import Structure
@@ -91,45 +92,66 @@ def _owners(specification: Structure, n_classes: int, n_columns: int) -> tuple[A
 
 
 def _products(data: TrainingData, free: Array, everywhere: Array) -> dict[int, dict[int, float]]:
-    """The columns whose lower terms are all in the model, standardised, by their features."""
+    """Standardise each variable inside the columns whose lower terms are all in the model.
+
+    The column x² z becomes ((x − mean x) / sd x)² (z − mean z) / sd z. That differs from a multiple
+    of x² z only by lower terms, so the model is the same if each class with the column has those.
+    Returns the new columns' coefficients on the features, by the columns' positions.
+    """
     design = data.info.design
     means, spreads = axis_moments(data)
     place = {feature: at for at, feature in enumerate(design.features)}
+    found = {}
+    for at, parts in _with_lower_terms(design, free, everywhere).items():
+        terms: dict[Feature, float] = {(): 1.0}
+        for axis, part in parts:
+            if isinstance(part, int):
+                series = _standardised_power(part, means[axis], spreads[axis])
+            else:
+                series = _standardised_contrast(part, design.axes[axis].shares)  # type: ignore[union-attr]
+            terms = {
+                (*feature, (axis, order)) if order else feature: value * factor
+                for feature, value in terms.items()
+                for order, factor in series.items()
+            }
+        found[at] = {place[feature]: value for feature, value in terms.items()}
+    return found
 
-    def standardised(axis: int, part: Any) -> dict[int, float]:
-        if isinstance(part, int):
-            mean, spread = means[axis], spreads[axis]
-            line = np.array([-mean, 1]) / (spread if spread > _CONSTANT * abs(mean) else 1)
-            return dict(enumerate(line if part == 1 else chebpow(line, part, None)))
-        shares = design.axes[axis].shares  # type: ignore[union-attr]
-        mean = sum(shares[level] * value for level, value in part)
-        spread = math.sqrt(sum(shares[level] * value**2 for level, value in part) - mean**2)
-        return {level: value / spread for level, value in ((0, -mean), *part)}
 
+def _with_lower_terms(design: Design, free: Array, everywhere: Array) -> dict[int, Parts]:
+    """Find the columns whose lower terms, down to the intercept, are in every class that has them.
+
+    `free` (sets of classes, columns) tells who has each column, and `everywhere` if all do.
+    """
     complete: dict[Parts, int] = {}
 
-    def covers(lower: Parts, at: int) -> bool:
+    def supports(lower: Parts, at: int) -> bool:
         if (below := complete.get(lower)) is None:
             return False
         return bool(everywhere[below] or (free[:, below] >= free[:, at]).all())
 
     found = {}
     all_parts = [_parts(design, column) for column in design.columns]
-    for at in sorted(range(len(all_parts)), key=lambda at: _order(all_parts[at])):
+    for at in sorted(range(len(all_parts)), key=lambda at: _order(all_parts[at])):  # lowest first
         parts = all_parts[at]
-        if not design.columns[at].expansion or not all(covers(p, at) for p in _lowered(parts)):
-            continue
-        complete[parts] = at
-        series = [
-            [(((axis, k),) if k else (), value) for k, value in standardised(axis, part).items()]
-            for axis, part in parts
-        ]
-        terms = {
-            sum((pair for pair, _ in chosen), ()): math.prod(value for _, value in chosen)
-            for chosen in product(*series)
-        }
-        found[at] = {place[feature]: value for feature, value in terms.items()}
+        if design.columns[at].expansion and all(supports(lower, at) for lower in _lowered(parts)):
+            complete[parts], found[at] = at, parts
     return found
+
+
+def _standardised_power(power: int, mean: float, spread: float) -> dict[int, float]:
+    """Expand ((u − mean) / spread)^power in Chebyshev polynomials of u, by their orders."""
+    line = np.array([-mean, 1]) / (spread if spread > _CONSTANT * abs(mean) else 1)
+    return dict(enumerate(line if power == 1 else chebpow(line, power, None)))
+
+
+def _standardised_contrast(
+    contrast: Sequence[tuple[int, float]], shares: Sequence[float]
+) -> dict[int, float]:
+    """Standardise a sum of levels' indicators, given as (level, value). 0 is the constant's key."""
+    mean = sum(shares[level] * value for level, value in contrast)
+    spread = math.sqrt(sum(shares[level] * value**2 for level, value in contrast) - mean**2)
+    return {level: value / spread for level, value in ((0, -mean), *contrast)}
 
 
 def _parts(design: Design, column: Column) -> Parts:
@@ -156,11 +178,14 @@ def _order(parts: Parts) -> int:
 
 def _lowered(parts: Parts) -> list[Parts]:
     """The products with one power less of a variable, or without one factor."""
-    return [
-        (*parts[:at], *([(axis, part - 1)] if isinstance(part, int) and part > 1 else []))
-        + parts[at + 1 :]
-        for at, (axis, part) in enumerate(parts)
-    ]
+    lowered = []
+    for at, (axis, part) in enumerate(parts):
+        before, after = parts[:at], parts[at + 1 :]
+        if isinstance(part, int) and part > 1:
+            lowered.append((*before, (axis, part - 1), *after))
+        else:
+            lowered.append((*before, *after))
+    return lowered
 
 
 def _diagonal(values: Array) -> sparse.csr_array:
