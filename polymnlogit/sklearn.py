@@ -25,11 +25,13 @@ from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sparse_rows import SPARSE, matrix_of
+from polymnlogit.inference.cache import CLASSIFIER_OPTIONS, Cache
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.separation.warning import SeparationWarning
-from polymnlogit.prediction.new_rows import OUTSIDE, UNSEEN, NewRows
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions
 from polymnlogit.sklearn_base import Classifier, in_formula
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
@@ -69,7 +71,7 @@ class PolyMNLogitClassifier(Classifier):
     classes_ : ndarray
     results_ : PolyMNLogitResults
         The fit, with its `summary`, `coef` and `get_margeff`. It holds the training rows until
-        its `remove_data` is called.
+        its `remove_data` is called. Its own `predict` must be given `outside` and `unseen`.
 
     Examples
     --------
@@ -137,12 +139,12 @@ class PolyMNLogitClassifier(Classifier):
             return sparse.csr_array(X)
         return X.toarray() if sparse.issparse(X) else X
 
-    def _new_rows(self) -> NewRows:
-        return NewRows.of(fitted_of(self.results_), self.outside, self.unseen)
+    def _prediction_model(self) -> PredictionModel:
+        options = RowOptions(outside=self.outside, unseen=self.unseen)
+        return PredictionModel.of(fitted_of(self.results_), options)
 
     def _fit_model(self, outcome: str, data: pd.DataFrame, weights: Any) -> Any:
-        one_of(self.outside, "outside", OUTSIDE)
-        one_of(self.unseen, "unseen", UNSEEN)
+        RowOptions(outside=self.outside, unseen=self.unseen)  # a wrong choice is refused at once
         one_of(self.on_separation, "on_separation", ["warn", "raise", "ignore"])
         options = self._penalty_options()
         factors = self._class_weights(data[outcome].cat.codes.to_numpy(), weights)
@@ -162,7 +164,16 @@ class PolyMNLogitClassifier(Classifier):
         results = model.fit(disp=False, penalty=self.penalty, on_separation="ignore", **options)
         if self.penalty in (None, "smooth"):
             self._announce(fitted_of(results).separation_kind)
+        self._leave_word_of_options(fitted_of(results).cache)
         return results
+
+    def _leave_word_of_options(self, cache: Cache) -> None:
+        """Have the results warn, when they are saved, of the options that stay behind with us."""
+        options = [f"outside={self.outside!r}"] if self.outside != "extrapolate" else []
+        if self.unseen != "raise":
+            options.append(f"unseen={self.unseen!r}")
+        if options:
+            cache.values[CLASSIFIER_OPTIONS] = ", ".join(options)
 
     def _right_side(self) -> str:
         if self.formula is None:

@@ -22,9 +22,10 @@ from sklearn.utils.validation import (
 
 from polymnlogit.common.messages import rows_phrase
 from polymnlogit.frames.sparse_rows import sparse_frame
-from polymnlogit.inference.outputs import most_likely
 from polymnlogit.models.results import fitted_of
-from polymnlogit.prediction.new_rows import NewRows
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions
+from polymnlogit.prediction.predict import most_likely
 
 Self = TypeVar("Self", bound="Classifier")
 
@@ -41,8 +42,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def _labelled(self, y: np.ndarray) -> np.ndarray:
         return np.ones(len(y), dtype=bool)
 
-    def _new_rows(self) -> NewRows:
-        return NewRows.of(fitted_of(self.results_), "extrapolate", "raise")
+    def _prediction_model(self) -> PredictionModel:
+        return PredictionModel.of(fitted_of(self.results_), RowOptions())
 
     def fit(self: Self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to columns and labels. A row of weight 2 counts as two rows."""
@@ -93,7 +94,8 @@ class Classifier(ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """The logarithms of `predict_proba`, finite even where a probability rounds to 0."""
         check_is_fitted(self, "results_")
-        logs = self._new_rows().output("log", self._frame(X), None)
+        model = self._prediction_model()
+        logs = model.output("log", model.reader.read(self._frame(X)))
         return self._for_all_classes(logs, -np.inf)
 
     def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:

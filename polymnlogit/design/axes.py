@@ -127,7 +127,7 @@ class Categorical:
         return ValueKey(self.expression.code, True)
 
     def codes(self, evaluated: FactorValues) -> Array:
-        advice = "; predict also takes unseen='average' or 'nan'"
+        advice = "; for a table of new rows, pass unseen='average' or 'nan'"
         return _codes(evaluated.values[self.key], self._positions, self.name, advice)
 
     @cached_property

@@ -44,10 +44,12 @@ class FactorValues:
     def __len__(self) -> int:
         return len(self.span)
 
-    def take(self, rows: slice) -> FactorValues:
-        return FactorValues(
-            {k: v[rows] for k, v in self.values.items()}, self.whole, self.span[rows]
-        )
+    def take(self, rows: slice | Array) -> FactorValues:
+        """The rows of a slice, or at the given positions."""
+        values = {key: column[rows] for key, column in self.values.items()}
+        if isinstance(rows, slice):
+            return FactorValues(values, self.whole, self.span[rows])
+        return FactorValues(values, self.frame.iloc[rows], range(len(rows)))
 
     def where(self, keep: Array) -> FactorValues:
         frame = self.frame[keep]

@@ -1,1 +1,1 @@
-"""What any command may see of a fit, with Wald and likelihood tests and prediction."""
+"""What any command may see of a fit, with Wald and likelihood tests."""

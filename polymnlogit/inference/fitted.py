@@ -86,9 +86,6 @@ class Fitted(ABC, Generic[Specification, Record]):
         """The gradient (rows, parameters) of Σₖ cₖ log Sₖ, for contrasts that sum to zero."""
         raise NotImplementedError
 
-    def check_new_rows(self, exog: Any, offset: Any) -> None:
-        """Warn of rows on which the fit says nothing, if the family can tell."""
-
     @property
     def info(self) -> DataInfo:
         return self.model.info

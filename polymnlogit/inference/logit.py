@@ -10,19 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.covariance.base import CovarianceInfo
-from polymnlogit.execution.cluster import is_dask_frame
-from polymnlogit.inference import predicting
 from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
 from polymnlogit.inference.deferred import Deferred
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.outputs import Output, beyond_the_span, softmax_outputs
+from polymnlogit.inference.outputs import Output, softmax_outputs
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
@@ -207,18 +203,6 @@ class FittedLogit(Fitted[Structure, LogitFit]):
         if sparse.issparse(self.estimate.cov_root):
             return block.sparse_row_gradients(contrasts) @ self.parameters.working.matrix
         return self.parameters.working.chain_rule(block.row_gradients(contrasts)).T
-
-    def check_new_rows(self, exog: Any, offset: Any) -> None:
-        unseen = self.record.unseen
-        if unseen is None or not len(unseen) or exog is None or is_dask_frame(exog):
-            return
-        output = Output(partial(beyond_the_span, unseen), pd.RangeIndex(1))
-        if count := int(predicting.table(self.model, output, exog, offset)[0].sum()):
-            warn(
-                f"the data do not determine the prediction for {rows_phrase(count)}: it rests on "
-                "omitted columns being zero, as in a cell without training rows",
-                CollinearityWarning,
-            )
 
 
 def _deferred_root(model: ModelState[Any], fit: LogitFit, cache: Cache) -> Array:

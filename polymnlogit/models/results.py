@@ -13,16 +13,18 @@ import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference import goodness, predicting
-from polymnlogit.inference.cache import Cache
+from polymnlogit.common.messages import warn
+from polymnlogit.inference import goodness
+from polymnlogit.inference.cache import CLASSIFIER_OPTIONS, Cache
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.wald import Wald
 from polymnlogit.models import saving
 from polymnlogit.models.base import ClassModel
 from polymnlogit.postestimation.boundaries import plotting
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
-from polymnlogit.prediction.new_rows import predict_new_rows
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions
+from polymnlogit.prediction.predict import predict
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
 
@@ -228,7 +230,8 @@ class ClassResults(LikelihoodModelResults):
             if (outside, unseen) != ("extrapolate", "raise"):
                 raise ValueError("outside= and unseen= need the variables; leave transform at True")
             return self._predict_from_columns(exog, which, offset)
-        return predict_new_rows(self._fitted, exog, which, offset, outside=outside, unseen=unseen)
+        model = PredictionModel.of(self._fitted, RowOptions(offset, outside, unseen))
+        return predict(self._state, model, exog, which)
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")
@@ -251,7 +254,7 @@ class ClassResults(LikelihoodModelResults):
     def _residuals(self, *, pearson: bool) -> pd.DataFrame:
         log = self._fitted.outputs["log"]
         work = partial(goodness.residuals, log.function, pearson=pearson)
-        return predicting.table(self._state, Output(work, log.columns), None, None)
+        return pd.DataFrame(self._state.data.by_row(work), self._state.data.index, log.columns)
 
     def pred_table(self) -> pd.DataFrame:
         """The weighted count of rows by observed class (down) and most probable class (across)."""
@@ -290,6 +293,11 @@ class ClassResults(LikelihoodModelResults):
 
         With `remove_data` the file holds no training row. These results keep theirs.
         """
+        if options := self._cache.values.get(CLASSIFIER_OPTIONS):
+            warn(
+                f"the classifier predicts with {options}, but the saved results do not; pass that "
+                "to their predict, or pickle the classifier itself"
+            )
         saving.save(path, self._contents(with_rows=not remove_data))
 
     @classmethod

@@ -142,6 +142,10 @@ class Block:
         """The same rows, with just the features at these rising positions."""
         return replace(self, _features=self.features.only(features))
 
+    def with_features(self, features: Array | SparseFeatures) -> Block:
+        """The same rows, with other features."""
+        return replace(self, _features=features)
+
     def constant_only(self) -> Block:
         """The same rows, with 1 as their only feature."""
         return replace(self, _features=np.ones((1, len(self))))

@@ -25,6 +25,7 @@ from polymnlogit.postestimation.estimates import Averages, announce, check_size,
 from polymnlogit.postestimation.samples import Points, Sample, crossed
 from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.postestimation.scenarios import at_values, checked_values
+from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, RowOptions
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,12 @@ class AverageProbabilities:
 
 
 def average_probabilities(
-    fitted: AnyFitted, at: Any = None, over: Any = None, data: Any = None, weights: Any = None
+    fitted: AnyFitted,
+    at: Any = None,
+    over: Any = None,
+    data: Any = None,
+    weights: Any = None,
+    options: RowOptions = DEFAULT_OPTIONS,
 ) -> AverageProbabilities:
     """With the arguments of `margins`. It warns of any that have no value."""
     design = fitted.info.design
@@ -68,7 +74,7 @@ def average_probabilities(
     if grid:
         require_separate_rows(design)
 
-    sample = partial(sample_of, data=data, over=over, weights=weights)
+    sample = partial(sample_of, data=data, over=over, weights=weights, options=options)
     with threads(), np.errstate(all="ignore"):
         first = sample(fitted)
         check_size(fitted, n_points * len(first.groups), "Give fewer values in at, or fewer groups")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial, reduce
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,11 +14,12 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import with_columns
-from polymnlogit.execution.rows import Rows, add
+from polymnlogit.execution.rows import Rows, add, split_block
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.frames.columns import as_labels, as_numbers, is_float32
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.features import take_rows
+from polymnlogit.prediction.levels import NewLevels
 
 T = TypeVar("T")
 
@@ -30,17 +32,30 @@ class Points:
     weights: Array  # (rows,): how much each row counts in an average
     offset: Array | None = None  # (classes, rows)
     groups: Array | None = None  # (rows,): numbers from 0, or None if all are in group 0
+    new_levels: NewLevels = field(default_factory=NewLevels)  # those that all these rows have
+    positions: Array | None = None  # (rows,): in the user's table, if they come from one
 
     def __len__(self) -> int:
         return len(self.evaluated)
 
     def take(self, rows: slice | Array) -> Points:
-        arrays = (take_rows(array, rows) for array in (self.weights, self.offset, self.groups))
-        if isinstance(rows, slice):
-            return Points(self.evaluated.take(rows), *arrays)
-        values = {key: column[rows] for key, column in self.evaluated.values.items()}
-        frame = self.evaluated.frame.iloc[rows]
-        return Points(FactorValues(values, frame, range(len(rows))), *arrays)
+        return self._with_rows(self.evaluated.take(rows), rows)
+
+    def _with_rows(self, evaluated: FactorValues, rows: slice | Array) -> Points:
+        arrays = (self.weights, self.offset, self.groups, self.positions)
+        weights, offset, groups, positions = (take_rows(array, rows) for array in arrays)
+        return Points(evaluated, weights, offset, groups, self.new_levels, positions)
+
+    def copies(self, size: int) -> Iterator[Points]:
+        """Blocks of about this size, in which weighted copies stand for a row with a new level."""
+        new = self.new_levels
+        if not new:
+            yield self
+            return
+        for rows in split_block(self, new.rows_at_once(size)):
+            copies = rows._with_rows(*new.copies(rows.evaluated))
+            weights = np.outer(rows.weights, new.shares).ravel()
+            yield replace(copies, weights=weights, new_levels=NewLevels(centred=new.centred))
 
     def by_group(self) -> Iterator[tuple[int, Points]]:
         if len(self) and self.groups is None:
@@ -57,17 +72,20 @@ class Points:
 
     def block(self, design: Design) -> Block:
         unlabelled = np.full(len(self), -1, dtype=np.int8)
-        return Block(design.encode(self.evaluated), unlabelled, self.weights, self.offset)
+        block = Block(design.encode(self.evaluated), unlabelled, self.weights, self.offset)
+        return self.new_levels.centre(design, block)
 
     def with_columns(self, design: Design, values: Mapping[Any, Any]) -> Points:
         """These rows with other values. One that a factor has no level for gets the weight NaN."""
         if not values or not len(self):
             return self
         evaluated, weights = with_columns(design, self.evaluated, values), self.weights
+        new_levels = self.new_levels
         for key, column in evaluated.values.items():
             if key.is_categorical and column is not self.evaluated.values.get(key):
                 weights = np.where(column.codes < 0, np.nan, weights)
-        return replace(self, evaluated=evaluated, weights=weights)
+                new_levels = new_levels.without([key])
+        return replace(self, evaluated=evaluated, weights=weights, new_levels=new_levels)
 
 
 @dataclass(frozen=True)
@@ -79,6 +97,7 @@ class Sample:
     is_training: bool  # whether each is a training row, unchanged
     notes: tuple[str, ...] = ()
     cautions: tuple[str, ...] = ()
+    table_size: int | None = None  # the rows of the user's table, with any that were left out
 
     @cached_property
     def example(self) -> Points:
@@ -87,12 +106,18 @@ class Sample:
 
     def sums(self, function: Callable[[Points], T], size: int) -> list[T]:
         """For each group, `function` added up over blocks of at most `size` of its rows."""
-        found = self.rows.split(size).map_reduce(partial(_by_group, function), _add_by_group)
+        found = self.rows.split(size).map_reduce(partial(_by_group, function, size), _add_by_group)
         return [found[group] for group in sorted(found)]
 
-    def each(self, function: Callable[[Points], T], size: int) -> list[T]:
-        """`function` of each block of at most `size` rows, in their order."""
-        return self.rows.split(size).map(function).collect()
+    def by_row(self, function: Callable[[Points], Array], size: int) -> Array:
+        """`function`, whose first axis is the rows, for all rows. One that was left out has NaN."""
+        blocks = self.rows.split(size)
+        values = np.concatenate(blocks.map(partial(_mean_of_copies, function, size)).collect())
+        if self.table_size is None:
+            return values
+        in_order = np.full((self.table_size, *values.shape[1:]), np.nan)
+        in_order[np.concatenate(blocks.map(attrgetter("positions")).collect())] = values
+        return in_order
 
     def only(self, group: int) -> Sample:
         rows = self.rows.map(partial(_in_group, group)).cache()
@@ -107,8 +132,15 @@ def _first_row(points: Points) -> Points:
     return points.take(np.arange(min(len(points), 1)))
 
 
-def _by_group(function: Callable[[Points], T], points: Points) -> dict[int, T]:
-    return {group: function(part) for group, part in points.by_group()}
+def _by_group(function: Callable[[Points], T], size: int, points: Points) -> dict[int, T]:
+    return {
+        group: reduce(add, map(function, part.copies(size))) for group, part in points.by_group()
+    }
+
+
+def _mean_of_copies(function: Callable[[Points], Array], size: int, points: Points) -> Array:
+    means = [points.new_levels.mean(function(copies).T).T for copies in points.copies(size)]
+    return np.concatenate(means)
 
 
 def _add_by_group(left: dict[int, T], right: dict[int, T]) -> dict[int, T]:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, rows_phrase
+from polymnlogit.common.messages import listing, rows_phrase, sentences
 from polymnlogit.design.counterfactuals import design_of
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows
@@ -21,9 +21,10 @@ from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import as_numbers, plain
 from polymnlogit.frames.sources import GROUPS, aligned, gather
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.outputs import new_offsets
-from polymnlogit.inference.predicting import new_frame
 from polymnlogit.postestimation.samples import Points, Sample, categories
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, NewRows, RowOptions
+from polymnlogit.prediction.tables import new_frame
 from polymnlogit.training.data import DataInfo, TrainingData, encode
 
 # More groups than this come from a measurement or an identifier, given by mistake.
@@ -35,6 +36,7 @@ def sample_of(
     data: Any = None,
     over: Any = None,
     weights: Any = None,
+    options: RowOptions = DEFAULT_OPTIONS,
     argument: str = "data",
 ) -> Sample:
     """The training rows, or those of `data`, which messages call `argument`."""
@@ -51,22 +53,29 @@ def sample_of(
     if weights is not None and not isinstance(weights, Real):
         wanted.append(("weights", weights))
     if data is None:
-        parts, notes = _training_parts(fitted.data, wanted), list[str]()
+        options.refuse_offset(argument)
+        parts, table_size = _training_parts(fitted.data, wanted), None
+        notes, cautions = list[str](), list[str]()
     else:
-        parts, notes = _table_parts(fitted.info, data, wanted, argument, weights is None)
+        table, cautions = _read_table(fitted, data, options, argument)
+        parts, notes = _table_parts(table, wanted, argument, weights is None)
+        table_size = len(table.frame)
+        if options.outside == "clip":
+            notes.append("Each variable is held within its range in the training rows.")
     if weights is not None:
         notes.append("The rows are weighted as `weights` says, in place of the fit's weights.")
     labelled = parts.map(partial(_weigh_and_label, names, weights)).cache()
     found, n_rows, unlabelled = labelled.map_reduce(_census)
     if not n_rows:
         raise ValueError("no row is left to average over; check weights and over")
-    cautions = [f"No group has the {rows_phrase(unlabelled)} where over is missing."]
+    if unlabelled:
+        cautions.append(f"No group has the {rows_phrase(unlabelled)} where over is missing.")
     groups = _distinct(pd.concat(found))[1] if names else pd.DataFrame(index=range(1))
     rows = labelled.map(partial(_renumber, groups)).cache()
     for name in names:
         codes, labels = pd.factorize(groups[name], sort=True)
         groups = groups.assign(**{name: categories(codes, labels)})
-    return Sample(rows, groups, data is None, tuple(notes), tuple(cautions if unlabelled else ()))
+    return Sample(rows, groups, data is None, tuple(notes), tuple(cautions), table_size)
 
 
 Part = tuple[Points, list[pd.Series]]  # rows, and the columns that were asked for
@@ -119,33 +128,61 @@ def _training_column(data: TrainingData, argument: str, key: Any) -> pd.Series:
     return aligned(key, source, argument).iloc[frame.index]
 
 
-def _table_parts(
-    info: DataInfo, table: Any, wanted: Wanted, argument: str, own_weights: bool
-) -> tuple[Rows[Part], list[str]]:
+def _read_table(
+    fitted: AnyFitted, table: Any, options: RowOptions, argument: str
+) -> tuple[NewRows, list[str]]:
+    """The rows, which must be complete, and what to warn of.
+
+    Omitted columns are left to the averages, which know of any variables that they set.
+    """
     if is_dask_frame(table):
         raise NotImplementedError(f"{argument} is a Dask frame; give a table that is in memory")
-    frame, design = new_frame(info, table), info.design
+    if options.offset is not None and not fitted.info.offsets:
+        raise ValueError(
+            "the fit had no offset, so margins with one would not be those of this model; leave "
+            "offset out, or fit with it"
+        )
+    frame, model = new_frame(fitted.info, table), PredictionModel.of(fitted, options)
     if not len(frame):
         raise ValueError(f"{argument} has no rows; give at least one")
-    if None in info.offsets.values():
+    rows = model.reader.read(frame)
+    if rows.n_incomplete:
         raise ValueError(
-            f"the fit's offset was not a column, so a table in {argument} cannot hold it; set "
-            "values as {variable: value}, or fit with the offset as a column's name"
-        )
-    evaluated = design.evaluate(gather(frame, list(design.predictors), {}))
-    offset = new_offsets(info, frame, None)
-    complete = np.isin(np.arange(len(frame)), evaluated.frame.index)
-    if offset is not None:
-        complete &= ~np.isnan(offset).any(axis=0)
-    if not complete.all():
-        raise ValueError(
-            f"{argument} has missing or undefined values in {rows_phrase(int((~complete).sum()))}; "
+            f"{argument} has missing or undefined values in {rows_phrase(rows.n_incomplete)}; "
             "fill them in or drop those rows"
         )
-    weights, how = _table_weights(info, frame) if own_weights else (np.ones(len(frame)), "")
+    cautions = rows.cautions(argument)
+    if rows.is_left_out.all():
+        raise ValueError(
+            f"no row is left to average over, with {' and '.join(cautions)}; give other rows, or "
+            "use outside='clip' or unseen='average'"
+        )
+    return rows, sentences([*cautions, *model.extrapolation_cautions(rows)])
+
+
+def _table_parts(
+    table: NewRows, wanted: Wanted, argument: str, own_weights: bool
+) -> tuple[Rows[Part], list[str]]:
+    frame = table.frame
+    weights, how = _table_weights(table.info, frame) if own_weights else (np.ones(len(frame)), "")
     columns = [aligned(key, frame, name) for name, key in wanted]
-    part = (Points(evaluated, weights, offset), columns)
-    return LocalRows([part]), [f"At the rows of {argument}{how}."]
+    parts = []
+    for batch in filter(len, table.batches):
+        rows = batch.positions
+        points = Points(
+            batch.evaluated,
+            weights[rows],
+            batch.offsets,
+            new_levels=batch.new_levels,
+            positions=rows,
+        )
+        parts.append((points, [column.iloc[rows] for column in columns]))
+    notes = [f"At the rows of {argument}{how}."]
+    if any(batch.new_levels.averaged for batch in table.batches):
+        notes.append("A row with a new level is averaged over the training levels.")
+    if any(batch.new_levels.centred for batch in table.batches):
+        notes.append("A new level of a shrunk factor has the effect zero.")
+    return LocalRows(parts), notes
 
 
 def _table_weights(info: DataInfo, frame: pd.DataFrame) -> tuple[Array, str]:

@@ -17,13 +17,19 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import same_rows
 from polymnlogit.models.results import ClassResults, fitted_of
 from polymnlogit.postestimation.diagnostics.observed import new_rows
+from polymnlogit.prediction.new_rows import RowOptions
 
 # Sums over the same rows that agree this closely, relatively, differ by rounding alone.
 _ROUNDING = 1e-9
 
 
 def compare(
-    fits: Mapping[Any, ClassResults] | Sequence[ClassResults], *, data: Any = None
+    fits: Mapping[Any, ClassResults] | Sequence[ClassResults],
+    *,
+    data: Any = None,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
 ) -> pd.DataFrame:
     """A table with a row for each fit. They can be of any of the models, on the same rows.
 
@@ -33,6 +39,8 @@ def compare(
         Results, by the names to show.
     data : table, optional
         Other rows, on which to `score` each fit.
+    offset, outside, unseen
+        As in `score`. Each applies to every fit.
 
     Returns
     -------
@@ -59,6 +67,9 @@ def compare(
     named = dict(enumerate(fits)) if isinstance(fits, list | tuple) else fits
     if not isinstance(named, Mapping) or not named:
         raise TypeError("fits must be a dict or a list of results, as in {'linear': res1, ...}")
+    options = RowOptions(offset, outside, unseen)
+    if data is None:
+        options.refuse_offset("data")
     rows, first, previous = [], next(iter(named)), None
     with threads():
         for name, results in named.items():
@@ -84,19 +95,20 @@ def compare(
     if table["edf"].eq(table["parameters"]).all():
         table = table.drop(columns="edf")
     if data is not None:
-        table[["log_loss", "brier", "new_accuracy"]] = _scores(list(named.values()), data)
+        table[["log_loss", "brier", "new_accuracy"]] = _scores(list(named.values()), data, options)
     return table
 
 
-def _scores(fits: Sequence[ClassResults], data: Any) -> Array:
+def _scores(fits: Sequence[ClassResults], data: Any, options: RowOptions) -> Array:
     scores, first = [], None
     for results in fits:
-        rows = new_rows(fitted_of(results), data)
+        rows = new_rows(fitted_of(results), data, options)
         first = rows.positions if first is None else first
         if not np.array_equal(rows.positions, first):
             raise ValueError(
-                "some rows of data are complete for one fit and not for another, so their scores "
-                "cannot be compared; drop the incomplete rows first"
+                "some rows of data are complete for one fit and not for another, or are left out "
+                "of only one by outside='nan' or unseen='nan', so the scores cannot be compared; "
+                "drop the incomplete rows first, and those that any fit predicts as NaN"
             )
         scores.append(rows.scores())
     return np.array(scores)

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 from oracles import draw, fit
 
-from polymnlogit.prediction import results as prediction_results
+from polymnlogit.prediction import errors
 
 
 @pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
@@ -19,5 +19,5 @@ def test_many_classes_at_once_get_the_errors_of_each_alone(cov_type, monkeypatch
         {"x": [-60, -1, 0, 2, 9, 400]},
     )
     quick = res.get_prediction(new).summary_frame()
-    monkeypatch.setattr(prediction_results, "_MANY_CLASSES", 100)
+    monkeypatch.setattr(errors, "_MANY_CLASSES", 100)
     assert_allclose(quick, res.get_prediction(new).summary_frame(), rtol=1e-8)

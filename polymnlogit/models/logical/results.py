@@ -22,7 +22,8 @@ from polymnlogit.models.saving import saved_as
 from polymnlogit.models.summary import printable, summarize, term_names
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows
-from polymnlogit.prediction.results import PredictionResults, predict_with_errors
+from polymnlogit.prediction.errors import get_prediction
+from polymnlogit.prediction.results import PredictionResults
 from polymnlogit.reports.summary import Summary
 
 
@@ -70,9 +71,16 @@ class LogicalLogitResults(ClassResults):
     def _covariance(self) -> Array:
         return self._fit.estimate.covariance(self._jacobian)
 
-    def get_prediction(self, exog: Any = None) -> PredictionResults:
-        """Probabilities with standard errors and intervals, for new rows or the training rows."""
-        return predict_with_errors(self._fitted, exog)
+    def get_prediction(
+        self,
+        exog: Any = None,
+        *,
+        offset: Any = None,
+        outside: str = "extrapolate",
+        unseen: str = "raise",
+    ) -> PredictionResults:
+        """Probabilities with standard errors and intervals. The arguments are as in `predict`."""
+        return get_prediction(self._fitted, exog, offset=offset, outside=outside, unseen=unseen)
 
     def _outlive_rows(self) -> None:
         for report in (self.separation or {}).values():

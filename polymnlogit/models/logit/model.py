@@ -13,7 +13,7 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference import goodness, predicting
+from polymnlogit.inference import goodness
 from polymnlogit.inference.outputs import softmax_outputs
 from polymnlogit.models import fitting
 from polymnlogit.models.base import ClassModel, model_of
@@ -35,6 +35,10 @@ from polymnlogit.parameters.specification import (
     coefficient_names,
 )
 from polymnlogit.postestimation.separation.report import Separation
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions, RowReader
+from polymnlogit.prediction.predict import from_columns, predict
+from polymnlogit.prediction.tables import holds_columns
 from polymnlogit.training import inputs
 from polymnlogit.training.data import ModelState
 from polymnlogit.training.imputation import read_imputations
@@ -428,13 +432,15 @@ class PolyMNLogit(ClassModel):
     ) -> Any:
         """The results' `predict` at the reported coefficients `params`."""
         outputs = softmax_outputs(self._coefficients(params), self._info.outcome.index)
-        if predicting.holds_columns(self._info, exog):
+        if holds_columns(self._info, exog):
             table = np.zeros((len(self.classes), len(self.exog_names)))
             table[tuple(zip(*self._state.specification.slots, strict=True))] = self._in_order(
                 params
             )
-            return predicting.from_columns(self._state, table, exog, which, offset)
-        return predicting.predict(self._state, outputs, exog, which, offset)
+            return from_columns(self._state, table, exog, which, offset)
+        reader = RowReader(self._info, RowOptions(offset))
+        model = PredictionModel(reader, outputs, warns_of_extrapolation=False)
+        return predict(self._state, model, exog, which)
 
 
 def fit_imputed(

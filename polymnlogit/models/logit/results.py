@@ -13,7 +13,7 @@ from polymnlogit.common.arguments import one_of, significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.base import design_trace
 from polymnlogit.covariance.given import given_covariance
-from polymnlogit.inference import hypotheses, predicting
+from polymnlogit.inference import hypotheses
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.columns import BOUNDS, exponentiated, for_frame
 from polymnlogit.inference.estimate import Estimate
@@ -38,7 +38,8 @@ from polymnlogit.postestimation.margins.command import get_margeff, margins
 from polymnlogit.postestimation.odds_ratios.command import odds_ratios
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows, separation_of
 from polymnlogit.postestimation.term_tests.command import anova, combination_tests
-from polymnlogit.prediction.results import PredictionResults, predict_with_errors
+from polymnlogit.prediction.errors import get_prediction
+from polymnlogit.prediction.predict import from_columns
 from polymnlogit.reports.summary import Summary
 
 # The kinds of interval, and what the summary says of each.
@@ -225,20 +226,12 @@ class PolyMNLogitResults(ClassResults):
         fit = replace(fit, estimate=estimate, covariance=info)
         return PolyMNLogitResults(self.model, fit, Cache(dict(self._cache.values)))
 
-    def get_prediction(
-        self, exog: Any = None, transform: bool = True, *, offset: Any = None
-    ) -> PredictionResults:
-        """Probabilities with standard errors and intervals. The arguments are as in `predict`."""
-        if not transform and self.model.formula is not None:
-            raise NotImplementedError(
-                "transform=False is not available; pass the variables themselves"
-            )
-        return predict_with_errors(self._fitted, exog, offset)
+    get_prediction = command(get_prediction)
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         coefficients = np.zeros((len(self.classes), len(self.model.exog_names)))
         coefficients[tuple(zip(*self._fit.parameters.slots, strict=True))] = self.params
-        return predicting.from_columns(self._state, coefficients, exog, which, offset)
+        return from_columns(self._state, coefficients, exog, which, offset)
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
         """Test each linear hypothesis on its own. They take the forms of `constraints`."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.outputs import on_new_rows
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
 from polymnlogit.postestimation.boundaries.section import Section
@@ -21,7 +20,9 @@ from polymnlogit.postestimation.variables import (
     predictor_named,
     quantiles_of,
 )
-from polymnlogit.prediction.results import predict_with_errors
+from polymnlogit.prediction.errors import with_errors
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions, on_new_rows
 from polymnlogit.reports.estimate_plots import Estimates
 
 # Points along a curve: a few for each pixel column would add nothing. Each point of an averaged
@@ -116,7 +117,9 @@ class Curves:
         values = np.exp(on_new_rows(section.info, fitted.log_probabilities, rows, section.offset))
         bounds = np.full((2, *values.shape), np.nan)
         if alpha is not None and fitted.has_prediction_errors:
-            table = predict_with_errors(fitted, rows, section.offset).summary_frame(alpha)
+            model = PredictionModel.of(fitted, RowOptions(section.offset))
+            model = replace(model, warns_of_extrapolation=False)
+            table = with_errors(fitted, model, rows).summary_frame(alpha)
             bounds = table[["ci_lower", "ci_upper"]].to_numpy().T.reshape(bounds.shape)
         return self._by_group(values, *bounds)
 

@@ -13,6 +13,7 @@ from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.boundaries import geometry as geometry
 from polymnlogit.postestimation.boundaries.curves import Curves, read_by
 from polymnlogit.postestimation.boundaries.plotted_rows import (
@@ -66,7 +67,7 @@ def plot_probabilities(
     limits : dict, optional
         ``{variable: (low, high)}``; by default the range of the data, without outliers.
     offset : dict, optional
-        A number for each class that had an offset in the fit.
+        A number for a class that had an offset in the fit. By default its training rows' mean.
     by : name or dict, optional
         A predictor to draw a line for each value of, or ``{predictor: values}``. A number with
         many values is set to its 10th, 50th and 90th percentiles. Each class gets a panel, unless
@@ -100,6 +101,8 @@ def plot_probabilities(
         section = choose_section(
             fitted.info, variable, at, offset, limits, most=1, factors=True, by=groups
         )
+        if not average:
+            section = _at_mean_offsets(fitted, section)
         curves = Curves(fitted, _without_outliers(fitted, section), groups, bool(average))
         estimates = curves.to_draw(shown, alpha, show_data)
     return draw_estimates(estimates, ax)
@@ -142,7 +145,7 @@ def plot_boundaries(
     section = choose_section(fitted.info, variables, at, offset, limits)
     ax = figures.axes(ax, size=(6.4, 4.0 if len(section.variables) == 1 else 4.8))
     with threads(), np.errstate(all="ignore"):
-        section = _without_outliers(fitted, section)
+        section = _without_outliers(fitted, _at_mean_offsets(fitted, section))
         if len(section.variables) == 2:
             _draw_plane(fitted, section, show_data, ax)
         else:
@@ -172,6 +175,27 @@ def plot_convergence(fitted: AnyFitted, *, ax: Any = None) -> Any:
     ax = figures.axes(ax)
     plots.draw_history(ax, history, note)
     return figures.figure_of(ax)
+
+
+def _at_mean_offsets(fitted: AnyFitted, section: Section) -> Section:
+    """The section with each offset that is still open at its weighted mean in the training rows."""
+    outcome, given = fitted.info.outcome, dict(section.offset or {})
+    settled = {outcome.position(label, "offset") for label in given}
+    lacking = [
+        at for at, column in section.info.offsets.items() if column is None and at not in settled
+    ]
+    if not lacking or fitted.model.rows is None:
+        return section
+    sums = [member.data.blocks.map_reduce(_offset_sums) for member in fitted.members]
+    means = np.mean([totals / weight for totals, weight in sums], axis=0)
+    typical = {outcome.classes[at]: float(means[at]) for at in lacking}
+    return replace(section, offset=given | typical, mean_offsets=tuple(typical))
+
+
+def _offset_sums(block: Block) -> tuple[Array, float]:
+    assert block.offset is not None
+    mass = np.ones(len(block)) if block.mass is None else block.mass
+    return block.offset @ mass, mass.sum()
 
 
 def _without_outliers(fitted: AnyFitted, section: Section) -> Section:

@@ -16,9 +16,9 @@ from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.inference.goodness import LogProbabilities
-from polymnlogit.inference.outputs import on_new_rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
+from polymnlogit.prediction.new_rows import on_new_rows
 from polymnlogit.training.data import DataInfo
 
 # Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
@@ -39,6 +39,7 @@ class Section:
     limits: dict[Any, Array]  # of the variables for which the user gave any
     chosen: dict[Any, Any]  # those of `held` that the user set
     remarks: tuple[str, ...] = ()  # for a plot's note
+    mean_offsets: tuple[Any, ...] = ()  # the classes whose `offset` is its mean, not the user's
 
     @property
     def ranges(self) -> Array:
@@ -81,7 +82,9 @@ class Section:
             return [f"{name} = {self.in_words(name, self.held[name], digits)}" for name in names]
 
         named = words(self.chosen, TYPED_DIGITS)
-        named += [f"offset of {cls} = {value}" for cls, value in dict(self.offset or {}).items()]
+        for label, value in dict(self.offset or {}).items():
+            shown = f"{value:.4g} (its mean)" if label in self.mean_offsets else value
+            named.append(f"offset of {label} = {shown}")
         others = [name for name in self.held if name not in self.chosen and name not in varied]
         room = 0 if averaged else max(_MOST_HELD_NAMED - len(named), 0)
         named += words(others[:room])

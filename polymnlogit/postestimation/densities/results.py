@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -17,13 +17,14 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
-from polymnlogit.inference import predicting
 from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.outputs import on_new_rows
-from polymnlogit.inference.predicting import new_frame
 from polymnlogit.inference.subclasses import subclass_index
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.postestimation.densities.joint_density import JointDensity, enclosing_levels
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions, on_new_rows
+from polymnlogit.prediction.predict import predict
+from polymnlogit.prediction.tables import new_frame
 from polymnlogit.reports import density_plots, figures
 from polymnlogit.reports.plots import Labels
 from polymnlogit.reports.summary import Summary
@@ -154,8 +155,10 @@ class ClassDensities:
         return index if max(subclasses.counts) > 1 else index.droplevel("subclass")
 
     def _predict(self, frame: pd.DataFrame, which: str) -> pd.DataFrame:
-        self._fitted.check_new_rows(frame, None)
-        return predicting.predict(self._fitted.model, self._fitted.outputs, frame, which, None)
+        model = replace(
+            PredictionModel.of(self._fitted, RowOptions()), warns_of_extrapolation=False
+        )
+        return predict(self._fitted.model, model, frame, which)
 
     def _evaluate(self, function: Callable[[Array, Array], Array], data: Any) -> pd.DataFrame:
         frame = new_frame(self._fitted.info, data)

@@ -12,6 +12,7 @@ from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit, goodness_tests
 from polymnlogit.postestimation.diagnostics.influence import Influence, influence_of
 from polymnlogit.postestimation.diagnostics.observed import new_rows, training_rows
+from polymnlogit.prediction.new_rows import RowOptions
 from polymnlogit.reports.diagnostic_plots import draw_calibration
 
 # Groups × classes. Their covariance then takes 200 MB.
@@ -72,7 +73,14 @@ def get_influence(fitted: FittedLogit) -> Influence:
 
 
 def plot_calibration(
-    fitted: AnyFitted, data: Any = None, *, groups: int = 10, ax: Any = None
+    fitted: AnyFitted,
+    data: Any = None,
+    *,
+    groups: int = 10,
+    ax: Any = None,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
 ) -> Any:
     """For each class, its observed share against its predicted probability.
 
@@ -84,13 +92,18 @@ def plot_calibration(
         How many groups of about equal size, by the probability of the class.
     ax : matplotlib Axes, optional
         To hold all the classes. By default each has a panel.
+    offset, outside, unseen
+        As in `score`.
 
     Returns
     -------
     matplotlib Figure
     """
     groups = whole_number(groups, "groups", least=2)
-    rows = training_rows(fitted) if data is None else new_rows(fitted, data)
+    options = RowOptions(offset, outside, unseen)
+    if data is None:
+        options.refuse_offset("data")
+    rows = training_rows(fitted) if data is None else new_rows(fitted, data, options)
     outcome = fitted.info.outcome
     curves = [rows.reliability(cls, groups) for cls in range(len(outcome.classes))]
     own = "Training rows" if len(fitted.members) == 1 else "Rows of the first imputation"
@@ -98,7 +111,14 @@ def plot_calibration(
     return draw_calibration(curves, outcome.classes, outcome.heading, note, ax)
 
 
-def score(fitted: AnyFitted, data: Any) -> pd.Series:
+def score(
+    fitted: AnyFitted,
+    data: Any,
+    *,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
+) -> pd.Series:
     """How well the fit predicts the outcome of other rows.
 
     Parameters
@@ -106,6 +126,8 @@ def score(fitted: AnyFitted, data: Any) -> pd.Series:
     data : table
         With the outcome, the predictors, and any columns of weights and offsets that the fit had.
         For a model made from arrays, the pair `(endog, exog)`.
+    offset, outside, unseen
+        As in `predict`. A row that gets NaN is left out, and a warning counts those.
 
     Returns
     -------
@@ -121,4 +143,4 @@ def score(fitted: AnyFitted, data: Any) -> pd.Series:
     >>> list(res.score(df[1::2]).index)
     ['log_loss', 'brier', 'accuracy']
     """
-    return new_rows(fitted, data).scores()
+    return new_rows(fitted, data, RowOptions(offset, outside, unseen)).scores()

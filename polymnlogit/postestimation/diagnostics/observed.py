@@ -17,9 +17,11 @@ from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.sources import FREQUENCIES, OUTCOME, WEIGHTS, aligned, complete_rows, gather
-from polymnlogit.inference import predicting
 from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import RowOptions
+from polymnlogit.prediction.tables import new_frame
 from polymnlogit.training.data import DataInfo
 from polymnlogit.training.outcome import Outcome
 from polymnlogit.training.reading import Reader
@@ -98,9 +100,9 @@ def _counts_and_frequencies(size: int, block: Block) -> Array:
     return np.vstack([block.weighted(block.targets(size)), frequencies])
 
 
-def new_rows(fitted: AnyFitted, data: Any) -> Observed:
-    """The complete rows of a table. A warning counts the others."""
-    info = fitted.info
+def new_rows(fitted: AnyFitted, data: Any, options: RowOptions) -> Observed:
+    """The rows of a table that have an outcome and a prediction. Warnings count the others."""
+    info, model = fitted.info, PredictionModel.of(fitted, options)
     frame, expressions = _as_table(info, data), _outcome_expressions(info)
     columns = list(dict.fromkeys(name for q in expressions for name in columns_in(q.code)))
     if absent := [name for name in columns if name not in frame.columns]:
@@ -108,14 +110,24 @@ def new_rows(fitted: AnyFitted, data: Any) -> Observed:
     weights = _weight_columns(info, frame)
     reader = Reader(info.design.scope, (), expressions, tuple(weights), ())
     values, dropped = reader.read(*complete_rows(gather(frame, columns, weights)))
-    logs = predicting.table(fitted.model, fitted.outputs["log"], frame, None).to_numpy()
-    positions = values.frame.index.to_numpy()
-    logs = logs[positions]
+    rows, positions = model.reader.read(frame), values.frame.index.to_numpy()
+    logs = model.output("log", rows)[positions]
     known = ~np.isnan(logs).any(axis=1)
+    cautions = rows.cautions("data", among=positions)
     if not known.any():
-        raise ValueError("data has no complete row; each needs its outcome and all the predictors")
-    if incomplete := dropped.missing + int((~known).sum()):
-        warn(f"{rows_phrase(incomplete)} of data left out for missing values")
+        raise ValueError(
+            "; ".join(
+                [
+                    "data has no complete row",
+                    *cautions,
+                    "each needs its outcome and all the predictors",
+                ]
+            )
+        )
+    if incomplete := dropped.missing + int(np.sum(~known & ~rows.is_left_out[positions])):
+        cautions.append(f"{rows_phrase(incomplete)} of data left out for missing values")
+    for caution in cautions:
+        warn(caution)
     factors = {key: values.values[ValueKey(key, False)] for key in weights}
     counts = (
         _targets(info.outcome, values)
@@ -153,10 +165,10 @@ def _as_table(info: DataInfo, data: Any) -> pd.DataFrame:
     if is_dask_frame(data):
         raise NotImplementedError("data cannot be a Dask frame here; compute it, or a sample of it")
     if info.formula is not None:
-        return predicting.new_frame(info, data)
+        return new_frame(info, data)
     if not (isinstance(data, tuple) and len(data) == 2):
         raise TypeError("for a model made from arrays, data must be the pair (endog, exog)")
-    endog, frame = data[0], predicting.new_frame(info, data[1]).copy(deep=False)
+    endog, frame = data[0], new_frame(info, data[1]).copy(deep=False)
     names = [expression.column for expression in _outcome_expressions(info)]
     if len(names) == 1:
         endog = {names[0]: endog}

@@ -26,6 +26,7 @@ from polymnlogit.postestimation.margins.results import HEADINGS, Margins, labell
 from polymnlogit.postestimation.margins.terms import chosen_terms, list_terms
 from polymnlogit.postestimation.samples import crossed
 from polymnlogit.postestimation.sampling import sample_of
+from polymnlogit.prediction.new_rows import RowOptions
 
 _PLACES = ("overall", "mean", "median", "zero", "all")
 
@@ -41,6 +42,9 @@ def get_margeff(
     variables: Any = None,
     over: Any = None,
     weights: Any = None,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
 ) -> Margins:
     """The effect of each variable on each class's probability, through all its terms.
 
@@ -65,6 +69,8 @@ def get_margeff(
         The variables whose effects are wanted. By default, all.
     over, weights
         As in `margins`: the groups to average within, and other weights for the rows.
+    offset, outside, unseen
+        For a table in `atexog`, as in `margins`. With ``at="all"`` a row that is left out has NaN.
 
     Returns
     -------
@@ -92,7 +98,10 @@ def get_margeff(
         if table is None:
             fitted.data.require_memory("at='all'")
         weights = 1  # which keeps a table's rows of weight 0
-    rows = partial(sample_of, data=table, over=over, weights=weights, argument="atexog")
+    row_options = RowOptions(offset, outside, unseen)
+    rows = partial(
+        sample_of, data=table, over=over, weights=weights, options=row_options, argument="atexog"
+    )
     with threads(), np.errstate(all="ignore"):
         sample = rows(fitted)
         # Whether a variable is a dummy or a count is a fact of the training rows.
@@ -133,7 +142,15 @@ def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
 
 
 def margins(
-    fitted: FittedLogit, *, at: Any = None, over: Any = None, data: Any = None, weights: Any = None
+    fitted: FittedLogit,
+    *,
+    at: Any = None,
+    over: Any = None,
+    data: Any = None,
+    weights: Any = None,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
 ) -> Margins:
     """Each class's predicted probability, averaged over the rows, as Stata's `margins` gives it.
 
@@ -150,6 +167,9 @@ def margins(
         fit's weights and counts, if the table has them.
     weights : str, array or number, optional
         Each row's whole weight in the average, in place of those. 1 makes all rows alike.
+    offset, outside, unseen
+        For the rows of `data`, as in `predict`. A row that would get NaN is left out, and a warning
+        counts those. `offset` is only for a fit that had offsets.
 
     Returns
     -------
@@ -164,7 +184,9 @@ def margins(
     >>> table.index.names
     FrozenList(['class', 'vote', 'age'])
     """
-    averages = average_probabilities(fitted, at, over, data, weights)
+    averages = average_probabilities(
+        fitted, at, over, data, weights, RowOptions(offset, outside, unseen)
+    )
     assert averages.derived is not None
     notes = [*averages.notes, *margin_notes.reservations(fitted)]
     labels = labelled(fitted, averages.categories)

@@ -56,13 +56,13 @@ class EffectPlan:
         averaging, parts = self._placed(fitted, sample), {}
         if names := self._sloped:
             model = SlopeModel.of(averaging, names, self.method.endswith("ex"))
-            slopes = np.concatenate(averaging.sample.each(model.by_row, model.block_size))
+            slopes = averaging.sample.by_row(model.by_row, model.block_size)
             parts = {name: slopes[:, [at]] for at, name in enumerate(names)}
         for term in (term for term in self.terms if term.kind != "slope"):
             scenarios = term.scenarios(fitted.info.design, averaging.sample.example)
             models = [averaging.model(some) for some in scenarios]
-            changes = averaging.sample.each(partial(_changes, term, models), models[0].block_size)
-            parts[term.name] = np.concatenate(changes)
+            changes = averaging.sample.by_row(partial(_changes, term, models), models[0].block_size)
+            parts[term.name] = changes
         return np.concatenate([parts[term.name] for term in self.terms], axis=1)
 
     def _placed(self, fitted: FittedLogit, sample: Sample) -> Averaging:

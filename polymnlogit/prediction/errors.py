@@ -1,0 +1,210 @@
+"""`get_prediction`: each class's log odds against the rest, with errors by the delta method."""
+
+from __future__ import annotations
+
+import operator
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import log_expit
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference.derived import Linearised, delta_method
+from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import log_probabilities
+from polymnlogit.numerics.linear import CoefficientMap, slices
+from polymnlogit.prediction.levels import NewLevels
+from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.new_rows import BlockFunction, RowOptions
+from polymnlogit.prediction.results import PredictionResults
+from polymnlogit.prediction.tables import new_frame
+
+# With fewer classes, taking each on its own is as quick.
+_MANY_CLASSES = 8
+# A variance below this share of its terms has lost five digits, and is computed the long way.
+_CANCELLED = 1e-5
+# The numbers in the gradients of the rows that are taken at once: 16 MB.
+_MOST_GRADIENTS = 2**21
+
+
+def get_prediction(
+    fitted: AnyFitted,
+    exog: Any = None,
+    transform: bool = True,
+    *,
+    offset: Any = None,
+    outside: str = "extrapolate",
+    unseen: str = "raise",
+) -> PredictionResults:
+    """Probabilities with standard errors and intervals.
+
+    Parameters
+    ----------
+    exog : table, optional
+        New rows; by default the training rows.
+    transform : bool
+        Must be True for a model with a formula.
+    offset, outside, unseen
+        As in `predict`. For a new level, the error is that of the averaged probability, or with a
+        shrunk factor of the probability at the mean of its levels' effects. It leaves out how much
+        the new level may differ from those.
+
+    Returns
+    -------
+    PredictionResults
+    """
+    if not transform and fitted.info.formula is not None:
+        raise NotImplementedError("transform=False is not available; pass the variables themselves")
+    options = RowOptions(offset, outside, unseen)
+    if exog is not None:
+        return with_errors(
+            fitted, PredictionModel.of(fitted, options), new_frame(fitted.info, exog)
+        )
+    options.refuse_offset("exog")
+    found = fitted.data.by_row(partial(_logits_with_errors, fitted))
+    return _results(found, fitted.data.index, fitted.info.outcome.index)
+
+
+def with_errors(
+    fitted: AnyFitted, model: PredictionModel, frame: pd.DataFrame
+) -> PredictionResults:
+    """`get_prediction` on the rows of a frame."""
+
+    def function_for(new: NewLevels) -> BlockFunction:
+        if new:
+            return partial(_at_new_levels, fitted, new)
+        return partial(_logits_with_errors, fitted)
+
+    rows = model.reader.read(frame)
+    found = rows.map(function_for)
+    model.check(rows)
+    return _results(found, frame.index, fitted.info.outcome.index)
+
+
+def _results(found: Array, index: pd.Index, classes: pd.Index) -> PredictionResults:
+    logits, errors, df = np.hsplit(found, 3)
+    return PredictionResults(
+        pd.DataFrame(logits, index, classes), pd.DataFrame(errors, index, classes), df
+    )
+
+
+def _logits_with_errors(fitted: AnyFitted, block: Block) -> Array:
+    """Each class's log odds against the rest, then their errors, then degrees of freedom."""
+    logs = fitted.log_probabilities(block)
+    if sparse.issparse(fitted.estimate.cov_root) and len(fitted.members) == 1:
+        # A row meets few of a large factor's parameters, so all rows can go at once.
+        found, contrasts = zip(*(_logit(logs, cls) for cls in range(len(logs))), strict=True)
+        gradients = (fitted.contrast_gradients(each, block) for each in contrasts)
+        spreads = list(map(fitted.estimate.delta_errors, gradients))
+        return np.vstack([found, spreads, np.full(logs.shape, fitted.validity.reference_df)])
+    with np.errstate(divide="ignore"):
+        logits = logs - np.log(-np.expm1(logs))
+    errors, df = (
+        _errors_at_once(fitted, block, logs),
+        np.full(logs.shape, fitted.validity.reference_df),
+    )
+    width = len(fitted.estimate.point)
+    for cls in range(len(logs)):
+        pending = np.flatnonzero(np.isnan(errors[cls]))
+        for rows in (pending[part] for part in slices(len(pending), width)):
+            wald = delta_method(fitted, partial(_linearised_logit, cls, block.take(rows))).wald
+            logits[cls, rows] = _logit(logs[:, rows], cls)[0]
+            errors[cls, rows], df[cls, rows] = wald.errors, wald.df
+    return np.vstack([logits, errors, df])
+
+
+def _errors_at_once(fitted: AnyFitted, block: Block, logs: Array) -> Array:
+    """The errors of all classes' log odds in a few products, or NaN where that will not do."""
+    estimate = fitted.estimate
+    simple = isinstance(fitted, FittedLogit) and len(fitted.members) == 1 and estimate.cone is None
+    if not simple or len(logs) < _MANY_CLASSES:
+        return np.full(logs.shape, np.nan)
+    assert isinstance(fitted, FittedLogit)
+    spread = partial(_spreads, fitted.parameters.working, block, np.exp(logs))
+    errors = spread(np.asarray(estimate.cov_root))
+    if estimate.floor is not None:
+        errors[~(errors > 2 * spread(estimate.floor))] = np.nan
+    return errors / -np.expm1(logs)
+
+
+def _spreads(working: CoefficientMap, block: Block, shares: Array, root: Array) -> Array:
+    """The standard deviation of log Sₖ, from var qₖ − 2 cov(qₖ, q̄) + var q̄ with q̄ = Σ Sⱼ qⱼ."""
+    whitening = working.change(root)  # (classes, features, directions)
+    flat, own = whitening.reshape(-1, root.shape[1]), whitening @ whitening.swapaxes(1, 2)
+    spreads = np.empty(shares.shape)
+    for rows in slices(len(block), len(flat), 2**21):
+        features = block.take(rows).dense()
+        mean = flat.T @ (shares[:, None, rows] * features).reshape(len(flat), -1)
+        cross = (flat @ mean).reshape(len(shares), *features.shape)
+        mean_square = (mean**2).sum(axis=0)
+        variances = ((own @ features - 2 * cross) * features).sum(axis=1) + mean_square
+        sizes = ((np.abs(own) @ np.abs(features)) * np.abs(features)).sum(axis=1) + mean_square
+        spreads[:, rows] = np.sqrt(np.where(variances > _CANCELLED * sizes, variances, np.nan))
+    return spreads
+
+
+def _logit(logs: Array, cls: int) -> tuple[Array, Array]:
+    """A class's log odds against all others, and their derivatives by the log probabilities."""
+    others = np.delete(logs, cls, axis=0)
+    log_shares = log_probabilities(others)
+    logit = logs[cls] - (others.max(axis=0) - log_shares.max(axis=0))
+    return logit, np.insert(-np.exp(log_shares), cls, 1, axis=0)
+
+
+def _linearised_logit(cls: int, block: Block, fitted: AnyFitted) -> Linearised:
+    logit, contrasts = _logit(fitted.log_probabilities(block), cls)
+    return Linearised(logit, fitted.contrast_gradients(contrasts, block))
+
+
+def _at_new_levels(fitted: AnyFitted, new: NewLevels, block: Block) -> Array:
+    """As `_logits_with_errors`, from the copies of rows that have new levels."""
+    size = new.rows_at_once(_MOST_GRADIENTS // len(fitted.estimate.point)) * new.n_copies
+    found = []
+    for start in range(0, len(block), size):
+        copies = new.centre(fitted.info.design, block.take(slice(start, start + size)))
+        logs = new.mean(fitted.log_probabilities(copies), in_logs=True)
+        classes = range(len(logs))
+        logits = [_logit(logs, cls)[0] for cls in classes]
+        walds = [
+            delta_method(fitted, partial(_linearised_logit_of_mean, cls, new, copies)).wald
+            for cls in classes
+        ]
+        df = [np.broadcast_to(wald.df, logs.shape[1]) for wald in walds]
+        found.append(np.vstack([logits, [wald.errors for wald in walds], df]))
+    return np.hstack(found)
+
+
+def _linearised_logit_of_mean(
+    cls: int, new: NewLevels, copies: Block, fitted: AnyFitted
+) -> Linearised:
+    """The log odds of a class's mean probability p = Σ wᵢ Sᵢ over each row's copies.
+
+    As dS = S (1 − S) d logit S, the chain rule gives d logit p = Σ aᵢ d logit Sᵢ, where
+    aᵢ = wᵢ Sᵢ (1 − Sᵢ) / (p (1 − p)).
+    """
+    logs = fitted.log_probabilities(copies)
+    logits, contrasts = _logit(logs, cls)
+    of_mean = _logit(new.mean(logs, in_logs=True), cls)[0]
+    log_ratios = _log_variance(logits).reshape(-1, new.n_copies) - _log_variance(of_mean)[:, None]
+    weights = (new.shares * np.exp(log_ratios)).ravel()
+    each = np.arange(len(copies))
+    summing = sparse.csc_array((weights, (each // new.n_copies, each)))
+    # One row can have too many copies for all their gradients to be held at once.
+    gradients = reduce(
+        operator.add,
+        (
+            summing[:, some] @ fitted.contrast_gradients(contrasts[:, some], copies.take(some))
+            for some in slices(len(copies), len(fitted.estimate.point))
+        ),
+    )
+    return Linearised(of_mean, gradients)
+
+
+def _log_variance(logits: Array) -> Array:
+    """log S (1 − S), which stays finite where S rounds to 0 or 1."""
+    return log_expit(logits) + log_expit(-logits)
