@@ -1,22 +1,17 @@
-"""Whether the separation verdict is right, and what it costs: python benchmarks/separation.py"""
+"""What the verdict on separation costs: python benchmarks/separation.py"""
 
-import sys
+import cProfile
 import time
 import timeit
 import warnings
-from collections import Counter
 from functools import partial
-from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from sklearn.datasets import load_digits
 from workloads import WORKLOADS, Workload
 
 from polymnlogit import PolyMNLogit, poly
-from polymnlogit.numerics.separation import conclusion
-
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from polymnlogit.numerics.separation.existence import judge
 
 
 def fit(formula, data):
@@ -28,17 +23,15 @@ def best_time(function):
 
 
 def share_of_the_verdict(workload):
-    data, judge, spent = workload.data(), conclusion.judge, []
-
-    def timed(*args):
-        start = time.process_time()
-        verdict = judge(*args)
-        spent.append(time.process_time() - start)
-        return verdict
-
-    with mock.patch.object(conclusion, "judge", timed):
-        total = best_time(partial(fit, workload.formula, data))
-    return min(spent) / (total - min(spent))
+    """The time in `judge` over that of the rest of a fit, as the profiler sees them."""
+    data, verdicts, totals = workload.data(), [], []
+    for _ in range(3):
+        with cProfile.Profile(time.process_time) as profile:
+            fit(workload.formula, data)
+        seconds = {entry.code: entry.totaltime for entry in profile.getstats()}
+        verdicts.append(seconds[judge.__code__])
+        totals.append(seconds[fit.__code__])
+    return min(verdicts) / (min(totals) - min(verdicts))
 
 
 def separated_fits():
@@ -80,20 +73,6 @@ def summary_of_digits():
     return fitted - start, time.process_time() - fitted
 
 
-def verdicts():
-    from separation_problems import long_tailed, wrong_verdicts
-
-    wrong, right = wrong_verdicts(range(3200))
-    print(f"Small problems: {len(wrong)} wrong {wrong}; right: {right}")
-    for degree in (6, 8):
-        for truth in ("none", "complete"):
-            problems = (long_tailed(seed, degree, truth == "complete") for seed in range(100))
-            kinds = Counter(
-                fit(f"y ~ poly(x, {degree})", data).separation.kind for data in problems
-            )
-            print(f"Log-normal rows, degree {degree}, truth {truth}: {dict(kinds)}")
-
-
 if __name__ == "__main__":
     for name, workload in WORKLOADS.items():
         print(f"The verdict adds {share_of_the_verdict(workload):.1%} to {name}")
@@ -101,4 +80,3 @@ if __name__ == "__main__":
         print(f"Separation {kind}: {seconds:.3f} s, {ratio:.1f} times the ordinary fit")
     print(f"Empty cells: {empty_cells():.1f} times the ordinary fit")
     print("Digits: the fit takes {:.2f} s, and its summary {:.2f} s".format(*summary_of_digits()))
-    verdicts()

@@ -1,6 +1,10 @@
-"""Small seeded problems whose verdict a plain linear program can be trusted to give."""
+"""Small seeded problems whose verdict a plain linear program can be trusted to give.
+
+`python tests/separation_problems.py` counts the right verdicts on more of them than the tests do.
+"""
 
 import warnings
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -97,3 +101,14 @@ def long_tailed(seed, degree, separated):
         y = draw(rng, np.column_stack([0 * x, rng.normal() * 2 * np.log(x)]))
     assert (np.count_nonzero(np.diff(y)) <= degree) == separated
     return pd.DataFrame({"x": x, "y": y}).sample(frac=1, random_state=seed)
+
+
+if __name__ == "__main__":
+    wrong, right = wrong_verdicts(range(3200))
+    print(f"Small problems: {len(wrong)} wrong {wrong}; right: {right}")
+    for degree in (6, 8):
+        for truth in ("none", "complete"):
+            problems = (long_tailed(seed, degree, truth == "complete") for seed in range(100))
+            models = (PolyMNLogit.from_formula(f"y ~ poly(x, {degree})", data) for data in problems)
+            kinds = Counter(model.check_separation().kind for model in models)
+            print(f"Log-normal rows, degree {degree}, truth {truth}: {dict(kinds)}")

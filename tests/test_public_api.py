@@ -4,11 +4,15 @@ import ast
 import inspect
 from pathlib import Path
 
+import pytest
+
 import polymnlogit
 import polymnlogit.sklearn
 
 PINNED = Path(__file__).with_name("public_api.txt")
-RELEASED = Path(__file__).parent / "fixtures" / "release1" / "public_api.txt"
+FIXTURES = Path(__file__).with_name("fixtures")
+# Fields in which a command's results keep their working. They are undocumented, and may change.
+WORKING = {"comparisons", "derived", "fitted", "labels", "pairs", "values_given"}
 
 
 def described(name, value):
@@ -21,10 +25,21 @@ def described(name, value):
     return f"{name}{inspect.Signature(bare)}"
 
 
+def instance_attributes(cls):
+    """The fields that a class declares, and the attributes that its methods set on `self`."""
+    yield from inspect.get_annotations(cls)
+    for node in ast.walk(ast.parse(inspect.getsource(cls))):
+        is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_set and ast.unparse(node.value) == "self":
+            yield node.attr
+
+
 def members(cls):
     ours = [base for base in cls.__mro__ if base.__module__.startswith("polymnlogit")]
-    for name in sorted({name for base in ours for name in vars(base) if name[0] != "_"}):
-        value = getattr(cls, name)
+    names = {name for base in ours for name in instance_attributes(base)} - WORKING
+    names |= {name for base in ours for name in vars(base)}
+    for name in sorted(name for name in names if name[0] != "_"):
+        value = getattr(cls, name, None)
         if not name.startswith("set_") and getattr(value, "__name__", "") not in (
             "_no_tests",
             "_for_each_fit",
@@ -54,10 +69,11 @@ def test_public_names_and_signatures_are_the_pinned_ones():
     assert sorted(public_api()) == pinned(PINNED)
 
 
-def test_every_call_of_release_1_still_works():
+@pytest.mark.parametrize("release", ["release1", "version2"])
+def test_every_released_call_still_works(release):
     """A signature may gain only keyword-only arguments that have defaults."""
     today = {line.partition("(")[0]: line for line in public_api()}
-    for line in pinned(RELEASED):
+    for line in pinned(FIXTURES / release / "public_api.txt"):
         name, _, old = line.partition("(")
         if old:
             before, after = (arguments(text) for text in (line, today[name]))

@@ -30,3 +30,13 @@ def test_a_pickle_shows_what_the_live_object_showed(name):
     value = pickle.loads((RELEASED / f"{name}.pickle").read_bytes())
     shown = make_version2.shown_by_object(name, value)
     assert_allclose(shown, EXPECTED[f"{name}.pickle"], 1e-7, 1e-9)
+
+
+def test_a_pickled_journal_table_prints_the_same_words_on_each_line():
+    table = pickle.loads((RELEASED / "table.pickle").read_bytes())
+    released = (RELEASED / "table.txt").read_text(encoding="utf-8")
+    assert words_by_line(table.as_text()) == words_by_line(released)
+
+
+def words_by_line(text):
+    return [line.split() for line in text.strip().splitlines()]

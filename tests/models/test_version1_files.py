@@ -7,18 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from fixtures import make_version1
-from statsmodels.base.model import LikelihoodModel
 
 import polymnlogit
 
 RELEASED = Path(make_version1.__file__).with_name("version1")
+MODELS_OF_RELEASE_1 = {"PolyMNLogit", "LogicalLogit", "GSP", "JNDDE"}
 
 
 def check_files(folder):
     document = json.loads((folder / "expected.json").read_text())
-    public = [getattr(polymnlogit, name) for name in polymnlogit.__all__]
-    models = {m.__name__ for m in public if isinstance(m, type) and issubclass(m, LikelihoodModel)}
-    assert {expected["model"] for expected in document["fits"].values()} == models
+    assert {expected["model"] for expected in document["fits"].values()} == MODELS_OF_RELEASE_1
     for name, expected in document["fits"].items():
         whole, bare = (polymnlogit.load(folder / f"{name}{end}.zip") for end in ("", "-bare"))
         for res in (whole, bare):

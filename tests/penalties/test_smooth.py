@@ -3,14 +3,15 @@
 import json
 import pickle
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pytest
-from numpy.polynomial import legendre
+from numpy.polynomial import legendre, polynomial
 from numpy.testing import assert_allclose
 from oracles import by_class, draw, fit, information, loglike, one_hot, row_scores, survey_like
-from scipy import optimize
+from scipy import linalg, optimize, stats
 from scipy.special import expit
 from statsmodels.tools.sm_exceptions import CollinearityWarning, ConvergenceWarning, ValueWarning
 
@@ -47,9 +48,13 @@ def penalised_fit(columns, targets, roughness, strength):
     return value, params, len(params) - taken, np.log((rank - taken) / size)
 
 
+def settled_strength(*model):
+    """The strength at which Fellner and Schall's step is zero."""
+    return np.exp(optimize.brentq(lambda s: penalised_fit(*model, np.exp(s))[3], -8, 7, xtol=1e-6))
+
+
 def fellner_schall(*model):
-    settled = optimize.brentq(lambda s: penalised_fit(*model, np.exp(s))[3], -8, 4, xtol=1e-6)
-    return penalised_fit(*model, np.exp(settled))[1:3]
+    return penalised_fit(*model, settled_strength(*model))[1:3]
 
 
 def test_random_intercepts_of_three_classes_maximise_the_laplace_approximation():
@@ -265,6 +270,81 @@ def test_the_test_of_an_unpenalised_term_is_walds():
     own = results.params.filter(like="g[")
     wald = own @ np.linalg.solve(results.cov_params().loc[own.index, own.index], own)
     assert_allclose(results.anova().loc["g", ["statistic", "df"]], [wald, 4])
+
+
+class ByHand(NamedTuple):
+    """A penalised fit by the oracles, at the fixed point of Fellner and Schall."""
+
+    params: np.ndarray
+    scores: np.ndarray
+    information: np.ndarray  # H
+    penalty: np.ndarray  # S
+    bayesian: np.ndarray  # V = (H + S)⁻¹
+
+
+def by_hand(columns, labels, roughness):
+    model = columns, one_hot(labels), roughness
+    strength = settled_strength(*model)
+    _, params, _, _ = penalised_fit(*model, strength)
+    at_the_fit = by_class(columns, 3), one_hot(labels), params
+    hessian, penalty = information(*at_the_fit), strength * np.kron(np.eye(2) - 1 / 3, roughness)
+    return ByHand(params, row_scores(*at_the_fit), hessian, penalty, linalg.inv(hessian + penalty))
+
+
+def gentle_curve():
+    """Rows on [−1, 1] in three classes, and their fit by hand at degree 5."""
+    rng, x = np.random.default_rng(3), np.linspace(-1, 1, 400)
+    labels = draw(rng, np.column_stack([0 * x, np.sin(3 * x), x**2]))
+    nodes, weights = legendre.leggauss(6)
+    bends = polynomial.polyval(nodes, polynomial.polyder(np.eye(6), 2))
+    exact = by_hand(polynomial.polyvander(x, 5), labels, bends * weights @ bends.T)
+    return pd.DataFrame({"x": x, "y": labels, "pair": np.arange(400) % 200}), exact
+
+
+@pytest.mark.parametrize("cov_type", ["HC0", "cluster"])
+def test_a_robust_covariance_is_the_sandwich_plus_the_bias_of_smoothing(cov_type):
+    data, exact = gentle_curve()
+    options, scores = {"cov_type": cov_type}, exact.scores
+    if cov_type == "cluster":
+        options["cov_kwds"] = {"groups": "pair", "use_correction": False}
+        scores = scores[:200] + scores[200:]
+    sandwich = exact.bayesian @ scores.T @ scores @ exact.bayesian
+    bias = exact.bayesian @ exact.penalty @ exact.bayesian
+    assert (np.diag(bias) > np.diag(sandwich)).any()  # so it cannot hide in the tolerance
+    results = smooth("y ~ poly(x, 5)", data, fit_options=options)
+    assert_allclose(results.cov_params(), sandwich + bias, rtol=1e-3, atol=1e-5)
+
+
+def wald_and_weights(exact, effects):
+    """Wald's statistic with V, and its weights: the eigenvalues of V H V relative to V."""
+    effects = np.kron(np.eye(2), effects)
+    bayesian = effects @ exact.bayesian @ effects.T
+    frequentist = effects @ exact.bayesian @ exact.information @ exact.bayesian @ effects.T
+    estimate = effects @ exact.params
+    return estimate @ linalg.solve(bayesian, estimate), linalg.eigvalsh(frequentist, bayesian)
+
+
+def assert_is_satterthwaites(row, wald, weights):
+    """Σ w χ²₁ has the mean and the variance of `scale` times a χ² on `df`."""
+    scale, df = weights @ weights / weights.sum(), weights.sum() ** 2 / (weights @ weights)
+    expected = wald / scale, df, stats.chi2.sf(wald / scale, df)
+    assert_allclose(row[["statistic", "df", "pvalue"]].astype(float), expected, rtol=2e-3)
+
+
+def test_the_test_of_a_curve_raises_its_weights_w_to_2w_minus_w_squared():
+    data, exact = gentle_curve()
+    wald, weights = wald_and_weights(exact, np.eye(6)[1:])
+    row = smooth("y ~ poly(x, 5)", data).anova().loc["poly(x, 5)"]
+    assert_is_satterthwaites(row, wald, 2 * weights - weights**2)
+
+
+def test_the_test_of_random_intercepts_keeps_its_weights():
+    data = ANES.assign(party=ANES.PID // 3)
+    columns = np.c_[np.ones(len(data)), one_hot(data.educ)]
+    exact = by_hand(columns, data.party, np.diag([0] + [1] * 7))
+    wald, weights = wald_and_weights(exact, np.diff(np.eye(8)[1:], axis=0))
+    row = smooth("party ~ C(educ)", data, True).anova().loc["C(educ)"]
+    assert_is_satterthwaites(row, wald, weights)
 
 
 def test_a_saved_fit_keeps_its_summary_and_predictions(tmp_path):
