@@ -48,7 +48,7 @@ class PredictionModel:
             RowReader(info, options, shrunk),
             fitted.outputs,
             coefficients=fitted.coefficients if shrunk else None,
-            outputs_at=partial(softmax_outputs, classes=info.outcome.index),
+            outputs_at=partial(softmax_outputs, classes=info.outcome.index) if shrunk else None,
             undetermined=fitted.record.unseen,
         )
 
