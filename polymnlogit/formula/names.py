@@ -56,13 +56,23 @@ class Resolver(ast.NodeTransformer):
         self.arrays: dict[str, Any] = {}  # the caller's variables that act as columns
 
     def canonical(self, factor: str) -> str:
+        """Rewrite a factor as typed into code in which every name has one meaning.
+
+        Columns are spelled by `column_code`, and the engines' functions become ours. Anything else
+        that the factor takes from the caller is kept for `scope`.
+        """
         if factor in self._by_text:
             return column_code(self._by_text[factor])
         if code := self._poly_of_columns(factor):
             return code
-        code = re.sub(QUOTED, lambda m: column_code(m[0][1:-1]) if m[0][0] == "`" else m[0], factor)
+        tree = self._parse(factor)
+        self._bound = _bound_names(tree)
+        return ast.unparse(self.visit(tree))
+
+    def _parse(self, factor: str) -> ast.AST:
+        """Parse a factor as Python, in which a name between backticks is a column."""
         try:
-            tree = syntax(code)
+            tree = syntax(re.sub(QUOTED, _backticks_as_column, factor))
         except (RecursionError, MemoryError):
             raise _too_deep(factor) from None
         except (SyntaxError, ValueError) as error:
@@ -74,11 +84,7 @@ class Resolver(ast.NodeTransformer):
             ) from None
         if _depth(tree) > MAX_NESTING:
             raise _too_deep(factor)
-        nodes = list(ast.walk(tree))
-        self._bound = {node.arg for node in nodes if isinstance(node, ast.arg)} | {
-            node.id for node in nodes if isinstance(node, ast.Name) and type(node.ctx) is ast.Store
-        }
-        return ast.unparse(self.visit(tree))
+        return tree
 
     def _poly_of_columns(self, factor: str) -> str | None:
         """`poly(a, b, 2)` needs no tree, which is slow to walk for thousands of columns."""
@@ -91,21 +97,17 @@ class Resolver(ast.NodeTransformer):
         return f"poly({', '.join(column_code(self._by_text[name]) for name in names)}, {found[2]})"
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
+        """Resolve a call's function, and then its arguments."""
         is_ours = self._use_ours(node)
         name = called(node)
         if name == "Q":
-            if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
-                raise ValueError("Q takes one quoted column name, as in Q('body mass')")
-            text = str(node.args[0].value)
-            if text not in self._by_text:
-                raise absent_column(text, self._columns)
-            return syntax(column_code(self._by_text[text]))
+            return self._quoted_column(node)
         if name is None:
             node.func = self.visit(node.func)
         elif not is_ours and name not in _ALWAYS_OURS and name not in self._bound:
             self._capture_function(name)
         node.args = [
-            self._option(arg) if name == "C" and at else self.visit(arg)
+            self._option(arg) if name == "C" and at > 0 else self.visit(arg)
             for at, arg in enumerate(node.args)
         ]
         for keyword in node.keywords:
@@ -115,7 +117,17 @@ class Resolver(ast.NodeTransformer):
             node.args = [column for arg in node.args for column in matrix_parts(arg)]
         return node
 
+    def _quoted_column(self, call: ast.Call) -> ast.AST:
+        """Resolve patsy's `Q("body mass")`."""
+        if len(call.args) != 1 or not isinstance(call.args[0], ast.Constant):
+            raise ValueError("Q takes one quoted column name, as in Q('body mass')")
+        text = str(call.args[0].value)
+        if text not in self._by_text:
+            raise absent_column(text, self._columns)
+        return syntax(column_code(self._by_text[text]))
+
     def _option(self, node: ast.expr) -> Any:
+        """Resolve an argument that is never a column, even if it is as long as one."""
         n_rows, self._n_rows = self._n_rows, None
         try:
             return self.visit(node)
@@ -200,6 +212,10 @@ class Resolver(ast.NodeTransformer):
         return syntax(column_code(ast.unparse(node)))
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
+        """Look a name up in the factor itself, the data, the caller and the built-ins, in turn.
+
+        A variable of the caller's with a value for each row acts as a column.
+        """
         name = node.id
         if name in self._bound:
             return node
@@ -259,6 +275,23 @@ def _depth(tree: ast.AST) -> int:
     while level:
         level, depth = [child for node in level for child in ast.iter_child_nodes(node)], depth + 1
     return depth
+
+
+def _backticks_as_column(quoted: re.Match[str]) -> str:
+    """Turn a name between backticks into its column's code. A string stays as it is."""
+    text = quoted.group()
+    return column_code(text[1:-1]) if text.startswith("`") else text
+
+
+def _bound_names(tree: ast.AST) -> set[str]:
+    """Find the names that code defines for itself, in a lambda or a comprehension."""
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.arg):
+            names.add(node.arg)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names
 
 
 def _too_deep(factor: str) -> ValueError:
