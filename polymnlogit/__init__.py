@@ -12,12 +12,13 @@ from polymnlogit.formula.poly import poly
 from polymnlogit.models.gsp.model import GSP
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logical.model import LogicalLogit
-from polymnlogit.models.logit.model import PolyMNLogit, fit_imputed
+from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.saving import load
 from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.selection.comparison import compare
 from polymnlogit.selection.degree import select_degree
+from polymnlogit.selection.imputed import fit_imputed
 from polymnlogit.selection.table import table
 from polymnlogit.training.survey import SurveyDesign
 

@@ -8,8 +8,7 @@ from polymnlogit.models.jndde.results import JNDDEResults
 from polymnlogit.models.logical.gates import GateSeparation
 from polymnlogit.models.logical.results import LogicalLogitResults
 from polymnlogit.models.logit.path import PenaltyPath
-from polymnlogit.models.logit.pooled_results import PooledResults
-from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.models.logit.results import PolyMNLogitResults, PooledResults
 from polymnlogit.postestimation.delta.results import DeltaResults
 from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit

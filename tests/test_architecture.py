@@ -5,6 +5,7 @@ import graphlib
 import re
 import subprocess
 import sys
+from collections import Counter
 from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
@@ -134,6 +135,11 @@ def test_what_another_folder_imports_has_a_docstring():
 def test_no_command_takes_untyped_results():
     sources = {module: path.read_text(encoding="utf-8") for module, path in FILES.items()}
     assert [m for m, text in sources.items() if re.search(r"\b(results|fitted): Any\b", text)] == []
+
+
+def test_no_two_classes_have_one_name():
+    names = [n.name for m in FILES for n in nodes(m)[0].body if isinstance(n, ast.ClassDef)]
+    assert [name for name, count in Counter(names).items() if count > 1] == []
 
 
 def test_numerical_code_knows_only_arrays():

@@ -41,8 +41,8 @@ def members(cls):
     for name in sorted(name for name in names if name[0] != "_"):
         value = getattr(cls, name, None)
         if not name.startswith("set_") and getattr(value, "__name__", "") not in (
-            "_no_tests",
-            "_for_each_fit",
+            "refusal",
+            "_not_at_params",
         ):
             yield described(f"{cls.__name__}.{name}", value)
 
@@ -75,7 +75,8 @@ def test_every_released_call_still_works(release):
     today = {line.partition("(")[0]: line for line in public_api()}
     for line in pinned(FIXTURES / release / "public_api.txt"):
         name, _, old = line.partition("(")
-        if old:
+        # Such a method passed its arguments on to the one that it now inherits.
+        if old and not old.endswith("*args, **options)"):
             before, after = (arguments(text) for text in (line, today[name]))
             assert after[0] == before[0] and before[1].items() <= after[1].items(), name
             assert None not in (after[1][key] for key in after[1].keys() - before[1]), name

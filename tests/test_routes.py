@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import sparse
 
 from polymnlogit import PolyMNLogit
 from polymnlogit.design import layout
@@ -55,7 +54,7 @@ def fitted(name, formula, frame, fit=(), **model):
 
 
 def took_the_route(results):
-    return sparse.issparse(results._fit.result.cov_root)
+    return results._fit.result.cov_root.is_sparse
 
 
 def assert_same(found, dense):

@@ -38,8 +38,8 @@ def refit_all(
     refit = equations.refit
     if refit is None:
         raise ValueError(
-            f"{what} needs a PolyMNLogit fit that converged; under separation use penalty='firth', "
-            "and for other models cov_type='HC0' or 'cluster'"
+            f"{what} needs a fit that converged, and no subclasses, which refits may swap. Under "
+            "separation use penalty='firth' or 'ridge', and otherwise cov_type='HC0' or 'cluster'"
         )
     found = []
     with progress("Replicates", equations.disp, total=count, unit="fit") as advance:

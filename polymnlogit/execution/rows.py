@@ -18,7 +18,8 @@ U = TypeVar("U")
 def add(left: Any, right: Any) -> Any:
     """Add two results: numbers, arrays or lists, or tuples of them element by element."""
     if isinstance(left, tuple):
-        return tuple(map(add, left, right))
+        sums = map(add, left, right)
+        return left._make(sums) if hasattr(left, "_make") else tuple(sums)
     return left + right
 
 

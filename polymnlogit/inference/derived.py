@@ -7,23 +7,31 @@ degrees of freedom and any pooling of imputations.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.estimate import row_lengths
-from polymnlogit.inference.fitted import AnyFitted
 from polymnlogit.inference.pooling import barnard_rubin_df, between_root, d1_df, within_root
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.storage.schema import stored_as
 
-View = TypeVar("View", bound=AnyFitted)
+
+class Pooling(Protocol):
+    """What the delta method needs of a `Fitted`."""
+
+    @property
+    def members(self) -> Sequence[Any]: ...
+
+    @property
+    def validity(self) -> Validity: ...
+
 
 # A direction in which standardised estimates vary by less than this share is a redundancy.
 _REDUNDANT = 1e-9
@@ -157,7 +165,7 @@ class Derived:
         return JointTest(statistic if math.isinf(df) else statistic / rank, rank, df)
 
 
-def delta_method(fitted: View, linearise: Callable[[View], Linearised]) -> Derived:
+def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Derived:
     """Estimate functions g(θ), with the covariance G V Gᵀ, where G is their Jacobian at θ̂.
 
     `linearise` is called for each imputation, so it must take the point and the rows from its own
@@ -176,7 +184,7 @@ def delta_method(fitted: View, linearise: Callable[[View], Linearised]) -> Deriv
     return Derived(values, tuple(roots), is_open, fitted.validity)
 
 
-def linear_functions(fitted: AnyFitted, matrix: Any, shift: Any = 0.0) -> Derived:
+def linear_functions(fitted: Pooling, matrix: Any, shift: Any = 0.0) -> Derived:
     """matrix @ θ + shift, where exact zeros tell which of them separation leaves alone."""
     return delta_method(
         fitted,

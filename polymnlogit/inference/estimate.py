@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import as_dense, unit_rows
 from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.storage.schema import stored_as
@@ -21,25 +22,17 @@ _SETTLED = 1e-6
 @stored_as("Estimate")
 @dataclass(frozen=True)
 class Estimate:
-    """θ, and V with covariance V Vᵀ. Under separation θ diverges within the span of `cone`."""
+    """θ and its covariance. Under separation θ diverges within the span of `cone`."""
 
     point: Array
-    cov_root: Any  # with a large factor this and the cone are sparse
-    cone: Any = None
+    cov_root: CovarianceRoot
+    cone: Any = None  # sparse with a large factor
     # Like `cov_root`: a robust standard error below the one that this gives is mere rounding.
     floor: Array | None = None
 
-    def _root(self, gradients: Any) -> Any:
-        """`delta_root`, which stays sparse if it can."""
-        if sparse.issparse(self.cov_root):
-            return gradients @ self.cov_root
-        if self.cov_root.shape[1] == 1 and np.isnan(self.cov_root).all():
-            return np.full((gradients.shape[0], 1), np.nan)  # there is none, even for a constant
-        return gradients @ self.cov_root
-
     def delta_root(self, gradients: Any) -> Array:
         """The root of the covariance of functions with these gradients (count, parameters)."""
-        return as_dense(self._root(gradients))
+        return as_dense(self.cov_root.of(gradients))
 
     def known_root(self, gradients: Any) -> Array:
         """`delta_root`, with NaN for a function whose robust error is mere rounding."""
@@ -49,7 +42,7 @@ class Estimate:
         return root
 
     def _errors(self, gradients: Any) -> Array:
-        root = self._root if self.floor is None else self.known_root
+        root = self.cov_root.of if self.floor is None else self.known_root
         return row_lengths(root(gradients))
 
     def diverges(self, functionals: Any) -> Array:

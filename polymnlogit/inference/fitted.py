@@ -2,89 +2,69 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.inference import goodness
-from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
+from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.goodness import LogProbabilities
-from polymnlogit.inference.outputs import Output
+from polymnlogit.inference.outputs import Output, outputs_of
+from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.inference.validity import Validity
+from polymnlogit.inference.wald import Wald
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Totals, block_totals
+from polymnlogit.numerics.covariance_root import DeferredRoot
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.separation.existence import Existence
+from polymnlogit.numerics.solvers.maximize import maximize
+from polymnlogit.numerics.totals import Totals, block_totals
+from polymnlogit.parameters.constraints import Names
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import Structure, coefficient_index, coefficient_names
+from polymnlogit.penalties.base import Unpenalised
 from polymnlogit.storage.schema import restore
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
 
 
-class FitRecord(Protocol):
-    """What the saved record of any fit has."""
-
-    @property
-    def estimate(self) -> Estimate: ...
-
-    @property
-    def covariance(self) -> CovarianceInfo: ...
-
-    @property
-    def cautions(self) -> tuple[str, ...]: ...
-
-
-Specification = TypeVar("Specification")
-Self = TypeVar("Self")
-Record = TypeVar("Record", bound=FitRecord)
-
-
 @dataclass(frozen=True, eq=False)
-class Fitted(ABC, Generic[Specification, Record]):
-    """A view of some results, made afresh for each command. Each family has a subclass."""
+class Fitted:
+    """A view of some results, made afresh for each command.
+
+    As it stands it describes a model with an exponent for each class. A family with other
+    exponents has a subclass, which says what they are called.
+    """
 
     results: object  # the user's own, only to be handed back to them
-    model: ModelState[Specification]
-    record: Record
+    model: ModelState[Any]
+    record: Fit
     cache: Cache
+    family: Family
+
+    def __post_init__(self) -> None:
+        """A root that the solver put off learns here how to compute itself."""
+        record = self.record
+        if record.result.cov_root.is_deferred:
+            root = DeferredRoot(
+                partial(_deferred_root, self.family, self.model, record, self.cache)
+            )
+            record = replace(record, result=replace(record.result, cov_root=root))
+            if record.estimate.cov_root.is_deferred:
+                record = replace(record, estimate=replace(record.estimate, cov_root=root))
+            object.__setattr__(self, "record", record)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore, ("Fitted", {"results": self.results})
 
-    @property
-    @abstractmethod
-    def outputs(self) -> dict[str, Output]:
-        """The values of `which` for `predict`. "log" gives the log probabilities."""
-
-    @property
-    @abstractmethod
-    def n_parameters(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def converged(self) -> bool: ...
-
-    @property
-    @abstractmethod
-    def history(self) -> pd.DataFrame:
-        """By iteration, at least the "error"."""
-
-    @property
-    def separation_kind(self) -> str | None:
-        """The verdict on the unpenalised estimate, if the fit came with one."""
-        return None
-
-    @property
-    def has_prediction_errors(self) -> bool:
-        """Whether `contrast_gradients` is there."""
-        return False
-
-    def contrast_gradients(self, contrasts: Array, block: Block) -> Array:
-        """The gradient (rows, parameters) of Σₖ cₖ log Sₖ, for contrasts that sum to zero."""
-        raise NotImplementedError
+    # The rows.
 
     @property
     def info(self) -> DataInfo:
@@ -96,40 +76,11 @@ class Fitted(ABC, Generic[Specification, Record]):
         return self.model.data
 
     @property
-    def estimate(self) -> Estimate:
-        return self.record.estimate
-
-    @property
-    def members(self: Self) -> Sequence[Self]:
-        """The fits that these results pool, one for each imputation. Otherwise only this one."""
-        return (self,)
-
-    @property
-    def log_probabilities(self) -> LogProbabilities:
-        """The function of a block that gives log S, as (classes, rows). It can go to workers."""
-        return self.outputs["log"].function
-
-    @property
     def totals(self) -> Totals:
-        work = partial(block_totals, len(self.info.outcome.classes))
-        return self.cache.remember("totals", lambda: self.data.blocks.map_reduce(work))
-
-    @property
-    def llf(self) -> float:
-        return self.cache.remember(
-            "llf", lambda: goodness.log_likelihood(self.data.blocks, self.log_probabilities)
+        work = partial(block_totals, self.family.n_classes)
+        return self.record.totals or self.cache.remember(
+            "totals", lambda: self.data.blocks.map_reduce(work)
         )
-
-    @property
-    def effective_df(self) -> float:
-        """The free parameters, less what a penalty takes away."""
-        return self.n_parameters
-
-    @property
-    def criterion_df(self) -> float:
-        """What AIC and BIC charge for: `effective_df`, or under weights or a design tr(H V)."""
-        trace = self.record.covariance.design_trace
-        return self.effective_df if trace is None else trace
 
     @property
     def sample_size(self) -> float:
@@ -141,14 +92,210 @@ class Fitted(ABC, Generic[Specification, Record]):
         return self.cache.remember("sample size", lambda: self.data.sample_size)
 
     @property
+    def members(self) -> Sequence[Fitted]:
+        """The fits that these results pool, one for each imputation. Otherwise only this one."""
+        if not self.record.members:
+            return (self,)
+        rows, records = self.model.rows, self.record.members
+        tables = [None] * len(records) if rows is None else [rows, *rows.other_imputations]
+        return [
+            replace(
+                self,
+                model=replace(self.model, info=(data or self).info, rows=data),
+                record=record,
+                cache=self.cache.of(f"imputation {at}"),
+            )
+            for at, (record, data) in enumerate(zip(records, tables, strict=True))
+        ]
+
+    def require_one_table(self) -> None:
+        """Refuse, for pooled results, what depends on the rows of one imputation."""
+        if self.record.members:
+            raise NotImplementedError(
+                "this depends on the rows of one imputation, and cannot be pooled; ask it of each "
+                "of results.fits"
+            )
+
+    # The coefficients and their names.
+
+    @property
+    def structure(self) -> Structure:
+        """Which coefficients there are, and the equalities among them."""
+        return self.model.specification
+
+    @property
+    def exponent_labels(self) -> pd.Index:
+        """A label for each exponent, the reference too."""
+        return self.info.outcome.index.rename("class")
+
+    def exponent_heading(self, label: tuple[Any, ...], outcome: str | None = None) -> str:
+        """What to print above the coefficients whose labels start so."""
+        return f"{outcome or self.info.outcome.heading} = {', '.join(map(str, label))}"
+
+    @property
+    def versus(self) -> str:
+        """What to add to such a heading where it must name the reference."""
+        return f" vs {self.info.outcome.classes[self.structure.reference]}"
+
+    @property
+    def index(self) -> pd.MultiIndex:
+        """The labels of the reported coefficients: an exponent's, and a term."""
+        return coefficient_index(self.info, self.parameters.slots, self.exponent_labels)
+
+    @property
+    def names(self) -> Names:
+        """The reported coefficients as hypotheses name them."""
+        return coefficient_names(self.info.design, self.info.outcome, self.parameters.slots)
+
+    # The estimates.
+
+    @property
+    def parameters(self) -> ParameterMap:
+        return self.record.parameters
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.record.estimate
+
+    @property
+    def coefficients(self) -> Array:
+        """Those of the features, (exponents, features)."""
+        return self.parameters.working.coefficients(self.estimate.point)
+
+    @property
+    def params(self) -> Array:
+        """The reported coefficients."""
+        return self.parameters.reported(self.estimate.point)
+
+    @property
+    def errors(self) -> Array:
+        """Of `params`: 0 for one that is fixed, NaN for one that is omitted or diverges."""
+        errors = self.estimate.linear_errors(self.parameters.jacobian)
+        errors[list(self.parameters.omitted)] = np.nan
+        return errors
+
+    @property
+    def wald(self) -> Wald:
+        """The tests and intervals of `params`."""
+        wald = self.validity.wald(self.params, self.errors)
+        if not self.record.members:
+            return wald
+        return replace(wald, df=linear_functions(self, self.parameters.jacobian).wald.df)
+
+    # The predictions.
+
+    @property
+    def outputs_at(self) -> Callable[[Array], dict[str, Output]]:
+        """The `outputs` as a function of the features' coefficients. It can go to workers."""
+        return partial(outputs_of, self.family, self.info.outcome.index, self.exponent_labels)
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        """The values of `which` for `predict`. "log" gives the log probabilities."""
+        return self.outputs_at(self.coefficients)
+
+    @property
+    def log_probabilities(self) -> LogProbabilities:
+        """The function of a block that gives log P, as (classes, rows). It can go to workers."""
+        return partial(self.family.predict, self.coefficients)
+
+    def contrast_gradients(self, contrasts: Array, block: Block) -> Any:
+        """The gradient (rows, parameters) of Σₖ cₖ log Pₖ, for contrasts that sum to zero."""
+        exponents = self.family.exponents(self.coefficients, block)
+        slopes, working = self.family.contrast_slopes(exponents, contrasts), self.parameters.working
+        if self.estimate.cov_root.is_sparse:
+            return block.sparse_row_gradients(slopes) @ working.matrix
+        return working.chain_rule(block.row_gradients(slopes)).T
+
+    # How the fit went, and what may be said of it.
+
+    def loss(self, parameters: ParameterMap | None = None) -> Likelihood:
+        """The loss on the training rows, by default in the fit's own parameters."""
+        return likelihood_of(self.family, self.data, parameters or self.parameters, self.totals)
+
+    @property
+    def llf(self) -> float:
+        """Σ w y log P. Pooled results have none."""
+        if self.family.is_softmax or self.record.members:
+            return -self.record.result.loss
+        return self.cache.remember(
+            "llf", lambda: goodness.log_likelihood(self.data.blocks, self.log_probabilities)
+        )
+
+    @property
+    def n_parameters(self) -> int:
+        return self.parameters.size
+
+    @property
+    def effective_df(self) -> float:
+        """The free parameters, less what a penalty takes away."""
+        return self.record.penalty.effective_df(self.parameters)
+
+    @property
+    def criterion_df(self) -> float:
+        """What AIC and BIC charge for: `effective_df`, or under weights or a design tr(H V)."""
+        trace = self.record.covariance.design_trace
+        return self.effective_df if trace is None else trace
+
+    @property
+    def has_criteria(self) -> bool:
+        """Whether the fit maximised `llf`, but for a penalty that AIC and BIC allow for."""
+        record = self.record
+        return self.family.is_likelihood and record.result.at_supremum and record.penalty.counts_df
+
+    @property
+    def converged(self) -> bool:
+        return self.record.result.converged
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """By iteration, at least the "error"."""
+        value, decrement, step = self.record.result.history.T
+        scale = self.info.weight_scale
+        columns = {"error": (value + self.totals.saturated) / scale, "decrement": decrement / scale}
+        return pd.DataFrame({**columns, "step": step}).rename_axis("iteration")
+
+    @property
+    def separation_kind(self) -> str | None:
+        """The verdict on the unpenalised estimate, if the fit came with one."""
+        existence = self.record.result.existence
+        return None if existence is None else existence.kind
+
+    @property
+    def unpenalised(self) -> tuple[ParameterMap, Existence]:
+        """The verdict, and the parameters that it is about. A penalised fit must refit for it."""
+        if self.record.result.existence is not None:
+            return self.parameters, self.record.result.existence
+        if not self.family.has_recession_constraints:
+            raise NotImplementedError("this family has no proof of whether its estimate exists")
+
+        def refit() -> tuple[ParameterMap, Any]:
+            count = self.family.n_exponents
+            parameters = Unpenalised().parameter_map(self.data, self.structure, count)
+            return parameters, maximize(self.loss(parameters)).existence
+
+        return self.cache.remember("unpenalised", refit)
+
+    @property
     def validity(self) -> Validity:
+        result, penalty = self.record.result, self.record.penalty
         return Validity(
             self.record.covariance,
             max(self.sample_size - self.effective_df, 0),
             self.info.has_sampling_weights,
             self.totals.fractional,
-            pooled=self.record.covariance.kind == "pooled",
+            penalised=not isinstance(penalty, Unpenalised),
+            shrunk_by=penalty.name if penalty.shrinks else None,
+            at_supremum=result.at_supremum,
+            separated=result.existence is not None and not result.existence.exists,
+            pooled=bool(self.record.members),
+            approximate_tests=penalty.bayesian,
         )
 
 
-AnyFitted = Fitted[Any, Any]
+def _deferred_root(family: Family, model: ModelState[Any], fit: Fit, cache: Cache) -> Array:
+    def compute() -> Array:
+        loss = likelihood_of(family, model.data, fit.parameters, fit.totals)
+        return fit.penalty.deferred_root(model.data, fit.parameters, loss, fit.estimate.point)
+
+    return cache.remember(DEFERRED_ROOT, compute)

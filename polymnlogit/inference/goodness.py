@@ -10,7 +10,8 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.numerics.optimize.newton import minimize
 
@@ -40,13 +41,13 @@ def _confusion(log_probabilities: LogProbabilities, block: Block) -> Array:
     return block.weighted(block.targets(len(logs))) @ predicted.T
 
 
-def null_likelihood(rows: Rows[Block] | None, class_totals: Array) -> float:
+def null_likelihood(family: Family, rows: Rows[Block] | None, class_totals: Array) -> float:
     """That of the model with intercepts alone. It needs the `rows` only if they have offsets."""
     if rows is None:
         return float(class_totals @ np.log(class_totals / class_totals.sum()))
-    count = len(class_totals)
-    objective = Softmax(rows.map(Block.constant_only).cache(), CoefficientMap.intercepts(count))
-    return -minimize(objective, np.zeros(count - 1)).derivatives.value
+    intercepts = CoefficientMap.intercepts(family.n_exponents)
+    loss = Likelihood(family, rows.map(Block.constant_only).cache(), intercepts, constant=0)
+    return -minimize(loss, loss.start()).derivatives.value
 
 
 def residuals(log_probabilities: LogProbabilities, block: Block, *, pearson: bool) -> Array:

@@ -16,7 +16,7 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.parameters.constraints import Equality, read_hypotheses
@@ -30,7 +30,7 @@ _DIVERGING = (
 )
 
 
-def _check_testable(fitted: FittedLogit, **covariances: Any) -> None:
+def _check_testable(fitted: Fitted, **covariances: Any) -> None:
     fitted.validity.require_wald_tests()
     for name in (name for name, value in covariances.items() if value is not None):
         raise NotImplementedError(
@@ -54,18 +54,18 @@ def warn_of_many_restrictions(validity: Validity, tests: Iterable[JointTest]) ->
             )
 
 
-def _warn_of_doubts(fitted: FittedLogit, tests: Sequence[JointTest]) -> None:
+def _warn_of_unsound_tests(fitted: Fitted, tests: Sequence[JointTest]) -> None:
     warn_of_many_restrictions(fitted.validity, tests)
     singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
     if any(test.df and np.isnan(test.statistic) for test in tests):
         warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
 
 
-def _read(fitted: FittedLogit, hypothesis: Any, argument: str) -> list[Equality]:
-    return read_hypotheses(hypothesis, fitted.names, fitted.model.specification.reference, argument)
+def _read(fitted: Fitted, hypothesis: Any, argument: str) -> list[Equality]:
+    return read_hypotheses(hypothesis, fitted.names, fitted.structure.reference, argument)
 
 
-def t_test(fitted: FittedLogit, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastResults:
+def t_test(fitted: Fitted, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastResults:
     """Each linear hypothesis on its own."""
     _check_testable(fitted, cov_p=cov_p)
     equalities, parameters = _read(fitted, hypothesis, "r_matrix"), fitted.parameters
@@ -87,12 +87,12 @@ def t_test(fitted: FittedLogit, hypothesis: Any, cov_p: Any, use_t: Any) -> Cont
     )
 
 
-def _joint_test(fitted: FittedLogit, equalities: Sequence[Equality]) -> JointTest:
+def _joint_test(fitted: Fitted, equalities: Sequence[Equality]) -> JointTest:
     matrix, values = fitted.parameters.restrictions(equalities)
     return linear_functions(fitted, matrix).joint_test(values, independent=True)
 
 
-def joint_test_if_possible(fitted: FittedLogit, equalities: Sequence[Equality]) -> JointTest:
+def joint_test_if_possible(fitted: Fitted, equalities: Sequence[Equality]) -> JointTest:
     """The Wald test, or NaN on no degrees of freedom if the model's constraints rule it out."""
     try:
         return _joint_test(fitted, equalities)
@@ -101,7 +101,7 @@ def joint_test_if_possible(fitted: FittedLogit, equalities: Sequence[Equality]) 
 
 
 def wald_test(
-    fitted: FittedLogit,
+    fitted: Fitted,
     hypothesis: Any,
     use_f: Any,
     df_constraints: Any,
@@ -112,7 +112,7 @@ def wald_test(
     test = _joint_test(fitted, _read(fitted, hypothesis, "r_matrix"))
     if not test.df:
         raise ValueError("the model already imposes this hypothesis, so there is nothing to test")
-    _warn_of_doubts(fitted, [test])
+    _warn_of_unsound_tests(fitted, [test])
     count, is_f = test.df if df_constraints is None else df_constraints, _is_f(test)
     chi2 = test.statistic * (test.df if is_f else 1)
     if not (is_f if use_f is None else use_f):
@@ -127,25 +127,25 @@ def _is_f(test: JointTest) -> bool:
     return math.isfinite(test.denominator_df)
 
 
-def wald_table(fitted: FittedLogit, tests: Sequence[JointTest], index: pd.Index) -> pd.DataFrame:
+def wald_table(fitted: Fitted, tests: Sequence[JointTest], index: pd.Index) -> pd.DataFrame:
     """A row for each test. If they are F tests, a last column has `df_denom`."""
-    _warn_of_doubts(fitted, tests)
+    _warn_of_unsound_tests(fitted, tests)
     rows = [(test.statistic, test.df, test.pvalue, test.denominator_df) for test in tests]
     table = pd.DataFrame(rows, index, ["statistic", "df", "pvalue", "df_denom"])
     return table if any(map(_is_f, tests)) else table.drop(columns="df_denom")
 
 
-def vanishing(fitted: FittedLogit, slots: Iterable[int]) -> list[Equality]:
+def vanishing(fitted: Fitted, slots: Iterable[int]) -> list[Equality]:
     """That these coefficients are zero. One that the model fixes at a value keeps it."""
     rows, omitted = fitted.parameters.rows, set(fitted.parameters.omitted)
     return [({at: Fraction(1)}, Fraction(0)) for at in slots if rows[at] or at in omitted]
 
 
-def interactions_of(fitted: FittedLogit) -> dict[str, list[str]]:
+def interactions_of(fitted: Fitted) -> dict[str, list[str]]:
     """For each term but the intercept, the terms that have all its factors and more."""
     design, slots = fitted.info.design, fitted.parameters.slots
     parts = {}
-    for term, positions in fitted.model.specification.terms.items():
+    for term, positions in fitted.structure.terms.items():
         columns = [design.columns[at] for at in {slots[at].column for at in positions}]
         axes = {axis for c in columns for at in c.expansion for axis, _ in design.features[at]}
         if axes:  # they tell the interaction `a:b` from a column of that name
@@ -157,11 +157,11 @@ def interactions_of(fitted: FittedLogit) -> dict[str, list[str]]:
 
 
 def wald_test_terms(
-    fitted: FittedLogit, skip_single: bool, extra_constraints: Any, combine_terms: Any
+    fitted: Fitted, skip_single: bool, extra_constraints: Any, combine_terms: Any
 ) -> WaldTestResults:
     """That each term is zero in all classes."""
     _check_testable(fitted)
-    slots, every = fitted.parameters.slots, fitted.model.specification.terms
+    slots, every = fitted.parameters.slots, fitted.structure.terms
     terms = {
         term: positions
         for term, positions in every.items()
@@ -184,7 +184,7 @@ def wald_test_terms(
     return WaldTestResults(None, "F" if "df_denom" in table else "chi2", None, table=table)
 
 
-def _warn_of_interactions(fitted: FittedLogit, tested: Sequence[str]) -> None:
+def _warn_of_interactions(fitted: Fitted, tested: Sequence[str]) -> None:
     interactions = interactions_of(fitted)
     if inside := [term for term in tested if interactions.get(term)]:
         warn(

@@ -13,9 +13,9 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.hypotheses import vanishing
 from polymnlogit.inference.likelihood_ratio import refitted_ratio
-from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.inference.wald import critical_value
 from polymnlogit.numerics.linear import require_dense, unit_rows
@@ -23,13 +23,20 @@ from polymnlogit.numerics.optimize.profile import profile_bound
 from polymnlogit.numerics.separation.existence import Existence
 
 
-def profile_table(fitted: FittedLogit, table: pd.DataFrame, alpha: float) -> pd.DataFrame:
+def require_profile(fitted: Fitted) -> None:
+    """Refuse a fit that has no profile likelihood."""
+    if not fitted.family.is_convex:
+        raise ValueError("profile intervals need a convex likelihood; use method='wald'")
+    fitted.validity.require_profile()
+
+
+def profile_table(fitted: Fitted, table: pd.DataFrame, alpha: float) -> pd.DataFrame:
     """Replace the tests and bounds in a `Wald.table` of the coefficients by the likelihood's.
 
     The statistic becomes sign(b) √LR, where LR is the likelihood ratio against a coefficient of
     zero. A diverging coefficient must have its limit as its estimate. Other columns are kept.
     """
-    fitted.validity.require_profile()
+    require_profile(fitted)
     lower, upper = profile_intervals(fitted, table["estimate"].to_numpy(), alpha).T
     ratios = np.full(len(table), np.nan)
     with progress("Testing", None, total=len(table)) as advance:
@@ -45,7 +52,7 @@ def profile_table(fitted: FittedLogit, table: pd.DataFrame, alpha: float) -> pd.
     )
 
 
-def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array:
+def profile_intervals(fitted: Fitted, limits: Array, alpha: float) -> Array:
     """(coefficients, 2). `limits` are the coefficients', infinite or NaN where they diverge."""
     require_dense(fitted.n_parameters, "a profile interval", "Use method='wald'")
     critical = critical_value(alpha)
@@ -62,7 +69,7 @@ def profile_intervals(fitted: FittedLogit, limits: Array, alpha: float) -> Array
 
 
 def _bounds(
-    fitted: FittedLogit, limits: Array, critical: float, advance: Callable[[str], None]
+    fitted: Fitted, limits: Array, critical: float, advance: Callable[[str], None]
 ) -> Array:
     parameters, result = fitted.parameters, fitted.record.result
     profiled, point, existence = (
@@ -80,8 +87,8 @@ def _bounds(
             if np.isinf(limits[at]):
                 path = _back_along_the_cone(existence, point)
             else:
-                direction = unit_rows(functional[None] @ result.cov_root)[0]
-                path = sign * critical * (result.cov_root @ direction)
+                direction = unit_rows(result.cov_root.of(functional[None]))[0]
+                path = sign * critical * (result.cov_root.matrix @ direction)
             bounds[at, side] += profile_bound(profiled, point, functional, path, critical**2 / 2)
         advance("")
     return bounds

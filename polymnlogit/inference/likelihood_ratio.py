@@ -1,4 +1,4 @@
-"""Likelihood-ratio tests of a multinomial logit against special cases of it."""
+"""Likelihood-ratio tests of a model against special cases of it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.nesting import (
     Restrictions,
     Subspace,
@@ -21,7 +21,7 @@ from polymnlogit.inference.nesting import (
 )
 from polymnlogit.inference.rao_scott import design_effects, tail_probability
 from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.optimize.profile import Restricted
 from polymnlogit.numerics.solvers.maximize import maximize
@@ -49,8 +49,12 @@ class NotComparable(ValueError):
     """The two fits are not on the same rows, or are not nested."""
 
 
-def likelihood_ratio(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRatio:
+def likelihood_ratio(full: Fitted, restricted: Fitted) -> LikelihoodRatio:
     """The test, once the rows show that `restricted` is a special case of `full`."""
+    if not (full.family.is_convex and type(full.family) is type(restricted.family)):
+        raise NotComparable(
+            "a likelihood-ratio test needs two fits of one convex family; compare AIC or BIC"
+        )
     with threads():
         blocks = same_rows(restricted.data, full.data)
         if blocks is None:
@@ -77,7 +81,7 @@ def likelihood_ratio(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRa
     )
 
 
-def compare_lr_test(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRatio:
+def compare_lr_test(full: Fitted, restricted: Fitted) -> LikelihoodRatio:
     """`likelihood_ratio`, with an error or a warning where it does not hold."""
     full.validity.require_likelihood_ratio()
     if full.record.penalty.name != restricted.record.penalty.name:
@@ -96,7 +100,7 @@ def compare_lr_test(full: FittedLogit, restricted: FittedLogit) -> LikelihoodRat
     return test
 
 
-def null_p_value(fitted: FittedLogit, statistic: float) -> float:
+def null_p_value(fitted: Fitted, statistic: float) -> float:
     """Of the likelihood ratio against the intercepts alone. NaN where there is no such test."""
     validity, count = fitted.validity, fitted.n_parameters - (len(fitted.info.outcome.classes) - 1)
     if not validity.has_null_test or count <= 0:
@@ -114,7 +118,7 @@ def null_p_value(fitted: FittedLogit, statistic: float) -> float:
     return float(stats.chi2.sf(statistic, count)) if nested else np.nan
 
 
-def _p_value(fitted: FittedLogit, statistic: float, basis: Array) -> float:
+def _p_value(fitted: Fitted, statistic: float, basis: Array) -> float:
     """Against the smaller model that has this basis."""
     size, kept = basis.shape
     if not fitted.validity.needs_rao_scott:
@@ -124,7 +128,7 @@ def _p_value(fitted: FittedLogit, statistic: float, basis: Array) -> float:
 
 
 def refitted_ratio(
-    fitted: FittedLogit, tested: Restrictions, given: Restrictions | None = None
+    fitted: Fitted, tested: Restrictions, given: Restrictions | None = None
 ) -> float:
     """Twice the loss that `tested` adds to the model in which `given` holds. NaN if a fit fails.
 
@@ -144,17 +148,16 @@ def refitted_ratio(
     return float(np.maximum(2 * gain, 0))
 
 
-def _on(subspace: Subspace, loss: Softmax) -> Softmax:
-    smaller = subspace.of(loss.coefficient_map)
-    return Softmax(loss.rows, smaller, loss.moments, totals=loss.totals, levels=loss.levels)
+def _on(subspace: Subspace, loss: Likelihood) -> Likelihood:
+    return loss.with_map(loss.coefficient_map.within(subspace.basis, subspace.origin))
 
 
-def _infimum(loss: Softmax) -> float:
+def _infimum(loss: Likelihood) -> float:
     result = maximize(loss)
     return result.loss if result.at_supremum else np.nan
 
 
-def _penalised_gain(loss: Softmax, subspace: Subspace, estimate: Array | None) -> float:
+def _penalised_gain(loss: Likelihood, subspace: Subspace, estimate: Array | None) -> float:
     """Firth's loss need not be convex, so the restricted fit starts from two places."""
     zero = np.zeros(loss.size)
     whole = Subspace(zero, np.eye(loss.size))
@@ -173,7 +176,7 @@ def _penalised_gain(loss: Softmax, subspace: Subspace, estimate: Array | None) -
     return float(np.fmin(near, far) - least)
 
 
-def _firth_minimum(loss: Softmax, subspace: Subspace, start: Array) -> tuple[float, Array]:
+def _firth_minimum(loss: Likelihood, subspace: Subspace, start: Array) -> tuple[float, Array]:
     """The value on a subspace, which is NaN if the fit fails, and the point."""
     nearest = np.linalg.lstsq(subspace.basis, start - subspace.origin, rcond=None)[0]
     solution = minimize(Restricted(FirthLoss(loss), *subspace), nearest)

@@ -1,14 +1,15 @@
-"""Whether one softmax model is a special case of another on the same rows."""
+"""Whether one model is a special case of another on the same rows."""
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     require_dense,
@@ -35,11 +36,6 @@ class Subspace(NamedTuple):
         """`rank` is that of the basis, if its columns depend on each other."""
         matrix = _null_space(unit_rows(self.basis.T), rank)[0].T
         return Restrictions(matrix, matrix @ self.origin)
-
-    def of(self, larger: CoefficientMap) -> CoefficientMap:
-        """The map from u to the coefficients."""
-        shift = larger.coefficients(self.origin).ravel()
-        return CoefficientMap(larger.matrix @ sparse.csr_array(self.basis), shift, larger.shape)
 
 
 class Restrictions(NamedTuple):
@@ -69,13 +65,13 @@ class Restrictions(NamedTuple):
             self.matrix @ subspace.basis, self.values - self.matrix @ subspace.origin
         )
 
-    def given(self, others: Restrictions, cov_root: Array) -> Restrictions:
+    def given(self, others: Restrictions, cov_root: CovarianceRoot) -> Restrictions:
         """Less their regression on `others`: what is left to test once those are known to hold."""
         if not len(others.matrix):
             return self
-        known = others.matrix @ cov_root
+        known = cov_root.of(others.matrix)
         scales = np.linalg.norm(known, axis=1, keepdims=True)
-        slopes = np.linalg.lstsq((known / scales).T, (self.matrix @ cov_root).T, rcond=None)[0]
+        slopes = np.linalg.lstsq((known / scales).T, cov_root.of(self.matrix).T, rcond=None)[0]
         slopes = (slopes / scales).T
         return Restrictions(
             self.matrix - slopes @ others.matrix, self.values - slopes @ others.values

@@ -11,7 +11,7 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import log_probabilities
+from polymnlogit.numerics.families.base import Family
 
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
 
@@ -24,17 +24,15 @@ class Output:
     columns: pd.Index
 
 
-def softmax_outputs(coefficients: Array, classes: pd.Index) -> dict[str, Output]:
-    """The exponents and log probabilities, for the features' coefficients."""
-    exponents = partial(_exponents, coefficients)
+def outputs_of(
+    family: Family, classes: pd.Index, exponents: pd.Index, coefficients: Array
+) -> dict[str, Output]:
+    """The exponents and the log probabilities, for the features' coefficients."""
+    columns = exponents if exponents.nlevels > 1 else exponents.rename(None)
     return {
-        "linear": Output(exponents, classes),
-        "log": Output(lambda block: log_probabilities(exponents(block)), classes),
+        "linear": Output(partial(family.exponents, coefficients), columns),
+        "log": Output(partial(family.predict, coefficients), classes),
     }
-
-
-def _exponents(coefficients: Array, block: Block) -> Array:
-    return block.exponents(coefficients)
 
 
 def beyond_the_span(unseen: Array, block: Block) -> Array:

@@ -12,19 +12,19 @@ import numpy as np
 from scipy import optimize, stats
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.linear import solve_root, triangular_root
 
 # This near the mean, in standard deviations, the saddlepoint formula is 0 / 0; its limit serves.
 _AT_THE_MEAN = 1e-4
 
 
-def design_effects(fitted: FittedLogit, matrix: Array) -> Array:
+def design_effects(fitted: Fitted, matrix: Array) -> Array:
     """The λ. They are NaN if the hypothesis involves a quantity that has no standard error."""
     estimate = fitted.estimate
     if np.isnan(estimate.linear_errors(matrix)).any():
         return np.full(len(matrix), np.nan)
-    by_model = triangular_root((matrix @ fitted.record.result.cov_root).T)
+    by_model = triangular_root(fitted.record.result.cov_root.of(matrix).T)
     whitened = solve_root(by_model, estimate.delta_root(matrix), transposed=True)
     return np.maximum(np.linalg.eigvalsh(whitened @ whitened.T), 0)
 

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 from statsmodels.base.model import LikelihoodModel
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.record import Fit
 from polymnlogit.models import saving
 from polymnlogit.training.data import DataInfo, ModelState
 
@@ -28,6 +30,19 @@ class ClassModel(LikelihoodModel):
     @property
     def _info(self) -> DataInfo:
         return self._state.info
+
+    def _results(self, fit: Fit, cache: Cache | None = None) -> Any:
+        """The results of this model that hold this record."""
+        raise NotImplementedError
+
+    def _not_at_params(self, *args: Any, **options: Any) -> Any:
+        """Not available for this model."""
+        raise NotImplementedError(
+            f"{type(self).__name__} cannot be evaluated at given params; fit it, and read llf, "
+            "cov_params() or predict() from the results"
+        )
+
+    loglike = score = hessian = information = predict = _not_at_params
 
     def __reduce__(self) -> tuple[Any, ...]:
         return saving.reduce(saving.model_contents(type(self), self._state))
@@ -75,8 +90,3 @@ class ClassModel(LikelihoodModel):
     def data(self) -> SimpleNamespace:
         """The names that statsmodels' tools look for."""
         return SimpleNamespace(ynames=self.endog_names, xnames=self.exog_names)
-
-
-def model_of(cls: type[Model], state: ModelState[Any]) -> Model:
-    """The model of this class that has this state."""
-    return cls._from_state(state)

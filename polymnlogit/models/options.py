@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from polymnlogit.common.arguments import one_of, tolerance, whole_number
+from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.base import Covariance
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
+from polymnlogit.penalties.base import Penalty
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Search:
+class StartOptions:
     """The options of a fit from several starts, checked."""
 
     n_starts: int
@@ -54,3 +58,16 @@ class Search:
             progress("Fitting", self.disp) as show,
         ):
             yield lambda value: show(f"objective {value:.6f} a row")
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `fit` that every family has, checked."""
+
+    options: Options
+    penalty: Penalty
+    covariance: Covariance
+    method: str = "newton"
+    start: Array | None = None  # the features' coefficients
+    callback: Callable[[Array], Any] | None = None
+    is_imputation: bool = False  # whether the fit will be pooled with others

@@ -41,3 +41,12 @@ def read_penalty(name: Any, method: str, **options: Any) -> Penalty:
 
 def _takes(kind: Any, option: str) -> bool:
     return any(field.name == option for field in fields(kind))
+
+
+def read_ridge(name: Any, alpha: Any) -> Penalty:
+    """The same for a family that is not convex, and takes no other penalty."""
+    if one_of(name, "penalty", [None, "ridge"]) is None and alpha is not None:
+        raise ValueError("alpha is the strength of a penalty; pass penalty='ridge' too")
+    if isinstance(alpha, str):
+        one_of(alpha, "alpha", ["auto"], hint=", or give a positive number")
+    return read_penalty(name, "newton", alpha=alpha)

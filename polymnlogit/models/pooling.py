@@ -2,39 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from polymnlogit.common.messages import Cautions
 from polymnlogit.execution.progress import progress
-from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.estimate import Estimate
-from polymnlogit.inference.logit import FittedLogit, LogitFit
 from polymnlogit.inference.pooling import between_root, within_root
-from polymnlogit.models import fitting
-from polymnlogit.numerics.linear import as_dense
-from polymnlogit.parameters.specification import Structure
+from polymnlogit.inference.record import Fit
+from polymnlogit.models.options import Request
+from polymnlogit.numerics.covariance_root import DenseRoot
 from polymnlogit.training.data import ModelState, TrainingData
 
+FitOne = Callable[[ModelState[Any], Request], Fit]
 
-def fit_and_pool(model: ModelState[Structure], request: fitting.Request) -> LogitFit:
-    """Fit each imputation, and pool the fits."""
-    tables, members = [model.data, *model.data.other_imputations], list[LogitFit]()
-    quiet = replace(request, options=replace(request.options, disp=False, on_separation="ignore"))
+
+def fit_or_pool(fit_one: FitOne, model: ModelState[Any], request: Request) -> Fit:
+    """Fit the model's rows. If they are several imputations, fit each and pool the fits."""
+    if not model.data.other_imputations:
+        return fit_one(model, request)
+    tables, members = [model.data, *model.data.other_imputations], list[Fit]()
+    quiet = replace(request.options, disp=False, on_separation="ignore")
+    each = replace(request, options=quiet, is_imputation=True)
     with progress("Imputations", request.options.disp, total=len(tables), unit="fit") as advance:
         for at, data in enumerate(tables):
-            members.append(fitting.fit(replace(model, info=data.info, rows=data), quiet))
+            members.append(fit_one(replace(model, info=data.info, rows=data), each))
             _check(members[-1], members[0], at)
             advance("")
+    return _pooled(members, tables)
+
+
+def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
+    """The mean of the estimates, with the covariance W + (1 + 1/m) B of `inference/pooling.py`."""
     first, m, cautions = members[0], len(members), _compare_sizes(tables)
     points = np.array([member.estimate.point for member in members])
-    views = (
-        FittedLogit(None, replace(model, rows=data), member, Cache())
-        for member, data in zip(members, tables, strict=True)
-    )
-    roots = [np.asarray(as_dense(view.estimate.cov_root)) for view in views]
+    roots = [member.estimate.cov_root.dense() for member in members]
     point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
     # There is no one likelihood, and so no likelihood ratio and no AIC.
     result = replace(first.result, point=point, loss=np.nan, value=np.nan, at_supremum=False)
@@ -52,7 +57,7 @@ def fit_and_pool(model: ModelState[Structure], request: fitting.Request) -> Logi
     return replace(
         first,
         result=result,
-        estimate=Estimate(point, root),
+        estimate=Estimate(point, DenseRoot(root)),
         covariance=covariance,
         cautions=(*dict.fromkeys(t for member in members for t in member.cautions), *cautions),
         members=tuple(members),
@@ -73,16 +78,15 @@ def _compare_sizes(tables: Sequence[TrainingData]) -> tuple[str, ...]:
     return cautions.texts
 
 
-def _check(member: LogitFit, first: LogitFit, position: int) -> None:
+def _check(member: Fit, first: Fit, position: int) -> None:
     if member.parameters.omitted != first.parameters.omitted:
         raise ValueError(
             f"frames[{position}] and frames[0] determine different columns, as when one lacks a "
             "level, so their fits cannot be pooled. Merge sparse levels"
         )
     if not member.result.converged:
-        existence = member.result.existence
-        cause = "did not converge" if existence is None or existence.exists else "is separated"
+        cause = "did not converge" if member.result.open_directions is None else "is separated"
         raise ValueError(
             f"the fit to frames[{position}] {cause}, so it has no estimate to pool. Pass "
-            "fit_options={'penalty': 'firth'}, or merge sparse levels or classes"
+            "fit_options={'penalty': 'firth'} or 'ridge', or merge sparse levels or classes"
         )

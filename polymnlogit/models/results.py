@@ -12,16 +12,29 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
 
+from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
-from polymnlogit.inference import goodness
+from polymnlogit.inference import goodness, hypotheses
 from polymnlogit.inference.cache import CLASSIFIER_OPTIONS, Cache
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.wald import Wald
+from polymnlogit.inference.columns import for_frame, tidy_frame
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.intervals import profile_intervals, require_profile
+from polymnlogit.inference.record import Fit
 from polymnlogit.models import saving
 from polymnlogit.models.base import ClassModel
+from polymnlogit.models.coefficient_tables import (
+    METHOD_NOTES,
+    coefficient_table,
+    percentile_intervals,
+    pooling_table,
+)
+from polymnlogit.parameters.map import slot_arrays
 from polymnlogit.postestimation.boundaries import plotting
+from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
+from polymnlogit.postestimation.margins.command import get_margeff, margins
+from polymnlogit.prediction.errors import get_prediction
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
 from polymnlogit.prediction.predict import predict
@@ -48,15 +61,25 @@ def command(
     return method
 
 
+def _refused(what: str, remedy: str) -> Any:
+    """A command that some families lack, and that a subclass may replace."""
+
+    def refusal(self: Any, *args: Any, **options: Any) -> Any:
+        """Not available for these results."""
+        raise NotImplementedError(f"{type(self).__name__} has no {what}; {remedy}")
+
+    return refusal
+
+
 class ClassResults(LikelihoodModelResults):
     """Results are their model, their `_fit` (a record that a file can hold) and their `_cache`.
 
-    A subclass gives `_fitted`, `params`, `_covariance`, `objective` and `summary`.
+    A subclass gives `_fitted` and `summary`. All else here works for every family.
     """
 
     scale = 1.0
 
-    def __init__(self, model: ClassModel, fit: Any, cache: Cache | None = None) -> None:
+    def __init__(self, model: Any, fit: Fit, cache: Cache | None = None) -> None:
         self.model, self._fit, self._cache = model, fit, cache or Cache()
 
     @property
@@ -67,23 +90,19 @@ class ClassResults(LikelihoodModelResults):
         return self.model._from_state(state)
 
     @property
-    def _fitted(self) -> AnyFitted:
+    def _fitted(self) -> Fitted:
         raise NotImplementedError
-
-    @property
-    def _covariance(self) -> Array:
-        """Of `params`."""
-        raise NotImplementedError
-
-    @property
-    def _wald(self) -> Wald:
-        return self._fitted.validity.wald(self.params, self.bse)
 
     def _remember(self, key: str, compute: Callable[[], T]) -> T:
         return self._cache.remember(key, compute)
 
     def _outlive_rows(self) -> None:
         """Compute all that is still to work once the rows are gone."""
+        if self._fit.members:
+            for results in self.fits:
+                results._outlive_rows()
+            self.summary()
+            return
         (
             self.llf,
             self.llnull,
@@ -125,7 +144,7 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def llf(self) -> float:
-        """Σ w Σ y log S, without any penalty or multinomial coefficient."""
+        """Σ w Σ y log P, without any penalty or multinomial coefficient."""
         return self._fitted.llf
 
     @property
@@ -139,7 +158,9 @@ class ClassResults(LikelihoodModelResults):
 
         def compute() -> float:
             rows = self._state.data.blocks if self._state.info.offsets else None
-            return goodness.null_likelihood(rows, self._fitted.totals.class_totals)
+            return goodness.null_likelihood(
+                self._fitted.family, rows, self._fitted.totals.class_totals
+            )
 
         return self._remember("llnull", compute)
 
@@ -162,16 +183,142 @@ class ClassResults(LikelihoodModelResults):
         return float(np.log(fitted.sample_size) * fitted.criterion_df - 2 * self.llf)
 
     @property
+    def params(self) -> pd.Series:
+        """The labelled coefficients. Under separation, a finite point near the limit."""
+        return pd.Series(self._fitted.params, self._fitted.index)
+
+    @property
     def bse(self) -> pd.Series:
-        return pd.Series(np.sqrt(np.diag(self._covariance)), self.params.index)
+        """Standard errors: 0 for a fixed coefficient, NaN for one that is omitted or diverges."""
+        return pd.Series(self._fitted.errors, self._fitted.index)
+
+    @property
+    def objective(self) -> float:
+        """What the fit minimised: minus `llf` or another loss, plus any penalty."""
+        return self._fit.result.value
+
+    @property
+    def alpha(self) -> float | None:
+        """The strength of a ridge or elastic-net penalty, as it was given or chosen."""
+        return self._fit.penalty.strength
+
+    @property
+    def converged(self) -> bool:
+        """Whether the fit reached a maximum. Under separation there is none to reach."""
+        return self._fit.result.converged
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """For the start and each iteration: the error with any penalty, decrement and step."""
+        return self._fitted.history
+
+    def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
+        """Test each linear hypothesis on its own. They take the forms of `constraints`."""
+        return hypotheses.t_test(self._fitted, r_matrix, cov_p, use_t)
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> Any:
+        """Test linear hypotheses jointly. Redundant ones do not count as degrees of freedom."""
+        return hypotheses.wald_test(
+            self._fitted, r_matrix, use_f, df_constraints, cov_p=cov_p, invcov=invcov
+        )
+
+    def f_test(self, r_matrix: Any, cov_p: Any = None, invcov: Any = None) -> Any:
+        """`wald_test` with the F distribution."""
+        return self.wald_test(r_matrix, cov_p, invcov, use_f=True)
+
+    def conf_int(self, alpha: float = 0.05, *, method: str = "wald") -> pd.DataFrame:
+        """Confidence intervals, with the bounds in the columns 0 and 1.
+
+        Parameters
+        ----------
+        alpha : float
+        method : {"wald", "profile", "percentile"}
+            Profile intervals are penalised for a Firth fit, and one-sided for a coefficient that
+            goes to infinity. They need the training rows and the nonrobust covariance.
+            Percentile intervals are for the bootstrap.
+        """
+        fitted = self._fitted
+        if one_of(method, "method", METHOD_NOTES) == "wald":
+            bounds = np.column_stack(fitted.wald.bounds(alpha))
+        elif method == "percentile":
+            bounds = percentile_intervals(fitted, alpha)
+        else:
+            require_profile(fitted)
+            limits = fitted.params if fitted.validity.penalised else self._limits()
+            bounds = profile_intervals(fitted, limits, alpha)
+        return pd.DataFrame(bounds, fitted.index)
+
+    def summary_frame(
+        self, alpha: float = 0.05, *, eform: bool = False, method: str = "wald"
+    ) -> pd.DataFrame:
+        """The coefficient tables as one frame with the index of `params`.
+
+        A diverging coefficient has its limit in place of an estimate. `note` marks it, and those
+        that are tied, constrained, fixed or omitted.
+        """
+        table = self._coefficient_table(alpha, eform, method)
+        return for_frame(table, self._fitted.wald, "rrr" if eform else "coef")
+
+    def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The coefficients as a flat frame, with the columns that every `tidy` has."""
+        return tidy_frame(self._coefficient_table(alpha, False, "wald"))
+
+    def _coefficient_table(self, alpha: float, eform: bool, method: str) -> pd.DataFrame:
+        return coefficient_table(self._fitted, self._limits, alpha, eform, method)
+
+    def _limits(self) -> Array:
+        """Each coefficient's limit under separation, or NaN where that is not known."""
+        return np.full(len(self._fit.parameters.slots), np.nan)
+
+    @property
+    def coef(self) -> pd.DataFrame:
+        """`params` as a table of terms by exponents, with 0 where one lacks a term."""
+        fitted = self._fitted
+        owners, columns = slot_arrays(fitted.parameters.slots)
+        labels, terms = fitted.exponent_labels, pd.Index(self.model.exog_names, name="term")
+        table = np.zeros((len(terms), len(labels)))
+        table[columns, owners] = fitted.params
+        others = np.arange(len(labels)) != fitted.structure.reference
+        return pd.DataFrame(table, terms, labels).iloc[np.unique(columns), others]
+
+    @property
+    def fits(self) -> list[Any]:
+        """After `fit_imputed`, the results for each imputation."""
+        results = []
+        for member in self._pooled().members:
+            alone = replace(member.model, rows=member.model.rows and member.model.rows.with_info())
+            results.append(self._model_of(alone)._results(member.record, member.cache))
+        return results
+
+    @property
+    def fmi(self) -> pd.Series:
+        """After `fit_imputed`, each coefficient's fraction of missing information."""
+        return pooling_table(self._pooled())["fmi"]
+
+    def _pooled(self) -> Fitted:
+        if not self._fit.members:
+            raise AttributeError("only the results of fit_imputed have this")
+        return self._fitted
+
+    @property
+    def _covariance(self) -> Array:
+        return self._fitted.estimate.covariance(self._fit.parameters.jacobian)
 
     @property
     def tvalues(self) -> pd.Series:
-        return pd.Series(self._wald.statistics, self.params.index)
+        return pd.Series(self._fitted.wald.statistics, self.params.index)
 
     @property
     def pvalues(self) -> pd.Series:
-        return pd.Series(self._wald.p_values, self.params.index)
+        return pd.Series(self._fitted.wald.p_values, self.params.index)
 
     @property
     def normalized_cov_params(self) -> Array:
@@ -190,10 +337,6 @@ class ClassResults(LikelihoodModelResults):
         if r_matrix is not None or column is not None:
             return covariance
         return pd.DataFrame(covariance, self.params.index, self.params.index)
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Wald intervals, with the bounds in the columns 0 and 1."""
-        return pd.DataFrame(dict(enumerate(self._wald.bounds(alpha))), self.params.index)
 
     def predict(
         self,
@@ -230,6 +373,8 @@ class ClassResults(LikelihoodModelResults):
             if (outside, unseen) != ("extrapolate", "raise"):
                 raise ValueError("outside= and unseen= need the variables; leave transform at True")
             return self._predict_from_columns(exog, which, offset)
+        if exog is None:
+            self._fitted.require_one_table()
         model = PredictionModel.of(self._fitted, RowOptions(offset, outside, unseen))
         return predict(self._state, model, exog, which)
 
@@ -252,12 +397,14 @@ class ClassResults(LikelihoodModelResults):
         return self._residuals(pearson=True)
 
     def _residuals(self, *, pearson: bool) -> pd.DataFrame:
+        self._fitted.require_one_table()
         log = self._fitted.outputs["log"]
         work = partial(goodness.residuals, log.function, pearson=pearson)
         return pd.DataFrame(self._state.data.by_row(work), self._state.data.index, log.columns)
 
     def pred_table(self) -> pd.DataFrame:
         """The weighted count of rows by observed class (down) and most probable class (across)."""
+        self._fitted.require_one_table()
         log = self._fitted.outputs["log"]
         counts = self._remember(
             "confusion", lambda: goodness.confusion(self._state.data.blocks, log.function)
@@ -271,16 +418,19 @@ class ClassResults(LikelihoodModelResults):
     plot_convergence = command(plotting.plot_convergence)
     plot_calibration = command(plot_calibration)
     score = command(score)
+    delta = command(delta)
+    get_margeff = command(get_margeff)
+    get_prediction = command(get_prediction)
+    margins = command(margins)
 
-    def _no_tests(self, *args: Any, **options: Any) -> Any:
-        """Not available for these results."""
-        raise NotImplementedError(
-            f"{type(self).__name__} has no such test; use conf_int, or compare the fits with "
-            "polymnlogit.compare"
-        )
-
-    # statsmodels' versions assume a single equation.
-    t_test = wald_test = f_test = wald_test_terms = t_test_pairwise = _no_tests
+    anova = _refused("tests of terms", "test the term's coefficients with wald_test")
+    wald_test_terms = anova
+    compare_lr_test = _refused("likelihood-ratio test", "compare the fits with polymnlogit.compare")
+    odds_ratios = _refused("odds ratios", "use margins, and contrast them with scale='ratio'")
+    goodness_of_fit = _refused("test of fit", "look at plot_calibration")
+    get_influence = _refused("influence measures", "refit without the rows in doubt")
+    test_combine = _refused("test for combining classes", "compare margins across the classes")
+    t_test_pairwise = _refused("pairwise tests", "use margins(...).contrast(how='pairwise')")
 
     def remove_data(self) -> None:
         """Forget the training rows. `summary`, and `predict` on new rows, still work."""
@@ -318,6 +468,6 @@ class ClassResults(LikelihoodModelResults):
 
 
 @stored_as("Fitted")
-def fitted_of(results: ClassResults) -> AnyFitted:
+def fitted_of(results: ClassResults) -> Fitted:
     """What a function that takes results may see of them."""
     return results._fitted

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from polymnlogit.inference.cache import Cache
-from polymnlogit.models.format1 import UPGRADES
+from polymnlogit.models.old_formats import UPGRADES
 from polymnlogit.storage import archive
 from polymnlogit.storage.schema import RECORDS
 from polymnlogit.training.data import ModelState, TrainingData
@@ -30,7 +30,10 @@ def saved_as(name: str) -> Callable[[T], T]:
 def _name(cls: type) -> str:
     """A user's subclass is saved as the class that it extends."""
     names = {known: name for name, known in _CLASSES.items()}
-    return next(names[base] for base in cls.__mro__ if base in names)
+    for base in cls.__mro__:
+        if base in names:
+            return names[base]
+    raise TypeError(f"{cls.__name__} has no lasting name; give it one with @saved_as")
 
 
 def model_contents(cls: type, state: ModelState[Any]) -> dict[str, Any]:

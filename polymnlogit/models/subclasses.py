@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,21 +13,28 @@ from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.base import CovarianceInfo
-from polymnlogit.inference.columns import for_print
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.outputs import Output
+from polymnlogit.inference.record import Fit
 from polymnlogit.inference.subclasses import subclass_index
-from polymnlogit.inference.validity import Validity
+from polymnlogit.models.coefficient_tables import exponent_tables
 from polymnlogit.models.results import ClassResults
-from polymnlogit.models.summary import Fact, term_names
-from polymnlogit.numerics.blocks import Block
+from polymnlogit.models.summary import Fact
+from polymnlogit.numerics.covariance_root import DenseRoot, NoRoot
+from polymnlogit.numerics.families.softmax import softmax
+from polymnlogit.numerics.mixtures.perceptron import Perceptron
 from polymnlogit.numerics.mixtures.sizes import MOST_SUBCLASSES
-from polymnlogit.numerics.mixtures.subclasses import Subclasses, normalize
+from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import Descent
-from polymnlogit.parameters.map import ParameterMap, Slot
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.parameters.constraints import Names
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import Structure, coefficient_names, free_structure
+from polymnlogit.penalties.base import Unpenalised
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo
+from polymnlogit.training.outcome import Outcome
 
 SINGULAR_INFORMATION = (
     "the information matrix is singular, so there are no standard errors. Some subclasses or "
@@ -60,201 +66,172 @@ def read_subclasses(subclasses: Any, info: DataInfo) -> Subclasses | None:
     return Subclasses(tuple(counts))
 
 
-def slots_of(info: DataInfo, subclasses: Subclasses) -> list[Slot]:
-    """Every column for every subclass but the first, whose exponent is zero."""
-    columns = info.design.side_columns(0)
-    return [Slot(subclass, at) for subclass in range(1, len(subclasses)) for at in columns]
-
-
-def estimate_of(point: Array, cov_root: Array | None) -> Estimate:
-    """Without a root, every standard error is NaN."""
-    return Estimate(point, np.full((len(point), 1), np.nan) if cov_root is None else cov_root)
-
-
-def not_converged(descent: Descent) -> str:
-    remedy = "Raise maxiter" if descent.reason == "maxiter" else "Simplify the model"
+def not_converged(reason: str, iterations: int) -> str:
+    """The warning, for the `reason` why the best start stopped."""
+    remedy = "Raise maxiter" if reason == "maxiter" else "Simplify the model"
     return (
-        f"the best start did not converge in {len(descent.history)} iterations, so the estimates "
+        f"the best start did not converge in {iterations} iterations, so the estimates "
         f"are not reliable and have no standard errors. {remedy}"
     )
 
 
+def subclass_structure(info: DataInfo, subclasses: Subclasses) -> Structure:
+    """Every column for every subclass but the first, whose exponent is zero."""
+    return free_structure(info.design, [0] * (len(subclasses) - 1))
+
+
+def result_of_search(
+    point: Array, cov_root: Array | None, descent: Descent, penalty: float, starts: Array
+) -> SolverResult:
+    """`cov_root` is None if there are no errors. `penalty` is its value at the point."""
+    value = float(descent.history[-1, 0])
+    return SolverResult(
+        point=point,
+        loss=value - penalty,
+        value=value,
+        cov_root=NoRoot(len(point)) if cov_root is None else DenseRoot(cov_root),
+        converged=descent.converged,
+        stop=descent.reason,
+        history=descent.history,
+        existence=None,
+        at_supremum=descent.reason in ("converged", "diverged"),
+        starts=starts,
+    )
+
+
 @stored_as("SubclassFit")
-@dataclass(frozen=True)
-class SubclassFit:
-    """`descent.history` and `starts` hold totals over the rows."""
+def _from_format_2(
+    parameters: ParameterMap,
+    estimate: Estimate,
+    descent: Descent,
+    starts: Array,
+    agreeing: int,
+    covariance: CovarianceInfo,
+    cautions: tuple[str, ...],
+    subclasses: Subclasses | None = None,
+    shrunk_by: str | None = None,
+    penalty: float = 0.0,
+) -> Fit:
+    """The part that both models shared. Each adds its own details, and its penalty."""
+    result = result_of_search(estimate.point, None, descent, penalty, starts)
+    details = {"subclasses": subclasses, "agreeing": agreeing}
+    return Fit(
+        parameters,
+        result,
+        estimate,
+        None,
+        "",
+        Unpenalised(),
+        covariance,
+        cautions,
+        None,
+        (),
+        details,
+    )
 
-    parameters: ParameterMap
-    estimate: Estimate  # its root is NaN if there are no standard errors
-    descent: Descent
-    starts: Array
-    agreeing: int  # starts that ended where the best one did
-    covariance: CovarianceInfo
-    cautions: tuple[str, ...]
-    subclasses: Subclasses | None = None  # release 1 kept them in the model alone
-    shrunk_by: str | None = None  # the name of any penalty
-    penalty: float = 0.0  # its value at the estimate
 
+class FittedSubclasses(Fitted):
+    """A fitted GSP or JNDDE. Its exponents are the subclasses'."""
 
-@dataclass(frozen=True, eq=False)
-class FittedSubclasses(Fitted[Any, SubclassFit]):
-    """A fitted GSP or JNDDE. `size` counts all its parameters, those of any densities too."""
-
-    subclasses: Subclasses
-    size: int
-
-    @property
-    def outputs(self) -> dict[str, Output]:
-        coefficients = self.record.parameters.working.coefficients(self.estimate.point)
-        subclasses, index = self.subclasses, subclass_index(self.info, self.subclasses)
-        linear = partial(Block.exponents, coefficients=coefficients)
-        return {
-            "log": Output(
-                lambda block: subclasses.log_probabilities(linear(block)), self.info.outcome.index
-            ),
-            "linear": Output(linear, index),
-            "subclass": Output(lambda block: normalize(linear(block))[1], index),
-        }
-
-    @property
-    def n_parameters(self) -> int:
-        return self.size
+    family: Perceptron
 
     @property
-    def validity(self) -> Validity:
-        name = self.record.shrunk_by
-        return replace(super().validity, penalised=name is not None, shrunk_by=name)
+    def structure(self) -> Structure:
+        return subclass_structure(self.info, self.family.subclasses)
 
     @property
-    def converged(self) -> bool:
-        return self.record.descent.converged
+    def exponent_labels(self) -> pd.MultiIndex:
+        return subclass_index(self.info, self.family.subclasses)
+
+    @property
+    def versus(self) -> str:
+        return f"{super().versus}, 1"
+
+    @property
+    def names(self) -> Names:
+        labels = Outcome("subclass", tuple(f"{cls}:{nth}" for cls, nth in self.exponent_labels))
+        return coefficient_names(self.info.design, labels, self.parameters.slots, "subclass")
+
+    @property
+    def outputs_at(self) -> Callable[[Array], dict[str, Output]]:
+        return partial(_with_subclass_shares, super().outputs_at)
 
     @property
     def history(self) -> pd.DataFrame:
-        history = self.record.descent.history
+        history = self.record.result.history
         index = pd.RangeIndex(1, len(history) + 1, name="iteration")
         return pd.DataFrame(history, index, ["error", "decrement", "step"], copy=True)
 
 
+def _with_subclass_shares(
+    outputs_at: Callable[[Array], dict[str, Output]], coefficients: Array
+) -> dict[str, Output]:
+    outputs = outputs_at(coefficients)
+    linear = outputs["linear"]
+    return outputs | {"subclass": Output(lambda b: softmax(linear.function(b)), linear.columns)}
+
+
 class SubclassResults(ClassResults):
-    """Results whose `_fit.core` is a `SubclassFit`."""
+    """What the results of the GSP and JNDDE share."""
 
     @property
     def _fitted(self) -> FittedSubclasses:
         raise NotImplementedError
 
     @property
-    def _core(self) -> SubclassFit:
-        return self._fit.core
-
-    @property
-    def _subclass_index(self) -> pd.MultiIndex:
-        return subclass_index(self._state.info, self._fitted.subclasses)
-
-    @property
-    def _covariance(self) -> Array:
-        return self._core.estimate.covariance(self._core.parameters.jacobian)
-
-    @property
     def subclasses(self) -> dict[Any, int]:
         """Each class's number of subclasses, as given or as BIC chose it."""
-        return dict(zip(self.classes, self._fitted.subclasses.counts, strict=True))
-
-    @property
-    def params(self) -> pd.Series:
-        """The coefficients by (class, subclass, term), against the first subclass of all."""
-        parameters = self._core.parameters
-        subclasses, columns = map(np.array, zip(*parameters.slots, strict=True))
-        outer = self._subclass_index[subclasses]
-        index = pd.MultiIndex(
-            [*outer.levels, pd.Index(self.model.exog_names)],
-            [*outer.codes, columns],
-            names=[*outer.names, "term"],
-        )
-        return pd.Series(parameters.reported(self._core.estimate.point), index)
-
-    @property
-    def coef(self) -> pd.DataFrame:
-        """`params` as a table of terms by (class, subclass)."""
-        params, columns = self.params, self._subclass_index[1:]
-        table = params.to_numpy().reshape(len(columns), -1).T
-        return pd.DataFrame(table, params.index.get_level_values("term")[: len(table)], columns)
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors. They are NaN if the information is not regular; `summary` says why."""
-        errors = self._core.estimate.linear_errors(self._core.parameters.jacobian)
-        errors[list(self._core.parameters.omitted)] = np.nan
-        return pd.Series(errors, self.params.index)
-
-    @property
-    def converged(self) -> bool:
-        """Whether the best start reached a local optimum."""
-        return self._core.descent.converged
+        return dict(zip(self.classes, self._fitted.family.subclasses.counts, strict=True))
 
     @property
     def mle_retvals(self) -> dict[str, Any]:
         """`converged`, `iterations`, and the `reason` why the best start stopped."""
-        descent = self._core.descent
-        iterations = len(descent.history)
-        return {"converged": self.converged, "iterations": iterations, "reason": descent.reason}
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """The best start's error, predicted gain and step length, after each iteration."""
-        return self._fitted.history
+        result = self._fit.result
+        iterations = len(result.history)
+        return {"converged": self.converged, "iterations": iterations, "reason": result.stop}
 
     @property
     def starts(self) -> pd.Series:
         """The `objective` at which each start ended; on large data, estimated from a sample."""
-        index = pd.RangeIndex(1, len(self._core.starts) + 1, name="start")
-        return pd.Series(self._core.starts, index, name="objective", copy=True)
+        values = np.asarray(self._fit.result.starts)
+        return pd.Series(
+            values, pd.RangeIndex(1, len(values) + 1, name="start"), name="objective", copy=True
+        )
 
     def _search_facts(self) -> list[Fact]:
-        core = self._core
+        fit = self._fit
         return [
-            ("Covariance Type", core.covariance.label if self.bse.notna().any() else "none"),
+            ("Covariance Type", fit.covariance.label if self.bse.notna().any() else "none"),
             ("Converged", str(self.converged)),
-            ("Starts at this optimum", f"{core.agreeing} of {len(core.starts)}"),
+            ("Starts at this optimum", f"{fit.details.agreeing} of {len(self.starts)}"),
         ]
 
     def _coefficient_tables(
         self, yname: str | None, xname: Sequence[str] | None, alpha: float
     ) -> list[tuple[str, pd.DataFrame]]:
-        table = self._wald.table(self.params.index, alpha)
-        terms = term_names(xname, list(self.coef.index))
-        if table["std_err"].isna().all():
-            table = table[["estimate"]]
-        table = for_print(table, self._wald, alpha)
-        outcome = yname or self._state.info.outcome.heading
-        return [
-            (
-                f"{outcome} = {label}, {number}",
-                table.iloc[at * len(terms) : (at + 1) * len(terms)].set_axis(terms),
-            )
-            for at, (label, number) in enumerate(self._subclass_index[1:])
-        ]
+        table = self._coefficient_table(alpha, False, "wald")
+        return exponent_tables(self._fitted, table, yname, xname, alpha, False)
 
     def _notes(self, *, chosen: bool) -> list[str]:
         """`chosen` says whether BIC chose the subclasses."""
-        notes = sentences(self._core.cautions)
+        notes = [*sentences(self._fit.cautions), *self._fit.penalty.notes]
         if chosen:
             notes.append(
                 f"BIC searched up to {MOST_SUBCLASSES} subclasses a class. Standard errors take "
                 "the numbers chosen as known."
             )
-        if self._core.agreeing == 1 < len(self._core.starts):
+        if self._fit.details.agreeing == 1 < len(self.starts):
             notes.append("Only one start found this optimum, so more may find a better one.")
         notes.append(
             f"Coefficients are log odds against subclass 1 of class {self.classes[0]!r}. "
             "Subclasses are numbered by size within their class."
         )
         if self.bse.notna().any():
-            if max(self._fitted.subclasses.counts) > 1 and not self._core.shrunk_by:
+            if max(self._fitted.family.subclasses.counts) > 1 and not self._fit.penalty.shrinks:
                 notes[-1] += " The tests cannot tell whether a subclass is needed; compare BIC."
             if self._fitted.totals.fractional and self.cov_type == "nonrobust":
                 notes.append(
                     "With fractional targets a robust covariance is the appropriate one: use "
                     "cov_type='HC0', unless var_weights holds their numbers of trials."
                 )
-        return [*notes, *self._core.covariance.notes]
+        return [*notes, *self._fit.covariance.notes]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import listing, rows_phrase
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.penalties.base import Penalty
 from polymnlogit.reports.summary import Summary
 from polymnlogit.training.data import DataInfo
 
@@ -17,7 +17,7 @@ Table = tuple[str, pd.DataFrame]
 
 
 def summarize(
-    fitted: AnyFitted,
+    fitted: Fitted,
     title: str,
     yname: str | None,
     *,
@@ -54,20 +54,12 @@ def term_names(xname: Sequence[str] | None, terms: Sequence[str]) -> list[str]:
     return list(terms if xname is None else xname)
 
 
-def printable(table: pd.DataFrame) -> pd.DataFrame:
-    """A coefficient table with words for limits, and the column "note" only if it has any."""
-    table, estimates = table.copy(), table["estimate"].astype(object)
-    for at in np.flatnonzero(table["note"] == "diverges"):
-        limit = estimates.iloc[at]
-        estimates.iloc[at] = "undetermined" if np.isnan(limit) else f"{limit:+g}".replace("+0", "0")
-    table["estimate"] = estimates
-    is_held = table["note"].isin(["fixed", "omitted"]).to_numpy()
-    table.loc[is_held, table.columns.drop(["estimate", "note"])] = np.nan
-    table["note"] = table["note"].replace("diverges", "")
-    return table if table["note"].any() else table.drop(columns="note")
+def penalty_facts(penalty: Penalty) -> list[Fact]:
+    """For the head of a summary that names a penalty only if there is one."""
+    return [("Penalty", penalty.label)] if penalty.shrinks else []
 
 
-def _kind_of_targets(fitted: AnyFitted) -> str:
+def _kind_of_targets(fitted: Fitted) -> str:
     if fitted.info.outcome.target_columns is None:
         return "labels"
     return "fractions" if fitted.totals.fractional else "counts"

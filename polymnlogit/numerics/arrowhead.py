@@ -18,6 +18,8 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.covariance_root import CovarianceRoot, SparseRoot
+from polymnlogit.numerics.hessian import Hessian
 
 # A pivot below this share of its diagonal entry has no right digit left for a Newton step.
 _VANISHED = 1e-13
@@ -100,8 +102,8 @@ class Partition:
 
 
 @dataclass(frozen=True, eq=False)
-class Arrowhead:
-    """A positive semidefinite H. Newton's method takes it in the place of a triangular root."""
+class Arrowhead(Hessian):
+    """The matrix H of this file, in its three parts."""
 
     partition: Partition
     blocks: Array  # D, (levels, most, most)
@@ -159,6 +161,19 @@ class Arrowhead:
     @cached_property
     def factors(self) -> Factors:
         return Factors(self, _VANISHED)
+
+    def solve(self, right: Array) -> Array:
+        return self.factors.solve(right)
+
+    def newton_step(self, gradient: Array, value: float) -> Array:
+        return -self.solve(gradient) if self.is_regular else np.full_like(gradient, np.inf)
+
+    def covariance_root(self) -> CovarianceRoot:
+        return SparseRoot(self.factors.inverse_root())
+
+    @property
+    def is_regular(self) -> bool:
+        return not len(self.factors.dependent)
 
     def rank_factors(self) -> Factors:
         """For a Gram matrix that may be singular."""

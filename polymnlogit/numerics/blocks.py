@@ -11,8 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.curvature import Curvature
 from polymnlogit.numerics.features import DenseFeatures, SparseFeatures, take_rows
 from polymnlogit.numerics.information import Moments
+
+# The exponent of a class that cannot occur. It is finite, so that zero times it is zero.
+_NEVER = -1e200
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +31,7 @@ class Block:
     offset : (classes, rows) or None
     frequencies : (rows,), the part of the weights that repeats rows, or None for ones
     groups : (rows,) cluster numbers, or None
+    available : (classes, rows), false where a class cannot occur, or None if all can
     """
 
     _features: Array | SparseFeatures
@@ -35,6 +40,7 @@ class Block:
     offset: Array | None = None
     frequencies: Array | None = None
     groups: Array | None = None
+    available: Array | None = None
 
     def __len__(self) -> int:
         return self._features.shape[1]
@@ -63,7 +69,14 @@ class Block:
         return Block(features[0].concatenate(features), *joined)
 
     def _arrays(self) -> list[Any]:
-        return [self.outcome, self.weights, self.offset, self.frequencies, self.groups]
+        return [
+            self.outcome,
+            self.weights,
+            self.offset,
+            self.frequencies,
+            self.groups,
+            self.available,
+        ]
 
     def targets(self, n_classes: int) -> Array:
         """The targets y as (classes, rows), without the weights."""
@@ -99,6 +112,8 @@ class Block:
         exponents = self.change(coefficients)
         if self.offset is not None:
             exponents += self.offset
+        if self.available is not None:
+            np.copyto(exponents, _NEVER, where=~self.available)
         return exponents
 
     def change(self, direction: Any) -> Array:
@@ -126,9 +141,9 @@ class Block:
         features = sparse.csr_array(self.features.tocsr().T)
         return sparse.hstack([features * row[:, None] for row in by_exponents], format="csr")
 
-    def information(self, probabilities: Array, moments: Moments | None) -> Array:
+    def information(self, curvature: Curvature, moments: Moments | None) -> Array:
         """The sums from which `information.assemble` makes the information."""
-        return self.features.pair_sums(probabilities, self.mass, moments)
+        return self.features.pair_sums(curvature, moments)
 
     def largest(self) -> Array:
         """The greatest size of each feature."""
@@ -138,17 +153,17 @@ class Block:
         """The features as a matrix (features, rows), to factorise, or as a mixture's points."""
         return self.features.toarray()
 
-    def only(self, features: Array) -> Block:
-        """The same rows, with just the features at these rising positions."""
-        return replace(self, _features=self.features.only(features))
-
     def with_features(self, features: Array | SparseFeatures) -> Block:
         """The same rows, with other features."""
         return replace(self, _features=features)
 
+    def only(self, features: Array) -> Block:
+        """The same rows, with just the features at these rising positions."""
+        return self.with_features(self.features.only(features))
+
     def constant_only(self) -> Block:
         """The same rows, with 1 as their only feature."""
-        return replace(self, _features=np.ones((1, len(self))))
+        return self.with_features(np.ones((1, len(self))))
 
 
 def block_size(n_features: int, n_classes: int, width: int | None = None) -> int:

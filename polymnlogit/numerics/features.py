@@ -15,6 +15,7 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import MAX_COLUMNS
+from polymnlogit.numerics.curvature import Curvature
 from polymnlogit.numerics.information import (
     Moments,
     in_stretches,
@@ -81,8 +82,8 @@ class DenseFeatures:
         nothing = np.empty((0, self.shape[1])), np.empty(0, dtype=int)
         return SparseFeatures(*nothing, sparse.csr_array(self.matrix.T)).products(weights, columns)
 
-    def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
-        return pair_sums(self.matrix, probabilities, mass, moments)
+    def pair_sums(self, curvature: Curvature, moments: Moments | None) -> Array:
+        return pair_sums(self.matrix, curvature, moments)
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,16 +216,16 @@ class SparseFeatures:
             )
         return sums.reshape(-1, size, width)
 
-    def pair_sums(self, probabilities: Array, mass: Array | None, moments: Moments | None) -> Array:
+    def pair_sums(self, curvature: Curvature, moments: Moments | None) -> Array:
         if self.shape[0] > MAX_COLUMNS:
-            n_parameters = (len(probabilities) - 1) * self.shape[0]
+            n_parameters = (curvature.shape[0] - 1) * self.shape[0]
             check_dense(n_parameters, n_parameters)
 
         def sums_of(rows: slice, weights: Array) -> Array:
             part = self if weights.shape[1] == self.shape[1] else self.take(rows)
             return part.products(weights)
 
-        return in_stretches(sums_of, probabilities, mass, self.shape[0] ** 2)
+        return in_stretches(sums_of, curvature, self.shape[0] ** 2)
 
 
 def _times(matrix: Any, vectors: Array) -> Array:

@@ -1,7 +1,7 @@
-"""The information of the softmax model in one block of rows.
+"""The information about the features' coefficients in one block of rows.
 
-With mass m, it is Σ m Sⱼ Sₖ (eⱼ − eₖ)(eⱼ − eₖ)ᵀ ⊗ φφᵀ over rows and pairs of classes j < k. All
-terms are positive, so nothing cancels however near 1 a probability is.
+With the pair weights w of `curvature.py` and the features φ, it is the sum over rows and pairs of
+exponents of wⱼₖ (eⱼ − eₖ)(eⱼ − eₖ)ᵀ ⊗ φφᵀ. So a pass needs only Σ wⱼₖ φφᵀ for each pair.
 """
 
 from __future__ import annotations
@@ -9,29 +9,17 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 from itertools import product
 
 import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.curvature import Curvature, class_pairs
 from polymnlogit.numerics.linear import CoefficientMap, slices, stack_roots
 
 # The numbers of classes from which each way of ordering the same sums is the quickest.
 _SEVERAL_CLASSES, _MANY_CLASSES = 6, 20
-
-
-@cache
-def class_pairs(n_classes: int) -> tuple[Array, ...]:
-    return np.triu_indices(n_classes, 1)
-
-
-def _pair_weights(probabilities: Array, mass: Array | None) -> Array:
-    first, second = class_pairs(len(probabilities))
-    weights = (probabilities if mass is None else probabilities * mass)[first]
-    weights *= probabilities[second]
-    return weights
 
 
 @dataclass(frozen=True)
@@ -91,36 +79,37 @@ def _chebyshev(x: Array, highest: int) -> Array:
     return table
 
 
-def pair_sums(
-    features: Array, probabilities: Array, mass: Array | None, moments: Moments | None
-) -> Array:
-    """For each pair of classes Σ m Sⱼ Sₖ φφᵀ, flattened, or the moments that give it."""
-    if moments is None and len(probabilities) >= _MANY_CLASSES:
-        return _all_classes_at_once(features, probabilities, mass)
+def pair_sums(features: Array, curvature: Curvature, moments: Moments | None) -> Array:
+    """For each pair of exponents Σ w φφᵀ, flattened, or the moments that give it."""
+    has_many = moments is None and curvature.shape[0] >= _MANY_CLASSES
+    if has_many and (factors := curvature.product_factors()) is not None:
+        return _all_classes_at_once(features, factors)
     sums_of = weighted_products if moments is None else moments.sums
     count = len(features) ** 2 if moments is None else len(moments.orders)
-    return in_stretches(lambda rows, w: sums_of(features[:, rows], w), probabilities, mass, count)
+    return in_stretches(lambda rows, w: sums_of(features[:, rows], w), curvature, count)
 
 
 def in_stretches(
-    sums_of: Callable[[slice, Array], Array], probabilities: Array, mass: Array | None, count: int
+    sums_of: Callable[[slice, Array], Array], curvature: Curvature, count: int
 ) -> Array:
-    """(pairs, count): the total of `sums_of` some rows and their weights m Sⱼ Sₖ."""
-    n_pairs = len(class_pairs(len(probabilities))[0])
-    total = np.zeros((n_pairs, count))
-    for rows in slices(probabilities.shape[1], n_pairs, 2**20):
-        weights = _pair_weights(probabilities[:, rows], None if mass is None else mass[rows])
-        total += sums_of(rows, weights).reshape(total.shape)
+    """(pairs, count): the total of `sums_of` some rows and their pair weights."""
+    n_exponents, n_rows = curvature.shape
+    total = np.zeros((math.comb(n_exponents, 2), count))
+    for rows in slices(n_rows, len(total), 2**20):
+        total += sums_of(rows, curvature.pair_weights(rows)).reshape(total.shape)
     return total
 
 
 def weighted_products(features: Array, weights: Array) -> Array:
-    """Σ w φφᵀ for each row of `weights`, which are not negative."""
+    """Σ w φφᵀ for each row of `weights`."""
     several = len(weights) >= math.comb(_SEVERAL_CLASSES, 2)
     return (_feature_by_feature if several else _pair_by_pair)(features, weights)
 
 
 def _pair_by_pair(features: Array, weights: Array) -> Array:
+    if weights.min(initial=0) < 0:
+        return np.array([(features * own) @ features.T for own in weights])
+    # A matrix times its own transpose takes BLAS half the work.
     sums, scaled = np.empty((len(weights), len(features), len(features))), np.empty(features.shape)
     for out, roots in zip(sums, np.sqrt(weights), strict=True):
         np.multiply(features, roots, out=scaled)
@@ -139,12 +128,11 @@ def _feature_by_feature(features: Array, weights: Array) -> Array:
     return sums
 
 
-def _all_classes_at_once(features: Array, probabilities: Array, mass: Array | None) -> Array:
-    (size, n_rows), n_classes = features.shape, len(probabilities)
-    weighted = probabilities if mass is None else probabilities * np.sqrt(mass)
+def _all_classes_at_once(features: Array, factors: Array) -> Array:
+    (size, n_rows), n_classes = features.shape, len(factors)
     total = np.zeros((n_classes * size,) * 2)
     for rows in slices(n_rows, len(total), 2**21):
-        scaled = (weighted[:, None, rows] * features[:, rows]).reshape(len(total), -1)
+        scaled = (factors[:, None, rows] * features[:, rows]).reshape(len(total), -1)
         total += scaled @ scaled.T
     first, second = class_pairs(n_classes)
     return total.reshape(n_classes, size, n_classes, size)[first, :, second].reshape(len(first), -1)
@@ -168,24 +156,14 @@ def by_class(blocks: Array, n_classes: int) -> Array:
 
 
 def information_root(
-    features: Array, probabilities: Array, mass: Array | None, coefficient_map: CoefficientMap
+    features: Array, curvature: Curvature, coefficient_map: CoefficientMap
 ) -> Array:
-    """The root of the information by QR, which loses half as many digits as forming it.
-
-    A multinomial draw is a chain of K − 1 binary ones: class k, or a later class.
-    """
-    n_classes = len(probabilities)
-    later = np.cumsum(probabilities[::-1], axis=0)[::-1]  # the sum from each class on
+    """The root of the information about θ by QR, which loses half as many digits as forming it."""
     root = np.zeros((coefficient_map.size,) * 2)
-    for cls in range(n_classes - 1):
-        variance = probabilities[cls] * later[cls + 1] / later[cls] * (1 if mass is None else mass)
-        used = np.flatnonzero(variance > 0)
+    for contrast in curvature.contrasts():
+        used = np.flatnonzero(contrast.variances > 0)
         for rows in (used[s] for s in slices(len(used), 1, max(2048, 4 * coefficient_map.size))):
-            contrast = np.zeros((n_classes, len(rows)))
-            contrast[cls], contrast[cls + 1 :] = 1, probabilities[cls + 1 :, rows]
-            contrast[cls + 1 :] /= -later[cls + 1, rows]
-            contrast *= np.sqrt(variance[rows])
-            root = stack_roots(
-                root, coefficient_map.chain_rule(contrast[:, None] * features[:, rows]).T
-            )
+            scaled = contrast.coefficients(rows) * np.sqrt(contrast.variances[rows])
+            by_parameter = coefficient_map.chain_rule(scaled[:, None] * features[:, rows])
+            root = stack_roots(root, by_parameter.T)
     return root

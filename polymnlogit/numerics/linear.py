@@ -66,6 +66,11 @@ class CoefficientMap:
         """The map with all other parameters held at zero."""
         return CoefficientMap(self.matrix[:, kept], self.shift, self.shape)
 
+    def within(self, basis: Array, origin: Array | None = None) -> CoefficientMap:
+        """The map from u, for θ = origin + basis @ u."""
+        shift = self.shift if origin is None else self.coefficients(origin).ravel()
+        return CoefficientMap(self.matrix @ sparse.csr_array(basis), shift, self.shape)
+
 
 def check_dense(*shape: int) -> None:
     """Refuse an array that is larger than the largest dense Hessian."""

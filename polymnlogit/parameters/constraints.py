@@ -33,10 +33,16 @@ class NameMatch(NamedTuple):
 
 
 class Names:
-    """The reported coefficients by class and term."""
+    """The reported coefficients by class and term.
 
-    def __init__(self, outcome: Outcome, names: Sequence[tuple[int, str]]) -> None:
-        self.outcome, self.size = outcome, len(names)
+    Where exponents belong to something else, such as a gate, `noun` says so and `outcome` lists
+    those. A label of several parts is written with colons between them, as "B:2" is.
+    """
+
+    def __init__(
+        self, outcome: Outcome, names: Sequence[tuple[int, str]], noun: str = "class"
+    ) -> None:
+        self.outcome, self.size, self.noun = outcome, len(names), noun
         self.terms: dict[int, dict[str, int]] = {}
         for at, (cls, term) in enumerate(names):
             self.terms.setdefault(cls, {})[term] = at
@@ -48,20 +54,35 @@ class Names:
         return names
 
     def position(self, label: Any, term: Any, argument: str) -> int:
-        terms = self._terms_of(self.outcome.position(label, argument), argument)
+        terms = self._terms_of(self._owner(label, argument), argument)
         if str(term) not in terms:
             raise ValueError(
-                f"{argument} names the term {term!r}, but class {label!r} has {listing(terms, 20)}"
+                f"{argument} names the term {term!r}, but {self.noun} {label!r} has "
+                f"{listing(terms, 20)}"
             )
         return terms[str(term)]
+
+    def _owner(self, label: Any, argument: str) -> int:
+        if self.noun == "class":
+            return self.outcome.position(label, argument)
+        if (found := find_label(label, self.outcome.classes)) is None:
+            known = listing(self.outcome.classes[1:])
+            raise ValueError(f"{argument} names {label!r}, which is no {self.noun} among {known}")
+        return found
+
+    def of_key(self, key: tuple[Any, ...], argument: str) -> int:
+        """The position of a coefficient with this label in `params`."""
+        *parts, term = key
+        label = parts[0] if len(parts) == 1 else ":".join(map(str, parts))
+        return self.position(label, term, argument)
 
     def in_order(self, given: Any, argument: str) -> Any:
         """Values labelled by (class, term) as an array, with 0 for the rest. Others as they are."""
         labels = given.index if isinstance(given, pd.Series) else getattr(given, "columns", None)
-        if not isinstance(labels, pd.MultiIndex) or labels.nlevels != 2:
+        if not isinstance(labels, pd.MultiIndex) or labels.nlevels < 2:
             return given
         values = np.zeros((*given.shape[:-1], self.size + 1))
-        values[..., [self.position(cls, term, argument) for cls, term in labels]] = given
+        values[..., [self.of_key(key, argument) for key in labels]] = given
         return values[..., :-1]
 
     def _terms_of(self, cls: int, argument: str) -> dict[str, int]:
@@ -157,11 +178,9 @@ def _exact(number: Any, argument: str) -> Fraction:
 def _from_mapping(factors: Mapping[Any, Any], names: Names, argument: str) -> Vector:
     vector: Vector = {}
     for key, factor in factors.items():
-        if not (isinstance(key, tuple) and len(key) == 2):
+        if not (isinstance(key, tuple) and len(key) >= 2):
             raise ValueError(f"{argument} has the key {key!r}; keys are (class, term) pairs")
-        add_multiple(
-            vector, _exact(factor, argument), {names.position(*key, argument): Fraction(1)}
-        )
+        add_multiple(vector, _exact(factor, argument), {names.of_key(key, argument): Fraction(1)})
     return vector
 
 

@@ -1,4 +1,4 @@
-"""Which coefficients a multinomial logit has, and the equalities among them."""
+"""Which coefficients a model has, and the equalities among them."""
 
 from __future__ import annotations
 
@@ -51,19 +51,40 @@ class Structure:
         return solved
 
 
-def coefficient_names(design: Design, outcome: Outcome, slots: Sequence[Slot]) -> Names:
-    """The reported coefficients as constraints and hypotheses name them."""
-    return Names(outcome, [(cls, design.columns[column].name) for cls, column in slots])
+def coefficient_names(
+    design: Design, owners: Outcome, slots: Sequence[Slot], noun: str = "class"
+) -> Names:
+    """The reported coefficients as constraints and hypotheses name them. See `Names`."""
+    return Names(owners, [(cls, design.columns[column].name) for cls, column in slots], noun)
 
 
-def coefficient_index(info: DataInfo, slots: Sequence[Slot]) -> pd.MultiIndex:
-    """The labels (class, term) of the reported coefficients."""
-    levels = [info.outcome.index, pd.Index(info.design.column_names)]
-    codes = list(slot_arrays(slots))
+def coefficient_index(
+    info: DataInfo, slots: Sequence[Slot], exponents: pd.Index | None = None
+) -> pd.MultiIndex:
+    """The reported coefficients' labels: one of `exponents`, by default a class, and a term."""
+    labels = info.outcome.index.rename("class") if exponents is None else exponents
+    owners, columns = slot_arrays(slots)
+    levels, codes = [labels], [owners]
+    if isinstance(labels, pd.MultiIndex):
+        levels, codes = list(labels.levels), [numbers[owners] for numbers in labels.codes]
+    levels.append(pd.Index(info.design.column_names))
+    codes.append(columns)
     for at, numbers in enumerate(codes):  # as remove_unused_levels does, at a third of its cost
         used, codes[at] = np.unique(numbers, return_inverse=True)
         levels[at] = levels[at] if len(used) == len(levels[at]) else levels[at].take(used)
-    return pd.MultiIndex(levels, codes, names=["class", "term"], verify_integrity=False)
+    return pd.MultiIndex(levels, codes, names=[*labels.names, "term"], verify_integrity=False)
+
+
+def free_structure(design: Design, right_sides: Sequence[int]) -> Structure:
+    """The first exponent is zero, and each other has one of the design's right-hand sides."""
+    slots: list[Slot] = []
+    terms: dict[str, tuple[int, ...]] = {}
+    for exponent, side in enumerate(right_sides, 1):
+        place = {column: len(slots) + nth for nth, column in enumerate(design.side_columns(side))}
+        slots += [Slot(exponent, column) for column in place]
+        for term, columns in design.right_sides[side].items():
+            terms[term] = (*terms.get(term, ()), *(place[column] for column in columns))
+    return Structure(0, tuple(slots), terms, (), ())
 
 
 def by_class(given: Any, argument: str) -> dict[Any, Any]:

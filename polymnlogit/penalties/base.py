@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
@@ -12,9 +11,10 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
 from polymnlogit.design.basis import Design
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.optimize.controls import Controls
-from polymnlogit.numerics.optimize.steps import Objective
+from polymnlogit.numerics.optimize.objective import ConvexObjective
 from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import identified_map
@@ -29,17 +29,28 @@ AT_LOWER_BOUND = (
 )
 
 
+# Minimises an objective from several starts, of which one may be given.
+Search = Callable[[Criterion, Array | None], SolverResult]
+
+
 @dataclass(frozen=True)
 class Problem:
-    """A multinomial logit that is ready to be solved."""
+    """A model of any family that is ready to be solved."""
 
     data: TrainingData
     specification: Structure
     parameters: ParameterMap
-    loss: Softmax
+    loss: Likelihood
     start: Array | None
     controls: Controls
     cautions: Cautions  # for what a penalty has to tell the user
+    search: Search | None = None  # for a family that is not convex
+
+    def minimize(self, objective: Criterion) -> SolverResult:
+        """Minimise the loss, or the loss that a penalty has wrapped."""
+        if self.search is not None:
+            return self.search(objective, self.start)
+        return maximize(objective, self.start, self.controls)
 
 
 class Solved(NamedTuple):
@@ -53,7 +64,7 @@ class Solved(NamedTuple):
     bias_root: Callable[[], Array] | None = None
 
 
-class Penalty(ABC):
+class Penalty:
     """A penalty is a frozen dataclass, which is saved with the fit.
 
     Its fields are the arguments of `fit` that it takes, and whatever it settles while solving.
@@ -68,6 +79,8 @@ class Penalty(ABC):
     remedies: ClassVar[str | None] = None
     # Whether it runs by SciPy's methods too.
     takes_any_method: ClassVar[bool] = False
+    # Whether it is written for the softmax, and not for any `Likelihood`.
+    needs_softmax: ClassVar[bool] = False
 
     @property
     def label(self) -> str:
@@ -115,22 +128,23 @@ class Penalty(ABC):
         """By the position of its axis, the weights that average a shrunk factor's effects to 0."""
         return {}
 
-    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
+    def parameter_map(
+        self, data: TrainingData, specification: Structure, n_exponents: int
+    ) -> ParameterMap:
         """The free parameters: by default those that the rows identify."""
-        n_classes = len(data.info.outcome.classes)
-        return identified_map(data, n_classes, specification.slots, specification.solved())
+        return identified_map(data, n_exponents, specification.slots, specification.solved())
 
-    @abstractmethod
     def solve(self, problem: Problem) -> Solved:
         """Fit. Called on the penalty that it returned, it keeps what was settled."""
+        return Solved(problem.minimize(problem.loss), self)
 
     def deferred_root(
-        self, data: TrainingData, parameters: ParameterMap, loss: Softmax, point: Array
+        self, data: TrainingData, parameters: ParameterMap, loss: Likelihood, point: Array
     ) -> Array:
         """The root of the inverse Hessian, if `solve` left it for its first use."""
         raise NotImplementedError
 
-    def profiled(self, loss: Softmax) -> Objective:
+    def profiled(self, loss: Likelihood) -> ConvexObjective:
         """What a profile interval follows. A penalty that shrinks has none."""
         return loss
 
@@ -155,6 +169,3 @@ class Unpenalised(Penalty):
     @property
     def counts_df(self) -> bool:
         return True
-
-    def solve(self, problem: Problem) -> Solved:
-        return Solved(maximize(problem.loss, problem.start, problem.controls), self)

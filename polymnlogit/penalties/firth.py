@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.likelihood.firth import FirthLoss
-from polymnlogit.numerics.likelihood.likelihood import Softmax
-from polymnlogit.numerics.optimize.steps import Objective
-from polymnlogit.numerics.solvers.maximize import maximize_firth
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.optimize.objective import ConvexObjective
+from polymnlogit.numerics.solvers.firth import maximize_firth
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as
@@ -24,6 +24,7 @@ class Firth(Penalty):
     """Minus ½ log det(information), for the information of the free reported coefficients."""
 
     name = "Firth"
+    needs_softmax = True
 
     @property
     def notes(self) -> list[str]:
@@ -44,7 +45,7 @@ class Firth(Penalty):
         result = replace(result, value=result.value + shift, history=result.history + [shift, 0, 0])
         return Solved(result, self)
 
-    def profiled(self, loss: Softmax) -> Objective:
+    def profiled(self, loss: Likelihood) -> ConvexObjective:
         return FirthLoss(loss)
 
 

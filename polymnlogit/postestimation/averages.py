@@ -18,11 +18,10 @@ from polymnlogit.design.basis import Design
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import probability_bounds
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.engine import Averaging
 from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
-from polymnlogit.postestimation.samples import Points, Sample, crossed
+from polymnlogit.postestimation.samples import Sample, crossed
 from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.postestimation.scenarios import at_values, checked_values
 from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, RowOptions
@@ -34,7 +33,7 @@ class AverageProbabilities:
 
     categories: pd.DataFrame  # the cells in categorical columns, which keep the labels' order
     values: Array  # (cells, classes)
-    derived: Derived | None  # class by class, or None if the family has no errors
+    derived: Derived  # class by class
     notes: list[str]
 
     @property
@@ -46,14 +45,12 @@ class AverageProbabilities:
 
     def bounds(self, alpha: float = 0.05) -> tuple[Array, Array]:
         """The intervals' ends, each (cells, classes)."""
-        if self.derived is None:
-            return self.values * np.nan, self.values * np.nan
         lower, upper = probability_bounds(self.derived.wald, alpha)
         return lower.reshape(-1, len(self.values)).T, upper.reshape(-1, len(self.values)).T
 
 
 def average_probabilities(
-    fitted: AnyFitted,
+    fitted: Fitted,
     at: Any = None,
     over: Any = None,
     data: Any = None,
@@ -82,9 +79,6 @@ def average_probabilities(
         for caution in first.cautions:
             warn(caution)
         notes = [*first.notes, *first.cautions, *_extrapolated(design, checked)]
-        if not isinstance(fitted, FittedLogit):
-            averages = _of_any_family(fitted, first, grid, n_points)
-            return AverageProbabilities(cells, averages, None, notes)
         derived, reasons = derive(fitted, first, sample, partial(_on_grid, grid))
     notes += announce(cell_names(cells), reasons, "margin")
     return AverageProbabilities(cells, derived.values.reshape(-1, len(cells)).T, derived, notes)
@@ -146,19 +140,5 @@ def _extrapolated(design: Design, values: Mapping[Any, Sequence[Any]]) -> list[s
     return [f"Some values of {listing(beyond)} lie beyond the training rows."] if beyond else []
 
 
-def _on_grid(grid: Mapping[Any, list[Any]], fitted: FittedLogit, sample: Sample) -> Averages:
+def _on_grid(grid: Mapping[Any, list[Any]], fitted: Fitted, sample: Sample) -> Averages:
     return Averaging(fitted, sample).of(at_values(fitted.info.design, sample.example, grid))
-
-
-def _of_any_family(fitted: AnyFitted, sample: Sample, grid: Mapping[Any, Any], count: int) -> Array:
-    """The averages alone, for a model whose exponents need not be linear in the features."""
-    design, function = fitted.info.design, fitted.log_probabilities
-
-    def sums(points: Points) -> tuple[Array, float]:
-        settings = ({name: values[at] for name, values in grid.items()} for at in range(count))
-        changed = (points.with_columns(design, values) for values in settings)
-        totals = [np.exp(function(rows.block(design))) @ rows.weights for rows in changed]
-        return np.array(totals), points.weights.sum()
-
-    size = design.block_size(len(fitted.info.outcome.classes))
-    return np.concatenate([totals / weight for totals, weight in sample.sums(sums, size)])

@@ -4,31 +4,67 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block, block_size
-from polymnlogit.numerics.likelihood.likelihood import log_probabilities
 from polymnlogit.postestimation import limits
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.exclusions import Exclusions
 from polymnlogit.postestimation.limits import Gaps, Reason, Recession
 from polymnlogit.postestimation.samples import Points, Sample
-from polymnlogit.postestimation.scales import Scale, softmax
+from polymnlogit.postestimation.scales import ProbabilityScale, scale_of
 from polymnlogit.postestimation.scenarios import Scenarios
 
 # The numbers in the largest temporary array, 32 MB. Many classes have very many pairs.
-_MOST_LINKS = 2**22
+_MOST_ENTRIES = 2**22
 
 
-def rows_at_once(design: Design, n_links: int, n_rates: int = 0) -> int:
+def rows_at_once(design: Design, n_entries: int, n_rates: int = 0) -> int:
     """The size of the blocks, whose rows hold the design's features and so many dense rates."""
-    size = min(design.block_size(n_links), block_size(n_rates, n_links))
-    return min(size, max(_MOST_LINKS // n_links, 1))
+    size = min(design.block_size(n_entries), block_size(n_rates, n_entries))
+    return min(size, max(_MOST_ENTRIES // n_entries, 1))
+
+
+class InTheLimit(NamedTuple):
+    """A block's exponents, with −∞ for the classes that separation rules out."""
+
+    exponents: Array
+    reasons: Array  # to withhold each class's average
+    gaps: Gaps  # that must yet be proved to grow in every limit
+
+
+class ScenarioSums(NamedTuple):
+    """Sums over some rows, by scenario."""
+
+    weight: float
+    values: Array  # (scenarios, classes)
+    entries: Array  # the Jacobian's, times the free parts: (scenarios, entries, free parts)
+    reasons: Flags
+    gaps: Gaps
+
+
+class RowTotals(NamedTuple):
+    """Weighted sums over some rows, from which to make their mean row."""
+
+    weight: float
+    features: Array
+    offset: Any  # 0 if there is none
+
+    @staticmethod
+    def of(block: Block) -> RowTotals:
+        assert block.weights is not None
+        offset = 0.0 if block.offset is None else block.offset @ block.weights
+        return RowTotals(block.weights.sum(), block.gradient(block.weights[None])[0], offset)
+
+    def mean_row(self) -> Block:
+        """One row with the mean of each feature and offset, where a level is its share."""
+        offsets = self.offset[:, None] / self.weight if np.ndim(self.offset) else None
+        return Block(self.features[:, None] / self.weight, np.full(1, -1), np.ones(1), offsets)
 
 
 @dataclass(frozen=True)
@@ -39,7 +75,7 @@ class ScenarioModel:
     """
 
     scenarios: Scenarios
-    scale: Scale
+    scale: ProbabilityScale
     coefficients: Array
     unseen: tuple[Array, Array] | None  # a direction without classes, and its rounding
     recession: Recession | None  # in the features
@@ -48,30 +84,34 @@ class ScenarioModel:
 
     @property
     def block_size(self) -> int:
-        return rows_at_once(self.scenarios.free, self.scale.n_links)
+        return rows_at_once(self.scenarios.free, self.scale.n_entries)
 
     def block(self, points: Points) -> Block:
         change = self.scenarios.change
         return (points if change is None else change(points)).block(self.scenarios.free)
 
-    def exponents(self, at: int, block: Block) -> tuple[Array, Array, Gaps]:
-        """Those of one scenario's limit, each class's reasons, and the gaps yet to prove."""
+    def exponents(self, at: int, block: Block) -> InTheLimit:
+        """Those of one scenario."""
         exponents = block.exponents(self.coefficients[:, at])
-        reasons, (direction, probe) = np.zeros(len(exponents), dtype=int), self.receding[:, :, at]
+        reasons, (direction, probe) = (
+            np.zeros(self.scale.n_classes, dtype=int),
+            self.receding[:, :, at],
+        )
         if self.recession is None or not probe.any():
-            return exponents, reasons, Gaps()
+            return InTheLimit(exponents, reasons, Gaps())
         if not probe[:, 1:].any():  # as for a level that lacks a class: one row tells of all
             block = block.take(slice(1))
         limit = limits.limit_of_rows(direction, probe, self.recession.tie, block)
         if limit is None:
-            return exponents, reasons | Reason.SEPARATED, Gaps()
+            return InTheLimit(exponents, reasons | Reason.SEPARATED, Gaps())
         dead, cells, leader = limit
         np.copyto(exponents, -np.inf, where=dead)
         reasons[dead.any(axis=1) & self.scale.log] = Reason.SEPARATED
         if self.proved or not dead.any():
-            return exponents, reasons, Gaps()
+            return InTheLimit(exponents, reasons, Gaps())
         span = self.scenarios.map_of(at, len(exponents)) @ self.recession.basis
-        return exponents, reasons, Gaps({at: limits.gap_functionals(span, block, cells, leader)})
+        gaps = Gaps({at: limits.gap_functionals(span, block, cells, leader)})
+        return InTheLimit(exponents, reasons, gaps)
 
     def needs_omitted(self, block: Block) -> Array:
         """For each scenario, whether a row differs along a direction that no training row shows."""
@@ -85,16 +125,16 @@ class ScenarioModel:
 
     def by_row(self, points: Points) -> Array:
         """(rows, scenarios, classes)."""
-        block, function = self.block(points), log_probabilities if self.scale.log else softmax
-        values = [function(self.exponents(at, block)[0]) for at in range(len(self.scenarios))]
+        block, every = self.block(points), range(len(self.scenarios))
+        values = [self.scale.values(self.exponents(at, block).exponents) for at in every]
         # A weight of NaN marks a row for which some factor has no level.
         return (np.array(values) + block.weighted(np.zeros(len(block)))).transpose(2, 0, 1)
 
-    def sums(self, block: Block) -> tuple[Any, ...]:
-        """The weight, and by scenario the values, links, reasons and gaps."""
+    def sums(self, block: Block) -> ScenarioSums:
+        """Sum one block's part of the averages, and of their gradients."""
         count, scale = len(self.scenarios), self.scale
         values = np.empty((count, scale.n_classes))
-        links = np.empty((count, scale.n_links, block.n_features))
+        entries = np.empty((count, scale.n_entries, block.n_features))
         reasons, gaps = np.zeros(values.shape, dtype=int), Gaps()
         reasons[self.needs_omitted(block)] = Reason.OMITTED
         shifts = self.coefficients[:, :, 0]
@@ -104,13 +144,13 @@ class ScenarioModel:
             common = self.coefficients[:, quick.argmax()].copy()
             common[:, 0] = 0
             found = scale.shifted_sums(block.exponents(common), shifts[:, quick], block)
-            values[quick], links[quick] = found
+            values[quick], entries[quick] = found
         for at in np.flatnonzero(~quick).tolist():
             exponents, why, more = self.exponents(at, block)
-            values[at], links[at] = scale.sums(exponents, block)
+            values[at], entries[at] = scale.sums(exponents, block)
             reasons[at] |= why
             gaps += more
-        return total_weight(block), values, links, Flags(reasons), gaps
+        return ScenarioSums(total_weight(block), values, entries, Flags(reasons), gaps)
 
 
 @dataclass(frozen=True)
@@ -128,24 +168,11 @@ def total_weight(block: Block) -> float:
     return float(block.weighted(np.ones(len(block))).sum())
 
 
-def feature_sums(block: Block) -> tuple[Any, ...]:
-    """What `mean_row` needs of a block."""
-    assert block.weights is not None
-    offset = 0.0 if block.offset is None else block.offset @ block.weights
-    return block.weights.sum(), block.gradient(block.weights[None])[0], offset
-
-
-def mean_row(weight: float, features: Array, offset: Any) -> Block:
-    """One row with the mean of each feature and offset, where a level is its share."""
-    offsets = offset[:, None] / weight if np.ndim(offset) else None
-    return Block(features[:, None] / weight, np.full(1, -1), np.ones(1), offsets)
-
-
 @dataclass(frozen=True)
 class Averaging:
     """Means of S, or with `log` of log S. With `at_means`, their values at the mean row instead."""
 
-    fitted: FittedLogit
+    fitted: Fitted
     sample: Sample
     log: bool = False
     at_means: bool = False
@@ -184,7 +211,10 @@ class Averaging:
             receding *= np.abs(receding) > self.recession.tie * spread(both, sizes=True)
         # Holding axes on which the cone does not depend leaves each row's limit as it was.
         changed = bool(self.at_means or scenarios.change or self._receding_axes & {*scenarios.held})
-        scale, proved = Scale(len(coefficients), self.log), self.sample.is_training and not changed
+        scale, proved = (
+            scale_of(self.fitted.family, self.log),
+            self.sample.is_training and not changed,
+        )
         return ScenarioModel(
             scenarios, scale, coefficients, unseen, self.recession, receding, proved
         )
@@ -197,16 +227,16 @@ class Averaging:
         model, count = self.model(scenarios), len(scenarios)
         sums = self.sample.sums(partial(_sums, model, self.at_means), model.block_size)
         if self.at_means:
-            sums = [model.sums(mean_row(*group)) for group in sums]
-        weights, totals, links, flags, gaps = zip(*sums, strict=True)
+            sums = [model.sums(group.mean_row()) for group in sums]
+        weights, totals, entries, flags, gaps = zip(*sums, strict=True)
         weight = np.array(weights)[:, None]
         reasons = np.array([some.bits for some in flags]) | self.unproved([*gaps], count)
         reasons[self._exclusions.broken_by(scenarios)] |= Reason.IMPOSSIBLE
 
         spread = scenarios.spread.tocoo()
         scenario, part = np.divmod(spread.col.astype(np.intp), len(scenarios.free.features))
-        # (links, groups, entries of the spread)
-        by_feature = np.array(links).transpose(2, 0, 1, 3)[:, :, scenario, part]
+        # (entries, groups, entries of the spread)
+        by_feature = np.array(entries).transpose(2, 0, 1, 3)[:, :, scenario, part]
         gradients = model.scale.gradients(
             (by_feature * spread.data / weight).reshape(len(by_feature), -1),
             (np.arange(len(weight))[:, None] * count + scenario).ravel(),
@@ -225,6 +255,6 @@ class Averaging:
         return reasons
 
 
-def _sums(model: ScenarioModel, at_means: bool, points: Points) -> tuple[Any, ...]:
+def _sums(model: ScenarioModel, at_means: bool, points: Points) -> Any:
     block = model.block(points)
-    return feature_sums(block) if at_means else model.sums(block)
+    return RowTotals.of(block) if at_means else model.sums(block)

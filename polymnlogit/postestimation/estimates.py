@@ -14,8 +14,7 @@ from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.inference.derived import Derived, Linearised, delta_method
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.limits import Reason
 from polymnlogit.postestimation.samples import Sample
 
@@ -62,7 +61,7 @@ class Averages:
         return Averages((high.values - low.values) / unit, gradients, high.reasons | low.reasons)
 
 
-def check_size(fitted: AnyFitted, count: int, remedy: str) -> None:
+def check_size(fitted: Fitted, count: int, remedy: str) -> None:
     """Refuse a table with too many rows for each class."""
     estimates = count * len(fitted.info.outcome.classes)
     most = MOST_NUMBERS // max(fitted.n_parameters, 128)
@@ -74,15 +73,15 @@ def check_size(fitted: AnyFitted, count: int, remedy: str) -> None:
 
 
 def derive(
-    fitted: FittedLogit,
+    fitted: Fitted,
     sample: Sample,
-    sample_of: Callable[[FittedLogit], Sample],
-    compute: Callable[[FittedLogit, Sample], Averages],
+    sample_of: Callable[[Fitted], Sample],
+    compute: Callable[[Fitted, Sample], Averages],
 ) -> tuple[Derived, Array]:
     """The estimates class by class, and for each (group, quantity) the reasons to withhold some."""
     reasons = []
 
-    def linearise(member: FittedLogit) -> Linearised:
+    def linearise(member: Fitted) -> Linearised:
         rows = sample if member is fitted else sample_of(member)
         if not rows.groups.equals(sample.groups):
             raise ValueError("over must make the same groups in every imputation; merge rare ones")
@@ -93,6 +92,8 @@ def derive(
         finite = np.isfinite(values.T.ravel() + gradients.sum(axis=1))
         why = averages.reasons.ravel()[order]
         why = np.where(finite | (why > 0), why, Reason.UNDEFINED)
+        if not member.family.is_softmax:  # whose limits the averages have followed exactly
+            why[member.estimate.unsettled(gradients)] |= Reason.SEPARATED
         reasons.append(why.reshape(values.T.shape))
         if gradients.nnz > _DENSE * np.prod(gradients.shape):
             gradients = gradients.toarray()
@@ -128,6 +129,6 @@ def announce(names: Sequence[str], reasons: Array, noun: str) -> list[str]:
     if (reasons & Reason.SEPARATED).any():
         notes.append(
             f"Some {noun}s have no one limit, as they depend on how the coefficients diverge under "
-            "separation. Fit with penalty='firth' to estimate them."
+            "separation. Fit with penalty='firth' or 'ridge' to estimate them."
         )
     return notes

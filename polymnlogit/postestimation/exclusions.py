@@ -14,7 +14,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Axis, Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import sources
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import block_size
 from polymnlogit.postestimation.samples import Points, Sample
 from polymnlogit.postestimation.sampling import sample_of
@@ -37,7 +37,7 @@ class _Table:
 class Exclusions:
     """Two kinds are recognised, from the training rows, or from the sample if those are gone."""
 
-    fitted: AnyFitted
+    fitted: Fitted
     sample: Sample
 
     def broken_by(self, scenarios: Scenarios) -> Array:

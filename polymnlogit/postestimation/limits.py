@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.linear import as_dense, embedded, unit_rows
 from polymnlogit.numerics.separation.signs import signs_on_cone
@@ -42,7 +42,7 @@ def _mixture(count: int) -> Array:
     return np.random.default_rng(0).uniform(1, 2, count)
 
 
-def unseen_direction(fitted: FittedLogit) -> tuple[Array, Array] | None:
+def unseen_direction(fitted: Fitted) -> tuple[Array, Array] | None:
     """Coefficients (features,) that change no training row, and each one's share of rounding."""
     unseen = fitted.record.unseen
     if unseen is None or not len(unseen):
@@ -74,7 +74,7 @@ def _distinct(*gaps: Array) -> Array:
 
 @dataclass(frozen=True)
 class Recession:
-    """The cone of a separated fit, as coefficients (classes, ..., features)."""
+    """The cone of a separated softmax, as coefficients (classes, ..., features)."""
 
     direction: Array  # inside the cone
     probe: Array  # in general position in its span
@@ -82,9 +82,9 @@ class Recession:
     tie: float  # a sum below this share of its terms is zero
 
     @staticmethod
-    def of(fitted: FittedLogit) -> Recession | None:
+    def of(fitted: Fitted) -> Recession | None:
         existence = fitted.record.result.existence
-        if existence is None or existence.cone is None:
+        if existence is None or existence.cone is None or not fitted.family.is_softmax:
             return None
         cone, change = existence.cone, fitted.parameters.working.change
         probe = change(cone.basis @ _mixture(len(cone.pivots)))
@@ -125,7 +125,7 @@ def gap_functionals(span: Any, block: Block, cells: Array, leader: Array) -> Arr
     return np.round(unit_rows(as_dense(gaps @ span)), 13)
 
 
-def stay_positive(fitted: FittedLogit, gaps: list[Array | None]) -> list[bool]:
+def stay_positive(fitted: Fitted, gaps: list[Array | None]) -> list[bool]:
     """For each set of gaps, whether all of them grow in every limit of the fit."""
     existence = fitted.record.result.existence
     assert existence is not None and existence.cone is not None

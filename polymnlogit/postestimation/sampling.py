@@ -20,7 +20,7 @@ from polymnlogit.formula.factor_values import FactorValues, evaluate
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import as_numbers, plain
 from polymnlogit.frames.sources import GROUPS, aligned, gather
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.samples import Points, Sample, categories
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, NewRows, RowOptions
@@ -32,7 +32,7 @@ MOST_GROUPS = 5_000
 
 
 def sample_of(
-    fitted: AnyFitted,
+    fitted: Fitted,
     data: Any = None,
     over: Any = None,
     weights: Any = None,
@@ -129,7 +129,7 @@ def _training_column(data: TrainingData, argument: str, key: Any) -> pd.Series:
 
 
 def _read_table(
-    fitted: AnyFitted, table: Any, options: RowOptions, argument: str
+    fitted: Fitted, table: Any, options: RowOptions, argument: str
 ) -> tuple[NewRows, list[str]]:
     """The rows, which must be complete, and what to warn of.
 

@@ -1,21 +1,24 @@
-"""Softmax probabilities S, or their logarithms, with their derivatives by the exponents q.
+"""A family's probabilities P, or their logarithms, with their Jacobian by the exponents q.
 
-Those derivatives form a matrix (classes, classes) whose rows sum to zero. Only the sizes of its
-off-diagonal entries, the *links*, are summed over the rows of the data. The diagonal is made from
-them at the end, which saves work and keeps the digits of 1 − S.
+Averages need that Jacobian (classes, exponents) summed over the rows. Only its distinct *entries*
+are summed, and the whole matrix is made from them at the end.
 """
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import log_probabilities
+from polymnlogit.numerics.curvature import class_pairs
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.families.softmax import log_softmax, softmax
 from polymnlogit.numerics.linear import slices
 
 # Numbers in a temporary array that stays in the processor's cache.
@@ -24,68 +27,132 @@ _IN_CACHE = 2**17
 _MODERATE = 100
 
 
-def softmax(exponents: Array) -> Array:
-    """The probabilities (classes, rows)."""
-    shares = exponents - exponents.max(axis=0)
-    np.exp(shares, out=shares)
-    shares *= 1 / shares.sum(axis=0)
-    return shares
+class ScaleSlopes(NamedTuple):
+    """What happens in each row when the exponents change at given rates, one for each variable."""
+
+    slopes: Array  # of P or log P, (classes, variables, rows)
+    entries: Array  # (entries, rows)
+    entry_rates: Array  # (entries, variables, rows)
 
 
 @dataclass(frozen=True)
-class Scale:
-    """−∂Sₖ/∂qⱼ = Sₖ Sⱼ is a link for each pair, and −∂log Sₖ/∂qⱼ = Sⱼ one for each class."""
+class ProbabilityScale:
+    """Every element of the Jacobian is an entry. With J that of log P, that of P is P J."""
 
-    n_classes: int
+    family: Family
     log: bool = False
 
-    @cached_property
-    def pairs(self) -> tuple[Array, ...]:
-        return np.triu_indices(self.n_classes, 1)
+    @property
+    def n_classes(self) -> int:
+        return self.family.n_classes
 
     @property
-    def n_links(self) -> int:
-        return self.n_classes if self.log else len(self.pairs[0])
+    def n_entries(self) -> int:
+        return self.n_classes * self.family.n_exponents
 
-    def links(self, shares: Array) -> Array:
-        return shares if self.log else shares[self.pairs[0]] * shares[self.pairs[1]]
+    def values(self, exponents: Array) -> Array:
+        """P or log P, as (classes, rows)."""
+        logs = self.family.log_probabilities(exponents)
+        return logs if self.log else np.exp(logs)
 
-    def link_rates(self, log_rates: Array) -> Array:
-        """The rates of the links' logarithms, from those of log S."""
-        return log_rates if self.log else log_rates[self.pairs[0]] + log_rates[self.pairs[1]]
+    def values_and_entries(self, exponents: Array) -> tuple[Array, Array]:
+        values, jacobian = self.values(exponents), self.family.jacobian(exponents)
+        jacobian = jacobian if self.log else jacobian * values[:, None]
+        return values, jacobian.reshape(self.n_entries, -1)
+
+    def slopes(self, exponents: Array, rates: Array) -> ScaleSlopes:
+        """For the exponents' `rates` r (exponents, variables, rows).
+
+        log P changes at u = J r, so P changes at P u, and P J at P (u J + J′).
+        """
+        jacobian = self.family.jacobian(exponents)
+        slopes = np.einsum("kjn,jvn->kvn", jacobian, rates)
+        by_variable = [self.family.jacobian_rate(exponents, r) for r in rates.swapaxes(0, 1)]
+        jacobian_rates = np.stack(by_variable, axis=2)
+        if not self.log:
+            shares = self.values(exponents)[:, None]
+            jacobian_rates = jacobian_rates + slopes[:, None] * jacobian[:, :, None]
+            slopes, jacobian = shares * slopes, shares * jacobian
+            jacobian_rates *= shares[:, None]
+        entry_rates = jacobian_rates.reshape(self.n_entries, *rates.shape[1:])
+        return ScaleSlopes(slopes, jacobian.reshape(self.n_entries, -1), entry_rates)
 
     @cached_property
-    def _expansion(self) -> sparse.csr_array:
-        """From the links to the flattened matrix of derivatives."""
-        size = self.n_classes
-        number = np.zeros((size, size), dtype=np.intp)
-        number[self.pairs] = np.arange(len(self.pairs[0]))
-        k, j = np.nonzero(~np.eye(size, dtype=bool))
-        link = np.tile(j if self.log else (number + number.T)[k, j], 2)
-        places = np.concatenate([k * size + j, k * size + k])
-        return sparse.csr_array((np.repeat([-1.0, 1.0], len(k)), (places, link)))
+    def _to_jacobian(self) -> sparse.csr_array:
+        """From the entries to the flattened Jacobian."""
+        return sparse.eye_array(self.n_entries, format="csr")
 
     def gradients(
-        self, links: Array, quantity: Array, feature: Array, shape: tuple[int, int]
+        self, entries: Array, quantity: Array, feature: Array, shape: tuple[int, int]
     ) -> sparse.csr_array:
-        """Derivatives (quantities × classes, classes × features) by the coefficients.
+        """Derivatives (quantities × classes, exponents × features) by the coefficients.
 
-        Each column of `links` is a sum of links times a `feature`, for a `quantity`. `shape` says
-        how many quantities and features there are.
+        Each column of `entries` is a sum of entries times a `feature`, for a `quantity`. `shape`
+        says how many quantities and features there are.
         """
-        size = self.n_classes
-        k, j = np.divmod(np.arange(size**2)[:, None], size)
-        places = ((quantity * size + k).ravel(), (j * shape[1] + feature).ravel())
-        values = (self._expansion @ links).ravel()
-        return sparse.csr_array((values, places), (shape[0] * size, size * shape[1]))
+        (n_quantities, n_features), n_exponents = shape, self.family.n_exponents
+        k, j = np.divmod(np.arange(self.n_classes * n_exponents)[:, None], n_exponents)
+        places = (quantity * self.n_classes + k).ravel(), (j * n_features + feature).ravel()
+        values = (self._to_jacobian @ entries).ravel()
+        return sparse.csr_array(
+            (values, places), (n_quantities * self.n_classes, n_exponents * n_features)
+        )
 
     def sums(self, exponents: Array, block: Block) -> tuple[Array, Array]:
-        """The weighted sums of the values (classes,), and of the links times the features."""
+        """The weighted sums of the values (classes,), and of the entries times the features."""
+        values, entries = self.values_and_entries(exponents)
+        return block.weighted(values).sum(axis=1), block.gradient(block.weighted(entries))
+
+    def can_shift(self, shifts: Array) -> Array:
+        """For which of these shifts (exponents, scenarios) `shifted_sums` has a short cut."""
+        return np.zeros(shifts.shape[1], dtype=bool)
+
+    def shifted_sums(self, exponents: Array, shifts: Array, block: Block) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class SoftmaxScale(ProbabilityScale):
+    """−∂Sₖ/∂qⱼ = Sₖ Sⱼ is an entry for each pair, and −∂log Sₖ/∂qⱼ = Sⱼ one for each class.
+
+    The Jacobian's rows sum to zero, which gives its diagonal and keeps the digits of 1 − S.
+    """
+
+    @property
+    def n_entries(self) -> int:
+        return self.n_classes if self.log else math.comb(self.n_classes, 2)
+
+    def _entries(self, shares: Array) -> Array:
+        first, second = class_pairs(self.n_classes)
+        return shares if self.log else shares[first] * shares[second]
+
+    def values(self, exponents: Array) -> Array:
+        return log_softmax(exponents) if self.log else softmax(exponents)
+
+    def values_and_entries(self, exponents: Array) -> tuple[Array, Array]:
         shares = softmax(exponents)
-        values = log_probabilities(exponents) if self.log else shares
-        return block.weighted(values).sum(axis=1), block.gradient(
-            block.weighted(self.links(shares))
-        )
+        return log_softmax(exponents) if self.log else shares, self._entries(shares)
+
+    def slopes(self, exponents: Array, rates: Array) -> ScaleSlopes:
+        """log Sₖ changes at uₖ = rₖ − Σⱼ Sⱼ rⱼ, so Sₖ Sⱼ changes at Sₖ Sⱼ (uₖ + uⱼ)."""
+        shares, (first, second) = softmax(exponents), class_pairs(self.n_classes)
+        of_logs, entries = rates - np.einsum("kvn,kn->vn", rates, shares), self._entries(shares)
+        of_shares = of_logs * shares[:, None]
+        if self.log:
+            return ScaleSlopes(of_logs, entries, of_shares)
+        entry_rates = of_logs[first] + of_logs[second]
+        entry_rates *= entries[:, None]
+        return ScaleSlopes(of_shares, entries, entry_rates)
+
+    @cached_property
+    def _to_jacobian(self) -> sparse.csr_array:
+        size, pairs = self.n_classes, class_pairs(self.n_classes)
+        number = np.zeros((size, size), dtype=np.intp)
+        number[pairs] = np.arange(len(pairs[0]))
+        k, j = np.nonzero(~np.eye(size, dtype=bool))
+        entry = np.tile(j if self.log else (number + number.T)[k, j], 2)
+        places = np.concatenate([k * size + j, k * size + k])
+        return sparse.csr_array((np.repeat([-1.0, 1.0], len(k)), (places, entry)))
 
     def can_shift(self, shifts: Array) -> Array:
         """Which of these shifts (classes, scenarios) `shifted_sums` can take."""
@@ -99,21 +166,26 @@ class Scale:
         """
         shares, factors = softmax(exponents), softmax(shifts)
         count, weighted = factors.shape[1], block.weighted(shares)
-        links = block.weighted(self.links(shares))
+        entries = block.weighted(self._entries(shares))
         values = np.zeros((count, self.n_classes))
-        moments = np.zeros((count, self.n_links * block.n_features))
-        # The links are multiplied out with the features or with the scenarios, whichever are fewer.
+        moments = np.zeros((count, self.n_entries * block.n_features))
+        # Entries are multiplied out with the features or the scenarios, whichever are fewer.
         by_features = block.n_features <= count
-        width = count + self.n_links * min(count, block.n_features)
+        width = count + self.n_entries * min(count, block.n_features)
         for rows in slices(len(block), width, _IN_CACHE):
             inverse, part = factors.T @ shares[:, rows], block.take(rows)
             np.reciprocal(inverse, out=inverse)
             values += inverse @ weighted[:, rows].T
             inverse *= inverse
             if by_features:
-                moments += inverse @ part.row_gradients(links[:, rows]).reshape(-1, len(part)).T
+                moments += inverse @ part.row_gradients(entries[:, rows]).reshape(-1, len(part)).T
             else:
-                products = (inverse[:, None] * links[:, rows]).reshape(-1, len(part))
+                products = (inverse[:, None] * entries[:, rows]).reshape(-1, len(part))
                 moments += part.gradient(products).reshape(count, -1)
-        moments = moments.reshape(count, self.n_links, -1) * self.links(factors).T[:, :, None]
+        moments = moments.reshape(count, self.n_entries, -1) * self._entries(factors).T[:, :, None]
         return values * factors.T, moments
+
+
+def scale_of(family: Family, log: bool) -> ProbabilityScale:
+    """The quickest scale for this family."""
+    return (SoftmaxScale if family.is_softmax else ProbabilityScale)(family, log)

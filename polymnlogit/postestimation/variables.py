@@ -16,7 +16,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.frames.columns import as_numbers
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.quantiles import quantiles
 from polymnlogit.postestimation.scenarios import checked_values
@@ -48,12 +48,12 @@ def listed_values(design: Design, name: Any, given: Any, argument: str) -> list[
     return list(dict.fromkeys(checked_values(design, name, values, argument)))
 
 
-def quantiles_of(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array:
+def quantiles_of(fitted: Fitted, name: Any, levels: Sequence[float]) -> Array:
     """Weighted quantiles in the training rows. Without the rows, those shares of the range."""
     return np.mean([_quantiles_of_one(member, name, levels) for member in fitted.members], axis=0)
 
 
-def _quantiles_of_one(fitted: AnyFitted, name: Any, levels: Sequence[float]) -> Array:
+def _quantiles_of_one(fitted: Fitted, name: Any, levels: Sequence[float]) -> Array:
     predictor, rows = fitted.info.design.predictors[name], fitted.model.rows
     if rows is None:
         return predictor.low + np.array(levels) * (predictor.high - predictor.low)
@@ -68,7 +68,7 @@ def _counted(name: Any, scale: float, frame: pd.DataFrame, block: Block) -> tupl
     return numbers_of(frame, name), mass * scale
 
 
-def range_to_draw(fitted: AnyFitted, name: Any) -> Array:
+def range_to_draw(fitted: Fitted, name: Any) -> Array:
     """The range of the rows without outliers, which would squeeze the rest out of sight."""
     predictor, rows = fitted.info.design.predictors[name], fitted.model.rows
     ends = np.array([predictor.low, predictor.high])

@@ -13,10 +13,9 @@ from scipy.special import log_expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.derived import Linearised, delta_method
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import log_probabilities
+from polymnlogit.numerics.families.softmax import log_softmax
 from polymnlogit.numerics.linear import CoefficientMap, slices
 from polymnlogit.prediction.levels import NewLevels
 from polymnlogit.prediction.model import PredictionModel
@@ -33,7 +32,7 @@ _MOST_GRADIENTS = 2**21
 
 
 def get_prediction(
-    fitted: AnyFitted,
+    fitted: Fitted,
     exog: Any = None,
     transform: bool = True,
     *,
@@ -66,13 +65,12 @@ def get_prediction(
             fitted, PredictionModel.of(fitted, options), new_frame(fitted.info, exog)
         )
     options.refuse_offset("exog")
+    fitted.require_one_table()
     found = fitted.data.by_row(partial(_logits_with_errors, fitted))
     return _results(found, fitted.data.index, fitted.info.outcome.index)
 
 
-def with_errors(
-    fitted: AnyFitted, model: PredictionModel, frame: pd.DataFrame
-) -> PredictionResults:
+def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> PredictionResults:
     """`get_prediction` on the rows of a frame."""
 
     def function_for(new: NewLevels) -> BlockFunction:
@@ -93,10 +91,10 @@ def _results(found: Array, index: pd.Index, classes: pd.Index) -> PredictionResu
     )
 
 
-def _logits_with_errors(fitted: AnyFitted, block: Block) -> Array:
+def _logits_with_errors(fitted: Fitted, block: Block) -> Array:
     """Each class's log odds against the rest, then their errors, then degrees of freedom."""
     logs = fitted.log_probabilities(block)
-    if sparse.issparse(fitted.estimate.cov_root) and len(fitted.members) == 1:
+    if fitted.estimate.cov_root.is_sparse and len(fitted.members) == 1:
         # A row meets few of a large factor's parameters, so all rows can go at once.
         found, contrasts = zip(*(_logit(logs, cls) for cls in range(len(logs))), strict=True)
         gradients = (fitted.contrast_gradients(each, block) for each in contrasts)
@@ -118,15 +116,14 @@ def _logits_with_errors(fitted: AnyFitted, block: Block) -> Array:
     return np.vstack([logits, errors, df])
 
 
-def _errors_at_once(fitted: AnyFitted, block: Block, logs: Array) -> Array:
+def _errors_at_once(fitted: Fitted, block: Block, logs: Array) -> Array:
     """The errors of all classes' log odds in a few products, or NaN where that will not do."""
     estimate = fitted.estimate
-    simple = isinstance(fitted, FittedLogit) and len(fitted.members) == 1 and estimate.cone is None
+    simple = fitted.family.is_softmax and len(fitted.members) == 1 and estimate.cone is None
     if not simple or len(logs) < _MANY_CLASSES:
         return np.full(logs.shape, np.nan)
-    assert isinstance(fitted, FittedLogit)
     spread = partial(_spreads, fitted.parameters.working, block, np.exp(logs))
-    errors = spread(np.asarray(estimate.cov_root))
+    errors = spread(estimate.cov_root.dense())
     if estimate.floor is not None:
         errors[~(errors > 2 * spread(estimate.floor))] = np.nan
     return errors / -np.expm1(logs)
@@ -151,17 +148,17 @@ def _spreads(working: CoefficientMap, block: Block, shares: Array, root: Array) 
 def _logit(logs: Array, cls: int) -> tuple[Array, Array]:
     """A class's log odds against all others, and their derivatives by the log probabilities."""
     others = np.delete(logs, cls, axis=0)
-    log_shares = log_probabilities(others)
+    log_shares = log_softmax(others)
     logit = logs[cls] - (others.max(axis=0) - log_shares.max(axis=0))
     return logit, np.insert(-np.exp(log_shares), cls, 1, axis=0)
 
 
-def _linearised_logit(cls: int, block: Block, fitted: AnyFitted) -> Linearised:
+def _linearised_logit(cls: int, block: Block, fitted: Fitted) -> Linearised:
     logit, contrasts = _logit(fitted.log_probabilities(block), cls)
     return Linearised(logit, fitted.contrast_gradients(contrasts, block))
 
 
-def _at_new_levels(fitted: AnyFitted, new: NewLevels, block: Block) -> Array:
+def _at_new_levels(fitted: Fitted, new: NewLevels, block: Block) -> Array:
     """As `_logits_with_errors`, from the copies of rows that have new levels."""
     size = new.rows_at_once(_MOST_GRADIENTS // len(fitted.estimate.point)) * new.n_copies
     found = []
@@ -180,7 +177,7 @@ def _at_new_levels(fitted: AnyFitted, new: NewLevels, block: Block) -> Array:
 
 
 def _linearised_logit_of_mean(
-    cls: int, new: NewLevels, copies: Block, fitted: AnyFitted
+    cls: int, new: NewLevels, copies: Block, fitted: Fitted
 ) -> Linearised:
     """The log odds of a class's mean probability p = Σ wᵢ Sᵢ over each row's copies.
 

@@ -12,9 +12,8 @@ from statsmodels.tools.sm_exceptions import CollinearityWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, warn
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
-from polymnlogit.inference.outputs import Output, beyond_the_span, softmax_outputs
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.outputs import Output, beyond_the_span
 from polymnlogit.numerics.features import take_rows
 from polymnlogit.prediction.levels import NewLevels
 from polymnlogit.prediction.new_rows import BlockFunction, NewRows, RowOptions, RowReader
@@ -39,16 +38,14 @@ class PredictionModel:
     warns_of_extrapolation: bool = True
 
     @staticmethod
-    def of(fitted: AnyFitted, options: RowOptions) -> PredictionModel:
+    def of(fitted: Fitted, options: RowOptions) -> PredictionModel:
         info = fitted.info
-        if not isinstance(fitted, FittedLogit):
-            return PredictionModel(RowReader(info, options), fitted.outputs)
         shrunk = fitted.record.penalty.shrunk_factors(info.design)
         return PredictionModel(
             RowReader(info, options, shrunk),
             fitted.outputs,
             coefficients=fitted.coefficients if shrunk else None,
-            outputs_at=partial(softmax_outputs, classes=info.outcome.index) if shrunk else None,
+            outputs_at=fitted.outputs_at,
             undetermined=fitted.record.unseen,
         )
 

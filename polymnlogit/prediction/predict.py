@@ -15,7 +15,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
-from polymnlogit.inference.outputs import softmax_outputs
+from polymnlogit.inference.outputs import Output
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.ranges import in_range
@@ -77,7 +77,12 @@ def most_likely(log_probabilities: Array, classes: pd.Index, index: pd.Index) ->
 
 
 def from_columns(
-    model: ModelState[Any], coefficients: Array, exog: Any, which: str, offset: Any
+    model: ModelState[Any],
+    outputs_at: Callable[[Array], dict[str, Output]],
+    coefficients: Array,
+    exog: Any,
+    which: str,
+    offset: Any,
 ) -> Any:
     """`predict` from the reported columns and their coefficients (classes, columns)."""
     names = model.info.design.column_names
@@ -93,5 +98,5 @@ def from_columns(
     offsets = new_offsets(model.info, frame, offset)
     block = Block(frame.to_numpy(dtype=float).T, np.full(len(frame), -1), offset=offsets)
     name = "linear" if which == "linear" else "log"
-    output = softmax_outputs(coefficients, model.info.outcome.index)[name]
+    output = outputs_at(coefficients)[name]
     return _labelled(which, name, quietly(output.function, block).T, frame.index, output.columns)

@@ -11,9 +11,8 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.likelihood_ratio import NotComparable, likelihood_ratio
-from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import same_rows
 from polymnlogit.models.results import ClassResults, fitted_of
 from polymnlogit.postestimation.diagnostics.observed import new_rows
@@ -48,7 +47,7 @@ def compare(
         `parameters` counts the free ones, and `edf` is added if a penalty makes them count less.
         `error` and `accuracy` are on the training rows, with their weights. `aic` and `bic` are
         NaN unless the fit maximised `llf`, or has a penalty that `edf` allows for. `lr_stat`,
-        `lr_df` and `lr_pvalue` test a multinomial logit against the row above, if that is nested
+        `lr_df` and `lr_pvalue` test a convex model against the row above, if that is nested
         in it and both have their rows in memory. Under sampling weights or a survey design the
         p value has Rao and Scott's correction. Otherwise it is NaN with fractional targets or a
         robust covariance, and always under separation. `separation` is the verdict, for fits that
@@ -115,8 +114,7 @@ def _scores(fits: Sequence[ClassResults], data: Any, options: RowOptions) -> Arr
 
 
 def _row(results: ClassResults, previous: ClassResults | None) -> dict[str, Any]:
-    counts, has_criteria = results.pred_table().to_numpy(), _has_criteria(results)
-    fitted = fitted_of(results)
+    counts, fitted = results.pred_table().to_numpy(), fitted_of(results)
     statistic, p_value, count = _test(fitted, previous and fitted_of(previous))
     return {
         "parameters": fitted.n_parameters,
@@ -124,8 +122,8 @@ def _row(results: ClassResults, previous: ClassResults | None) -> dict[str, Any]
         "error": results.error,
         "accuracy": np.trace(counts) / counts.sum(),
         "llf": results.llf,
-        "aic": results.aic if has_criteria else np.nan,
-        "bic": results.bic if has_criteria else np.nan,
+        "aic": results.aic if fitted.has_criteria else np.nan,
+        "bic": results.bic if fitted.has_criteria else np.nan,
         "lr_stat": statistic,
         "lr_df": count,
         "lr_pvalue": p_value,
@@ -134,16 +132,7 @@ def _row(results: ClassResults, previous: ClassResults | None) -> dict[str, Any]
     }
 
 
-def _has_criteria(results: ClassResults) -> bool:
-    """Whether the objective is minus `llf`, but for a penalty that AIC and BIC allow for."""
-    fitted = fitted_of(results)
-    if isinstance(fitted, FittedLogit):
-        return fitted.validity.at_supremum and fitted.record.penalty.counts_df
-    rounding = _ROUNDING * fitted.totals.class_totals.sum()
-    return math.isclose(results.objective, -results.llf, abs_tol=rounding)
-
-
-def _on_same_rows(one: AnyFitted, other: AnyFitted) -> bool:
+def _on_same_rows(one: Fitted, other: Fitted) -> bool:
     """Row by row where that is possible, and by the classes' totals always."""
     totals = [
         dict(zip(r.info.outcome.classes, r.totals.class_totals, strict=True)) for r in (one, other)
@@ -169,10 +158,10 @@ def _on_same_rows(one: AnyFitted, other: AnyFitted) -> bool:
     return same_rows(one.data, other.data) is not None
 
 
-def _test(full: AnyFitted, restricted: AnyFitted | None) -> tuple[float, float, float]:
+def _test(full: Fitted, restricted: Fitted | None) -> tuple[float, float, float]:
     """The likelihood ratio, its p value and its degrees of freedom, or NaN for each."""
     untested = (np.nan, np.nan, np.nan)
-    if not (isinstance(full, FittedLogit) and isinstance(restricted, FittedLogit)):
+    if restricted is None:
         return untested
     if not all(
         r.validity.maximised_likelihood and r.model.has_local_rows for r in (full, restricted)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 from numbers import Integral
@@ -12,24 +12,25 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arguments import generator, one_of, whole_number
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import caller_names
-from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.folds import cross_validate
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.warm_start import warm_start
 from polymnlogit.numerics.optimize.controls import Controls
-from polymnlogit.numerics.solvers.folds import fold_shares, held_out_loss
+from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.penalties.base import Problem
-from polymnlogit.penalties.ridge.penalty import fold_losses
 from polymnlogit.postestimation.separation.warning import announce
 from polymnlogit.reports import figures, plots
 from polymnlogit.selection.comparison import compare
 from polymnlogit.storage.schema import stored_as
-from polymnlogit.training.data import TrainingData
+from polymnlogit.training.folds import checked_folds
 
 _PLACEHOLDER = "{degree}"
 _COLUMNS = {"aic": "aic", "bic": "bic", "cv": "cv_error", "separating": "error"}
@@ -52,6 +53,8 @@ _TIED = 1e-9
 # rows it takes half the time.
 _MANY_ROWS = 20_000
 _MOST_DEGREES = 1_000
+# The relative decrement at which a fold's fit stops: far below the noise between folds.
+_FOLD_TOLERANCE = 1e-12
 
 
 @stored_as("DegreeSelection")
@@ -175,7 +178,8 @@ def select_degree(
             model = largest if degree == ordered[-1] else _model(formula, data, degree, options)
             fits[degree] = previous = _fit(model, previous, penalised)
             if criterion == "cv":
-                shares = _folds(fitted_of(previous).data, folds, rng) if shares is None else shares
+                if shares is None:
+                    shares = checked_folds(fitted_of(previous).data, folds, generator(rng))
                 held_out.append(_held_out_error(previous, shares))
             advance(f"degree {degree}: error {previous.error:.6g}")
         table = compare(fits).rename_axis("degree")
@@ -230,39 +234,27 @@ def _fit(
     return results
 
 
-def _folds(data: TrainingData, count: int, rng: Any) -> Any:
-    data.require_memory("criterion='cv'")
-    if count > data.sample_size:
-        raise ValueError(
-            f"folds is {count}, but there are only {data.sample_size:g} rows; use fewer"
-        )
-    return fold_shares(data.blocks, count, generator(rng), data.fold_groups)
-
-
 def _held_out_error(results: PolyMNLogitResults, shares: Any) -> float:
-    """On the scale of `error`."""
+    """On the scale of `error`. Each fold keeps any strength that the fit settled."""
     fitted = fitted_of(results)
-    assert isinstance(fitted, FittedLogit)
-    with np.errstate(all="ignore"):
+    penalty, structure = fitted.record.penalty, fitted.structure
+    parameters = penalty.parameter_map(fitted.data, structure, fitted.family.n_exponents)
+
+    def fit(training: Likelihood) -> Iterator[Array]:
         if fitted.validity.penalised:
-            loss = _penalised_held_out_loss(fitted, shares)
-        else:
-            loss = held_out_loss(fitted.loss(), shares)
+            problem = Problem(
+                fitted.data, structure, parameters, training, None, Controls(), Cautions()
+            )
+            point = penalty.solve(problem).result.point
+        else:  # a fold needs no verdict on its existence
+            start = warm_start(training, maxiter=100, observe=None)
+            start = training.start() if start is None else start
+            point = minimize(training, start, tol=_FOLD_TOLERANCE).point
+        yield parameters.working.coefficients(point)
+
+    with np.errstate(all="ignore"):
+        loss = cross_validate(fitted.loss(parameters), shares, fit).losses.sum()
     return (loss + fitted.totals.saturated) / fitted.info.weight_scale
-
-
-def _penalised_held_out_loss(fitted: FittedLogit, shares: Any) -> float:
-    penalty, specification = fitted.record.penalty, fitted.model.specification
-    parameters = penalty.parameter_map(fitted.data, specification)
-    total = 0.0
-    for training, held_out in fold_losses(fitted.loss(parameters), shares):
-        problem = Problem(
-            fitted.data, specification, parameters, training, None, Controls(), Cautions()
-        )
-        solved = penalty.solve(problem)
-        working = (solved.parameters or parameters).working
-        total += Softmax(held_out.rows, working, totals=held_out.totals).loss(solved.result.point)
-    return total
 
 
 def _choose(table: pd.DataFrame, criterion: str, remedies: str | None) -> int | None:

@@ -15,7 +15,7 @@ from polymnlogit.common.messages import listing
 from polymnlogit.reports import journal
 from polymnlogit.reports.formatting import one_line
 from polymnlogit.reports.tables import csv_text
-from polymnlogit.selection.table_columns import ORDINARY, Column, column_of
+from polymnlogit.selection.table_columns import ORDINARY, TableColumn, column_of
 from polymnlogit.storage.schema import stored_as
 
 _STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
@@ -197,7 +197,7 @@ def _number(value: float, decimals: int, digits: int) -> str:
     return f"{round(value, decimals) + 0:.{decimals}f}"
 
 
-def _footer(columns: Mapping[str, Column]) -> pd.DataFrame:
+def _footer(columns: Mapping[str, TableColumn]) -> pd.DataFrame:
     """The facts that any column has, but for those that are `ORDINARY` in all of them."""
     names = _merged(list(column.facts) for column in columns.values())
     rows = {name: [column.facts.get(name, "") for column in columns.values()] for name in names}
@@ -208,7 +208,7 @@ def _footer(columns: Mapping[str, Column]) -> pd.DataFrame:
 
 
 def _notes(
-    columns: Mapping[str, Column], estimates: pd.DataFrame, stars: bool, alpha: float | None
+    columns: Mapping[str, TableColumn], estimates: pd.DataFrame, stars: bool, alpha: float | None
 ) -> list[str]:
     """What the cells are, and then each column's own notes. `alpha` is that of any intervals."""
     below = "standard errors in parentheses"

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.models.logit.results import PolyMNLogitResults
-from polymnlogit.models.results import fitted_of
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.models.results import ClassResults, fitted_of
 from polymnlogit.postestimation.margins.results import Margins, heading_of
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
@@ -26,7 +25,7 @@ _RATIO = "relative-risk ratio"
 Row = tuple[str, str]  # the heading of its group, and its own name
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """One model's part of the table."""
 
     estimates: pd.DataFrame  # `_NUMBERS` and a "note", by each row's heading and name in print
@@ -35,9 +34,9 @@ class Column(NamedTuple):
     shrunk: bool  # by a penalty, and so without p values
 
 
-def column_of(name: str, item: Any, eform: bool, alpha: float) -> Column:
+def column_of(name: str, item: Any, eform: bool, alpha: float) -> TableColumn:
     """Read what the user gave as `fits[name]`. `eform` is for coefficients alone."""
-    if isinstance(item, PolyMNLogitResults):
+    if isinstance(item, ClassResults):
         return _of_coefficients(item, eform, alpha)
     if isinstance(item, Margins):
         return _of_margins(item, alpha)
@@ -49,21 +48,19 @@ def column_of(name: str, item: Any, eform: bool, alpha: float) -> Column:
     )
 
 
-def _of_coefficients(results: PolyMNLogitResults, eform: bool, alpha: float) -> Column:
+def _of_coefficients(results: ClassResults, eform: bool, alpha: float) -> TableColumn:
     fitted, frame = fitted_of(results), results.summary_frame(alpha, eform=eform)
     table = frame.rename(columns={"rrr" if eform else "coef": "estimate"})
-    rows = [(_exponent_heading(fitted, tuple(label)), term) for *label, term in table.index]
+    rows = [
+        (fitted.exponent_heading(tuple(label)) + fitted.versus, term)
+        for *label, term in table.index
+    ]
     kind = _RATIO if eform else "log odds"
     column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))
     return column._replace(facts=column.facts | _fit_statistics(results))
 
 
-def _exponent_heading(fitted: AnyFitted, label: tuple[Any, ...]) -> str:
-    outcome, (cls,) = fitted.info.outcome, label
-    return f"{outcome.heading} = {cls} vs {outcome.classes[fitted.model.specification.reference]}"
-
-
-def _of_margins(margins: Margins, alpha: float) -> Column:
+def _of_margins(margins: Margins, alpha: float) -> TableColumn:
     fitted, table = fitted_of(margins.results), margins.tidy(alpha)[_NUMBERS].copy()
     if margins.kind == "probability":  # that one is zero is no hypothesis
         table["p_value"] = np.nan
@@ -71,7 +68,7 @@ def _of_margins(margins: Margins, alpha: float) -> Column:
     return _column(fitted, table, rows, heading_of(margins), margins.notes)
 
 
-def _of_ratios(ratios: OddsRatios, alpha: float) -> Column:
+def _of_ratios(ratios: OddsRatios, alpha: float) -> TableColumn:
     fitted, table = ratios.fitted, ratios.summary_frame(alpha).rename(columns={"rrr": "estimate"})
     # A base that all the ratios share is not in their index. Naming it keeps apart the rows of
     # fits with different references.
@@ -81,8 +78,8 @@ def _of_ratios(ratios: OddsRatios, alpha: float) -> Column:
 
 
 def _column(
-    fitted: AnyFitted, table: pd.DataFrame, rows: list[Row], kind: str, notes: list[str]
-) -> Column:
+    fitted: Fitted, table: pd.DataFrame, rows: list[Row], kind: str, notes: list[str]
+) -> TableColumn:
     """Add what holds for any estimates of this fit. `kind` says what they are."""
     if fitted.validity.sampling_weights and fitted.record.covariance.trusts_the_model:
         notes = [*notes, "With sampling weights these nonrobust errors are not valid."]
@@ -92,10 +89,10 @@ def _column(
         estimates["p_value"] = np.nan
     printed = [(one_line(heading), one_line(name)) for heading, name in rows]
     estimates.index = pd.MultiIndex.from_tuples(printed, names=["class", "term"])
-    return Column(estimates, {"Estimate": kind} | _facts(fitted), notes, shrunk)
+    return TableColumn(estimates, {"Estimate": kind} | _facts(fitted), notes, shrunk)
 
 
-def _rows_in_words(fitted: AnyFitted, index: pd.Index, versus: str = "") -> list[Row]:
+def _rows_in_words(fitted: Fitted, index: pd.Index, versus: str = "") -> list[Row]:
     """Head each row by its class and `versus`, and name it by the other levels of its label."""
     outcome, predictors = fitted.info.outcome, fitted.info.design.predictors
     if index.nlevels == 1:
@@ -111,7 +108,7 @@ def _rows_in_words(fitted: AnyFitted, index: pd.Index, versus: str = "") -> list
     return rows
 
 
-def _facts(fitted: AnyFitted) -> dict[str, str]:
+def _facts(fitted: Fitted) -> dict[str, str]:
     covariance = fitted.record.covariance
     facts = {
         "Observations": f"{fitted.sample_size:,.10g}",
@@ -124,13 +121,13 @@ def _facts(fitted: AnyFitted) -> dict[str, str]:
     return {name: one_line(value) for name, value in facts.items()}
 
 
-def _fit_statistics(results: PolyMNLogitResults) -> dict[str, str]:
+def _fit_statistics(results: ClassResults) -> dict[str, str]:
     """Blank where the fit has none, as after pooling; the criteria are those of `compare`."""
     fitted = fitted_of(results)
     validity = fitted.validity
     name = "Log pseudo-likelihood" if validity.needs_rao_scott else "Log-likelihood"
     statistics = {name: results.llf}
-    if validity.at_supremum and fitted.record.penalty.counts_df:
+    if fitted.has_criteria:
         design = "" if validity.covariance.design_trace is None else " (design)"
         statistics |= {f"AIC{design}": results.aic, f"BIC{design}": results.bic}
     return {name: f"{value:.1f}" for name, value in statistics.items() if np.isfinite(value)}

@@ -19,7 +19,7 @@ import numpy as np
 from polymnlogit.storage.codec import Decoder, Encoder, Types, Upgrades
 
 FORMAT = "polymnlogit"
-VERSION = 2
+VERSION = 3
 
 Target = str | os.PathLike[str] | IO[bytes]
 
@@ -66,12 +66,12 @@ def write(path: Target, state: Any, types: Types) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: Target, types: Types, from_format_1: Upgrades | None = None) -> Any:
+def read(path: Target, types: Types, upgrades: Upgrades | None = None) -> Any:
     """The state that `write` saved. A file that we cannot read raises ValueError."""
     if not isinstance(path, str | os.PathLike):
-        return loads(path.read(), types, from_format_1)
+        return loads(path.read(), types, upgrades)
     with open(Path(path).expanduser(), "rb") as file:
-        return _unpack(file, types, from_format_1 or {}, f"'{path}'")
+        return _unpack(file, types, upgrades or {}, f"'{path}'")
 
 
 def dumps(state: Any, types: Types) -> bytes:
@@ -87,9 +87,9 @@ def dumps(state: Any, types: Types) -> bytes:
     return file.getvalue()
 
 
-def loads(data: bytes, types: Types, from_format_1: Upgrades | None = None) -> Any:
+def loads(data: bytes, types: Types, upgrades: Upgrades | None = None) -> Any:
     """The state in the bytes of `dumps`."""
-    return _unpack(io.BytesIO(data), types, from_format_1 or {}, "the data")
+    return _unpack(io.BytesIO(data), types, upgrades or {}, "the data")
 
 
 def _pack(file: IO[bytes], state: Any, types: Types) -> None:
@@ -108,7 +108,7 @@ def _pack(file: IO[bytes], state: Any, types: Types) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def _unpack(file: IO[bytes], types: Types, from_format_1: Upgrades, source: str) -> Any:
+def _unpack(file: IO[bytes], types: Types, upgrades: Upgrades, source: str) -> Any:
     foreign = f"cannot load {source}: it was not written by the save method of polymnlogit"
     start = file.read(2)
     if not b"PK".startswith(start):
@@ -117,8 +117,8 @@ def _unpack(file: IO[bytes], types: Types, from_format_1: Upgrades, source: str)
     try:
         with zipfile.ZipFile(file) as archive:
             version = _version(archive)
-            if version in (1, VERSION):
-                return _state(archive, types, from_format_1 if version == 1 else {})
+            if version is not None and version in range(1, VERSION + 1):
+                return _state(archive, types, {v: u for v, u in upgrades.items() if v >= version})
     except _DAMAGE as error:
         raise ValueError(
             f"cannot load {source}: it is truncated or damaged ({error}); copy or save it again"

@@ -16,8 +16,8 @@ from polymnlogit.storage import pandas_types, value_types
 from polymnlogit.storage.schema import arguments, stored_fields
 
 Types = Mapping[str, type]
-# By record: how the fields of an older format become today's.
-Upgrades = Mapping[str, Callable[[dict[str, Any]], dict[str, Any]]]
+# By format, the oldest first, and by record: how its fields become those of the next format.
+Upgrades = Mapping[int, Mapping[str, Callable[[dict[str, Any]], dict[str, Any]]]]
 
 _KINDS = {kind.tag: kind for kind in (*value_types.KINDS, *pandas_types.KINDS)}
 _KIND_OF_CLASS = {cls: _KINDS[cls.__name__.lower()] for cls in (tuple, dict, Fraction)}
@@ -96,7 +96,9 @@ class Decoder:
     def _record(self, name: str, saved: dict[str, Any]) -> Any:
         cls = _known(self._types, name)
         fields = {field: self.decode(node) for field, node in saved.items()}
-        values = arguments(name, self._upgrades.get(name, dict)(fields))
+        for upgrades in self._upgrades.values():
+            fields = upgrades.get(name, dict)(fields)
+        values = arguments(name, fields)
         for field in _unsaved(cls).values():
             if field.default is field.default_factory is dataclasses.MISSING:
                 values[field.name] = None
@@ -119,6 +121,5 @@ def _known(table: Mapping[str, Any], name: str) -> Any:
 
 
 def _unsaved(cls: type) -> dict[str, dataclasses.Field[Any]]:
-    return {
-        f.name: f for f in dataclasses.fields(cls) if f.init and not f.metadata.get("saved", True)
-    }
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return {f.name: f for f in fields if f.init and not f.metadata.get("saved", True)}

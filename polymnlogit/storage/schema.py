@@ -45,24 +45,28 @@ SCHEMA: dict[str, dict[str, str]] = {
     "CoefficientMap": _fields("matrix shift shape"),
     "Cone": _fields("basis pivots direction tie"),
     "CovarianceInfo": _fields("kind label df notes use_t facts from_design design_trace draws"),
+    "DeferredRoot": _fields("compute"),
+    "DenseRoot": _fields("values"),
+    "NoRoot": _fields("n_parameters"),
+    "SparseRoot": _fields("values"),
     "Estimate": _fields("point cone floor", factor="cov_root"),
     "Extent": _fields("n_rows pairs empty_levels"),
     "ParameterMap": _fields("slots working pivots rows fixed omitted"),
     "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
     "Verdict": _fields("kind point loss cone", factor="cov_root"),
     "SharedRows": _fields("distinct which shifts"),
-    # The multinomial logit
     "LogitFit": _fields(
-        "parameters estimate totals method penalty covariance cautions unseen members",
+        "parameters estimate totals method penalty covariance cautions unseen members details",
         maximum="result",
     ),
     "Maximum": _fields(
-        "point loss value converged stop history at_supremum",
+        "point loss value converged stop history at_supremum flat starts",
         factor="cov_root",
         verdict="existence",
     ),
     "Structure": _fields("reference slots terms equalities tied"),
     # Penalties
+    "CovarianceShrinkage": _fields(),
     "Firth": _fields(),
     "Ridge": _fields("alpha standardize chosen_by edf"),
     "Unpenalised": _fields(),
@@ -74,22 +78,16 @@ SCHEMA: dict[str, dict[str, str]] = {
     # Logical models
     "Gate": _fields("parameters n_rows", verdict="existence"),
     "Logic": _fields("rules", sides="right_sides"),
-    "LogicalFit": _fields(
-        "gates estimate normalize objective history converged n_starts covariance cautions alpha"
-    ),
+    "LogicalDetails": _fields("normalize gates"),
     # The GSP and JNDDE
     "Descent": _fields("reason history"),
-    "GSPFit": _fields("core cost shares alpha"),
-    "JNDDEFit": _fields(
-        "core mixture llf_joint n_parameters method floor_binds unlabelled shrinkage "
+    "GSPDetails": _fields("subclasses agreeing cost shares"),
+    "JNDDEDetails": _fields(
+        "subclasses agreeing mixture llf_joint n_parameters floor_binds unlabelled shrinkage "
         "unlabelled_weight"
     ),
     "JNDDESpecification": _fields("subclasses n_components covariance"),
     "Mixture": _fields("log_weights means covariances"),
-    "SubclassFit": _fields(
-        "parameters estimate descent starts agreeing covariance cautions subclasses shrunk_by "
-        "penalty"
-    ),
     "Subclasses": _fields("counts"),
     # What commands return, which only pickles hold
     "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),

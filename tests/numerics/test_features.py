@@ -8,6 +8,7 @@ from scipy import sparse
 
 from polymnlogit import PolyMNLogit
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.curvature import MultinomialCurvature
 from polymnlogit.numerics.features import SparseFeatures
 
 ROWS, FEATURES, CLASSES = 200, 30, 3
@@ -43,8 +44,12 @@ def draw(*shape):
         lambda block: block.gradient(draw(len(block))),
         lambda block: block.gradient(draw(2, CLASSES, len(block))),
         lambda block: block.row_gradients(draw(CLASSES, len(block))),
-        lambda block: block.information(np.abs(draw(CLASSES, len(block))), None),
-        lambda block: block.information(np.abs(draw(21, len(block))), None),
+        lambda block: block.information(
+            MultinomialCurvature(np.abs(draw(CLASSES, len(block))), block.mass), None
+        ),
+        lambda block: block.information(
+            MultinomialCurvature(np.abs(draw(21, len(block))), block.mass), None
+        ),
         lambda block: block.largest(),
         lambda block: block.features.squared_lengths(),
     ],

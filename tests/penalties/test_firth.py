@@ -50,7 +50,7 @@ def test_the_exact_hessian_is_the_derivative_of_the_gradient():
     results = fit("y ~ x + z", data, freq_weights="w", fit_options=FIRTH)
     exact, point = ExactFirthLoss(results._fitted.loss()), results._fitted.estimate.point
     numerical = approx_fprime(point, lambda p: exact.derivatives(p).gradient, 1e-5, centered=True)
-    root = exact.derivatives(point).root
+    root = exact.derivatives(point).hessian.root
     assert_allclose(root.T @ root, numerical, atol=1e-6)
 
 

@@ -215,6 +215,6 @@ def test_a_survey_design_reaches_every_fit():
     "degrees, message", [(range(1, 10**9), "give fewer"), (range(1, 99), "50")]
 )
 def test_too_many_degrees_are_refused_before_any_fit(degrees, message, monkeypatch):
-    monkeypatch.delattr(PolyMNLogit, "fit")
+    monkeypatch.setattr(PolyMNLogit, "fit", None)
     with pytest.raises(ValueError, match=message):
         select_degree("vote ~ poly(age, {degree})", ANES, degrees)

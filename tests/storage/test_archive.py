@@ -158,8 +158,8 @@ def test_a_truncated_file_is_an_error_and_a_flipped_bit_never_changes_the_state(
 
 def test_foreign_and_later_files_are_named_as_such():
     data = dumps(np.arange(2), {})
-    with pytest.raises(ValueError, match="format version 3.*upgrade"):
-        loads(rewritten(data, "format.json", '{"format": "polymnlogit", "version": 3}'), {})
+    with pytest.raises(ValueError, match="format version 4.*upgrade"):
+        loads(rewritten(data, "format.json", '{"format": "polymnlogit", "version": 4}'), {})
     arrays = io.BytesIO()
     np.savez(arrays, a=1)
     for foreign in (b"a,b\n1,2", arrays.getvalue()):

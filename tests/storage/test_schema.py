@@ -26,10 +26,10 @@ def test_the_schema_lists_every_field_of_every_record():
             assert set(SCHEMA[name].values()) == fields, name
 
 
-def test_new_files_are_format_2():
+def test_new_files_are_format_3():
     file = io.BytesIO()
     polymnlogit.load(FIXTURES / "version1" / "logit.zip").save(file)
-    assert json.loads(zipfile.ZipFile(file).read("format.json"))["version"] == 2
+    assert json.loads(zipfile.ZipFile(file).read("format.json"))["version"] == 3
 
 
 @pytest.mark.parametrize("path", sorted(FIXTURES.glob("release1/*.pickle")), ids=lambda p: p.stem)

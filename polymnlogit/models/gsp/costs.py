@@ -1,30 +1,16 @@
-"""Strict-sense Bayesian costs: those whose expectation is least at the true posterior.
-
-A cost takes the log outputs and the weighted targets, both (classes, rows). It returns its
-total, and its first and second derivatives in each log output.
-"""
+"""Strict-sense Bayesian costs: those whose expectation is least at the true posterior."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.interpolate import CubicSpline, PPoly
-from scipy.special import expit, xlogy
+from scipy.special import expit
 
 from polymnlogit.common.arrays import Array
-
-Cost = Callable[[Array, Array], tuple[float, Array, Array]]
 
 # g is tabulated on these log odds. The step keeps ten digits of the integral of a smooth g.
 # Nearer to 1 than the last, 1 - y has too few digits to differentiate.
 _LOG_ODDS = np.linspace(-40.0, 20.0, 6001)
-
-
-def cross_entropy(log_outputs: Array, targets: Array) -> tuple[float, Array, Array]:
-    """The sum of d log(d / y), for targets d and outputs y: the Kullback-Leibler error."""
-    saturated = xlogy(targets, targets / targets.sum(axis=0))
-    return float((saturated - targets * log_outputs).sum()), -targets, np.zeros_like(targets)
 
 
 def quadratic(log_outputs: Array, targets: Array) -> tuple[float, Array, Array]:

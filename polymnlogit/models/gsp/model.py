@@ -9,14 +9,16 @@ import numpy as np
 
 from polymnlogit.common.arguments import generator, one_of
 from polymnlogit.covariance.registry import read_covariance
-from polymnlogit.models import subclasses as shared
 from polymnlogit.models.base import ClassModel
-from polymnlogit.models.gsp.costs import Cost, GeneralCost, cross_entropy, quadratic
-from polymnlogit.models.gsp.fitting import Problem, Request, choose
-from polymnlogit.models.gsp.results import GSPFit, GSPResults
-from polymnlogit.models.options import Search
-from polymnlogit.models.ridge import read_ridge
+from polymnlogit.models.gsp.costs import GeneralCost, quadratic
+from polymnlogit.models.gsp.fitting import GSPProblem, choose
+from polymnlogit.models.gsp.results import GSPResults
+from polymnlogit.models.gsp.search import SubclassSearch
+from polymnlogit.models.options import Options, Request, StartOptions
+from polymnlogit.models.penalties import read_ridge
 from polymnlogit.models.saving import saved_as
+from polymnlogit.models.subclasses import read_subclasses
+from polymnlogit.numerics.mixtures.perceptron import Cost, Perceptron, cross_entropy
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
 from polymnlogit.training import inputs
@@ -126,32 +128,28 @@ class GSP(ClassModel):
         cov_type, cov_kwds, use_t, disp, n_jobs
             As in `PolyMNLogit.fit`. Costs other than the cross-entropy default to "HC0".
         """
-        search = Search(n_starts, maxiter, tol, disp, n_jobs)
+        limits = StartOptions(n_starts, maxiter, tol, disp, n_jobs)
         name, function, unit = _read_cost(cost)
         robust = self._info.has_sampling_weights or function is not cross_entropy
         covariance = read_covariance(cov_type, cov_kwds, robust=robust, use_t=use_t)
         if covariance.info.trusts_the_model and function is not cross_entropy:
             raise ValueError("cov_type='nonrobust' holds only for the cross-entropy; use 'HC0'")
         ridge = read_ridge(penalty, alpha)
-        if ridge and ridge.alpha is None and function is not cross_entropy:
+        if isinstance(alpha, str) and function is not cross_entropy:
             raise ValueError("alpha='auto' needs a likelihood; use the cross-entropy, or a number")
-        with search.running() as advance:
-            request = Request(function, unit, ridge, search, generator(rng), advance)
+        with limits.running() as advance:
+            search = SubclassSearch(limits, generator(rng), advance)
             data, given = self._state.data, self._state.specification
-            subclasses, pilot = (given, None) if given else choose(data, request)
-            problem = Problem(data, subclasses, request)
-            found = problem.solve(pilot)
-            shares = problem.perceptron.shares(found.params)
-            strength = float(found.ridge.strength) if found.ridge else None
-            return GSPResults(
-                self, GSPFit(problem.conclude(found, covariance), name, shares, strength)
-            )
+            subclasses, pilot = (given, None) if given else choose(data, ridge, search)
+            problem = GSPProblem(data, Perceptron(subclasses, function), unit, ridge)
+            request = Request(Options(disp=disp), ridge, covariance)
+            return GSPResults(self, problem.conclude(problem.solve(search, pilot), request, name))
 
 
 def _specified(given: ModelInputs, subclasses: Any) -> ModelState[Subclasses | None]:
     data = prepare(given)
     data.require_memory("GSP")
-    chosen = shared.read_subclasses(subclasses, data.info)
+    chosen = read_subclasses(subclasses, data.info)
     size = (len(chosen or data.info.outcome.classes) - 1) * len(data.info.design.side_columns(0))
     if not 0 < size <= MAX_PARAMETERS:
         raise ValueError(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
@@ -12,16 +13,25 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing
 from polymnlogit.covariance.base import Covariance, CovarianceResult, EstimatingEquations
 from polymnlogit.design.axes import Variable
-from polymnlogit.models import subclasses as shared
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.record import Fit
 from polymnlogit.models.jndde.search import MOST_COMPONENTS, Found, Searcher
-from polymnlogit.models.jndde.specification import Request, Specification
-from polymnlogit.models.options import Search
+from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
+from polymnlogit.models.options import StartOptions
+from polymnlogit.models.subclasses import (
+    SINGULAR_INFORMATION,
+    not_converged,
+    result_of_search,
+    subclass_structure,
+)
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import joint
 from polymnlogit.numerics.mixtures.gaussian import Mixture
 from polymnlogit.numerics.mixtures.joint_family import Network
-from polymnlogit.numerics.optimize.nonconvex import Descent, covariance_root
+from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.numerics.optimize.nonconvex import Descent, regular_inverse_root
 from polymnlogit.parameters.map import build_map
+from polymnlogit.penalties.base import Penalty, Unpenalised
 from polymnlogit.postestimation.densities.command import density_variables, floor_caution
 from polymnlogit.postestimation.densities.routes import Scaling, weighted_targets
 from polymnlogit.storage.schema import stored_as
@@ -33,18 +43,36 @@ _SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
 _OVERRULED = 3.0
 
 
-@stored_as("JNDDEFit")
+@stored_as("JNDDEDetails")
 @dataclass(frozen=True)
-class JNDDEFit:
-    core: shared.SubclassFit
+class JNDDEDetails:
+    """What a JNDDE fit saves beside the record that every family has."""
+
+    subclasses: Subclasses | None  # release 1 kept them in the model alone
+    agreeing: int  # starts that ended where the best one did
     mixture: Mixture  # over the original variables, by (subclass, central component)
     llf_joint: float
     n_parameters: int
-    method: str
     floor_binds: bool
     unlabelled: float  # counted as `nobs` is
     shrinkage: float = 0.0
     unlabelled_weight: float = 1.0
+
+
+@stored_as("CovarianceShrinkage")
+@dataclass(frozen=True)
+class CovarianceShrinkage(Penalty):
+    """The prior on the Gaussians' covariances, as commands see it. The search applies it."""
+
+    name = "shrinkage"
+    shrinks = True
+
+
+@stored_as("JNDDEFit")
+def _from_format_2(core: Fit, method: str, **own: Any) -> Fit:
+    details = JNDDEDetails(**core.details, **own)
+    penalty = CovarianceShrinkage() if details.shrinkage else core.penalty
+    return replace(core, method=method, penalty=penalty, details=details)
 
 
 def linear_axes(info: DataInfo) -> list[Variable]:
@@ -65,10 +93,12 @@ def linear_axes(info: DataInfo) -> list[Variable]:
     return [axes[name] for name in names]
 
 
-class Problem:
+class JNDDEProblem:
     """The rows in standardised variables, and the way back."""
 
-    def __init__(self, data: TrainingData, specification: Specification, request: Request) -> None:
+    def __init__(
+        self, data: TrainingData, specification: Specification, request: JNDDEOptions
+    ) -> None:
         self.data, self.specification, self.request = data, specification, request
         design, axes = data.info.design, linear_axes(data.info)
         self._features = [design.features.index(((design.axes.index(a), 1),)) for a in axes]
@@ -83,12 +113,12 @@ class Problem:
         points = self._working.undo(block.dense()[self._features])
         return points, weighted_targets(len(self.data.info.outcome.classes), block)
 
-    def find(self, search: Search, advance: Callable[[float], None]) -> Found:
+    def find(self, search: StartOptions, advance: Callable[[float], None]) -> Found:
         individuals = self.data.sample_size / self.block.outcome.sum()
         given = self.specification
         return Searcher(self.block, individuals, given, self.request, search, advance).run()
 
-    def conclude(self, found: Found, covariance: Covariance) -> JNDDEFit:
+    def conclude(self, found: Found, covariance: Covariance) -> Fit:
         """The fit in the model's parameters, with its covariance. This warns of what went wrong."""
         best, family, total = found.best, found.family, found.block.outcome.sum()
         network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
@@ -96,7 +126,7 @@ class Problem:
         computed = self._covariance(found, network, covariance) if usable else None
         cautions = self._warn_of(found)
         if usable and computed is None:
-            cautions.note(shared.SINGULAR_INFORMATION)
+            cautions.note(SINGULAR_INFORMATION)
         if spikes := sum(end.objective < chosen.objective for end in found.ends):
             cautions.note(
                 f"{spikes} of the starts reached a higher likelihood by shrinking a component to "
@@ -107,36 +137,40 @@ class Problem:
         info, subclasses, prior = self.data.info, family.subclasses, family.shape.prior
         method = "sgd" if self.request.stochastic else "batch"
         objectives, shift = np.array([end.objective for end in found.ends]), self.scaling.log_volume
-        parameters = build_map(info.design, len(subclasses), shared.slots_of(info, subclasses))
+        parameters = build_map(
+            info.design, len(subclasses), subclass_structure(info, subclasses).slots
+        )
         to_working = self._to_features(len(subclasses))[list(parameters.pivots)]
         point = to_working @ network.coefficients[1:].ravel()
         cov_root = None if computed is None else to_working @ computed.root[-len(point) :]
         history = (best.descent.history + [shift, 0, 0]) * [total, total, 1]
-        core = shared.SubclassFit(
-            parameters=parameters,
-            estimate=shared.estimate_of(point, cov_root),
-            descent=Descent(best.descent.reason, history),
-            starts=(shift + objectives) * total,
-            agreeing=int(np.sum(np.abs(objectives - chosen.objective) < _SAME_OPTIMUM[method])),
-            covariance=covariance.info if computed is None else computed.info,
-            cautions=cautions.texts,
-            subclasses=subclasses,
-            shrunk_by="shrinkage" if prior else None,
-            penalty=float(best.penalty * total),
-        )
+        descent, starts = Descent(best.descent.reason, history), (shift + objectives) * total
+        result = result_of_search(point, cov_root, descent, float(best.penalty * total), starts)
         frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
-        return JNDDEFit(
-            core=core,
+        details = JNDDEDetails(
+            subclasses=subclasses,
+            agreeing=int(np.sum(np.abs(objectives - chosen.objective) < _SAME_OPTIMUM[method])),
             mixture=network.joint.rescaled(self.scaling.centre, self.scaling.scale),
             llf_joint=float((best.loglike - shift) * total),
             n_parameters=len(family.free()),
-            method=method,
             floor_binds=best.floored,
             unlabelled=float(
                 (unlabelled if frequencies is None else frequencies[unlabelled]).sum()
             ),
             shrinkage=float(prior.weight / (1 + prior.weight)) if prior else 0.0,
             unlabelled_weight=found.unlabelled_weight,
+        )
+        return Fit(
+            parameters=parameters,
+            result=result,
+            estimate=Estimate(point, result.cov_root),
+            totals=None,
+            method=method,
+            penalty=CovarianceShrinkage() if prior else Unpenalised(),
+            covariance=covariance.info if computed is None else computed.info,
+            cautions=cautions.texts,
+            unseen=None,
+            details=details,
         )
 
     def _warn_of(self, found: Found) -> Cautions:
@@ -147,7 +181,9 @@ class Problem:
                 floored += ". With few rows, try shrinkage='auto'"
             cautions.warn(floored, ConvergenceWarning)
         if not best.descent.converged:
-            cautions.warn(shared.not_converged(best.descent), ConvergenceWarning)
+            cautions.warn(
+                not_converged(best.descent.reason, len(best.descent.history)), ConvergenceWarning
+            )
         if block.outcome[-1].any() and joint.label_gain(best.network, block) < -_OVERRULED:
             cautions.warn(
                 "the unlabelled rows have overruled the labels: the fit predicts the labelled rows "
@@ -191,7 +227,7 @@ class Problem:
         self, found: Found, network: Network, covariance: Covariance
     ) -> CovarianceResult | None:
         """Of the free natural parameters."""
-        cov_root = covariance_root(*joint.information(found.family, network, found.block))
+        cov_root = regular_inverse_root(*joint.information(found.family, network, found.block))
         if cov_root is None:
             return None
 

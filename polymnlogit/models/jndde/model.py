@@ -10,18 +10,18 @@ import numpy as np
 
 from polymnlogit.common.arguments import generator, one_of
 from polymnlogit.covariance.registry import read_covariance
-from polymnlogit.models import subclasses as shared
 from polymnlogit.models.base import ClassModel
-from polymnlogit.models.jndde.fitting import Problem, linear_axes
+from polymnlogit.models.jndde.fitting import JNDDEProblem, linear_axes
 from polymnlogit.models.jndde.results import JNDDEResults
 from polymnlogit.models.jndde.specification import (
-    Request,
+    JNDDEOptions,
     Specification,
     read_shrinkage,
     read_unlabelled_weight,
 )
-from polymnlogit.models.options import Search
+from polymnlogit.models.options import StartOptions
 from polymnlogit.models.saving import saved_as
+from polymnlogit.models.subclasses import read_subclasses
 from polymnlogit.numerics.mixtures.gaussian import COVARIANCES, VARIANCE_FLOOR
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
 from polymnlogit.postestimation.densities.command import read_n_components
@@ -156,13 +156,13 @@ class JNDDE(ClassModel):
         """
         one_of(method, "method", list(_TOLERANCES))
         tol = _TOLERANCES[method] if tol is None else tol
-        search = Search(n_starts, maxiter, tol, disp, n_jobs)
+        search = StartOptions(n_starts, maxiter, tol, disp, n_jobs)
         if not (isinstance(variance_floor, float | np.floating) and 1e-10 <= variance_floor < 1):
             raise ValueError(f"variance_floor is {variance_floor!r}; give from 1e-10 to below 1")
         covariance = read_covariance(
             cov_type, cov_kwds, robust=self._info.has_sampling_weights, use_t=use_t
         )
-        request = Request(
+        request = JNDDEOptions(
             method == "sgd",
             float(variance_floor),
             read_shrinkage(shrinkage),
@@ -170,7 +170,7 @@ class JNDDE(ClassModel):
             generator(rng),
         )
         with search.running() as advance:
-            problem = Problem(self._state.data, self._state.specification, request)
+            problem = JNDDEProblem(self._state.data, self._state.specification, request)
             return JNDDEResults(self, problem.conclude(problem.find(search, advance), covariance))
 
 
@@ -180,7 +180,7 @@ def _specified(
     data = prepare(plan)
     data.require_memory("JNDDE")
     chosen = Specification(
-        shared.read_subclasses(subclasses, data.info),
+        read_subclasses(subclasses, data.info),
         read_n_components(n_components, data.info),
         one_of(covariance, "covariance", COVARIANCES),
     )

@@ -7,13 +7,31 @@ from collections.abc import Sequence
 import numpy as np
 
 from polymnlogit.common.messages import sentences
-from polymnlogit.models.jndde.fitting import JNDDEFit
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassResults
 from polymnlogit.models.summary import Fact, summarize
+from polymnlogit.numerics.mixtures.perceptron import Perceptron
 from polymnlogit.postestimation.densities.joint_density import JointDensity
 from polymnlogit.postestimation.densities.results import ClassDensities, Origin, component_tables
 from polymnlogit.reports.summary import Summary
+
+
+class FittedJNDDE(FittedSubclasses):
+    """Commands see the network alone, with the covariance that the joint likelihood gives it."""
+
+    @property
+    def n_parameters(self) -> int:
+        """Those of the densities too."""
+        return self.record.details.n_parameters
+
+    @property
+    def effective_df(self) -> float:
+        return self.n_parameters
+
+    @property
+    def has_criteria(self) -> bool:
+        """Its AIC and BIC cover the variables too, and cannot stand beside another family's."""
+        return False
 
 
 @saved_as("JNDDEResults")
@@ -32,38 +50,35 @@ class JNDDEResults(SubclassResults):
     -263.2037
     """
 
-    _fit: JNDDEFit
-
     @property
     def _fitted(self) -> FittedSubclasses:
-        state, core = self._state, self._core
-        subclasses = core.subclasses or state.specification.subclasses
-        return FittedSubclasses(self, state, core, self._cache, subclasses, self._fit.n_parameters)
+        family = Perceptron(self._fit.details.subclasses or self._state.specification.subclasses)
+        return FittedJNDDE(self, self._state, self._fit, self._cache, family)
 
     @property
     def n_components(self) -> int:
         """The Gaussians in the central mixture, as given or as BIC chose them."""
-        return len(self._fit.mixture) // len(self._fitted.subclasses)
+        return len(self._fit.details.mixture) // len(self._fitted.family.subclasses)
 
     @property
     def shrinkage(self) -> float:
         """How far the covariance was pulled toward its diagonal, from 0 to 1."""
-        return self._fit.shrinkage
+        return self._fit.details.shrinkage
 
     @property
     def unlabelled_weight(self) -> float:
         """What an unlabelled row counted for, beside a labelled one."""
-        return self._fit.unlabelled_weight
+        return self._fit.details.unlabelled_weight
 
     @property
     def llf_joint(self) -> float:
         """Σ w y log f(x, class) over labelled rows, plus `unlabelled_weight` times Σ w log f(x)."""
-        return self._fit.llf_joint
+        return self._fit.details.llf_joint
 
     @property
     def objective(self) -> float:
         """What the fit minimised: minus `llf_joint`, plus the penalty of any shrinkage."""
-        return self._core.penalty - self.llf_joint
+        return self._fit.result.value - self._fit.result.loss - self.llf_joint
 
     @property
     def aic(self) -> float:
@@ -71,20 +86,20 @@ class JNDDEResults(SubclassResults):
 
     @property
     def bic(self) -> float:
-        fitted, fit = self._fitted, self._fit
+        fitted, fit = self._fitted, self._fit.details
         size = fitted.sample_size - (1 - fit.unlabelled_weight) * fit.unlabelled
         return float(np.log(size) * fitted.criterion_df - 2 * self.llf_joint)
 
     @property
     def floor_binds(self) -> bool:
         """Whether the variance floor holds up a component."""
-        return self._fit.floor_binds
+        return self._fit.details.floor_binds
 
     def get_density(self) -> ClassDensities:
         """The fitted class densities."""
-        fit, subclasses = self._fit, self._fitted.subclasses
+        fit, subclasses = self._fit.details, self._fitted.family.subclasses
         owner = subclasses.owner.repeat(self.n_components)
-        notes = sentences(fit.core.cautions[:1]) if fit.floor_binds else []
+        notes = sentences(self._fit.cautions[:1]) if fit.floor_binds else []
         origin = Origin("jndde", self.n_components, subclasses, None, tuple(notes))
         return ClassDensities(self._fitted, JointDensity.closed_form(fit.mixture, owner), origin)
 
@@ -96,7 +111,7 @@ class JNDDEResults(SubclassResults):
         alpha: float = 0.05,
     ) -> Summary:
         """The fit's facts, its Gaussian components, and each subclass's coefficients."""
-        fit, chosen = self._fit, self._state.specification
+        fit, chosen = self._fit.details, self._state.specification
         unlabelled = int(fit.unlabelled) if fit.unlabelled.is_integer() else fit.unlabelled
         about_rows: list[Fact] = [("Unlabelled", unlabelled)]
         if fit.unlabelled_weight < 1:
@@ -106,7 +121,7 @@ class JNDDEResults(SubclassResults):
             title or "Joint Network and Data Density Estimation Results",
             yname,
             about_fit=[
-                ("Method", fit.method),
+                ("Method", self._fit.method),
                 ("Central mixture", f"{self.n_components} {chosen.covariance}"),
                 *([("Shrinkage", f"{fit.shrinkage:.3g}")] if fit.shrinkage else []),
                 *self._search_facts(),

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polymnlogit.models.jndde.specification import Request, Specification
-from polymnlogit.models.options import Search
+from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
+from polymnlogit.models.options import StartOptions
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Shape
 from polymnlogit.numerics.mixtures.joint import Candidate, Fitter
@@ -42,8 +42,8 @@ class Searcher:
     block: Block
     individuals: float
     specification: Specification
-    request: Request
-    search: Search
+    request: JNDDEOptions
+    search: StartOptions
     advance: Callable[[float], None]
 
     def run(self) -> Found:

@@ -31,7 +31,7 @@ class Specification:
 
 
 @dataclass(frozen=True)
-class Request:
+class JNDDEOptions:
     """The arguments of `fit`, checked. An `unlabelled_weight` of None is still to choose."""
 
     stochastic: bool

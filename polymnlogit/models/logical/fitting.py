@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -18,252 +17,189 @@ from statsmodels.tools.sm_exceptions import (
 from polymnlogit.common.arguments import generator
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing, warn
-from polymnlogit.covariance.base import Covariance, CovarianceInfo, EstimatingEquations
 from polymnlogit.execution.progress import progress
-from polymnlogit.execution.rows import LocalRows
-from polymnlogit.inference.estimate import Estimate
-from polymnlogit.models.logical import search
-from polymnlogit.models.logical.gates import REMEDIES, gate_model, one_sided_advice
-from polymnlogit.models.logical.objective import LogicalError
+from polymnlogit.inference.record import Fit, likelihood_of
+from polymnlogit.models.fitting import recorded
+from polymnlogit.models.logical.family import Gates
+from polymnlogit.models.logical.gates import REMEDIES, gate_model, joint_kind, one_sided_advice
+from polymnlogit.models.logical.record import Gate, LogicalDetails, joined, method_in_words
+from polymnlogit.models.logical.search import best_of, random_starts
 from polymnlogit.models.logical.specification import Logic
-from polymnlogit.models.options import Options
-from polymnlogit.models.ridge import RidgeRequest
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.models.options import Options, Request
+from polymnlogit.numerics.covariance_root import DenseRoot
+from polymnlogit.numerics.families.softmax import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.penalised import Criterion, Penalised
 from polymnlogit.numerics.optimize.controls import Controls
-from polymnlogit.numerics.optimize.nonconvex import minimize
-from polymnlogit.numerics.separation.conclusion import SolverResult
-from polymnlogit.numerics.separation.existence import Existence
+from polymnlogit.numerics.separation.conclusion import SolverResult, with_verdict
+from polymnlogit.numerics.solvers.local import local_minimum
 from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import describe_omitted, identified_map
-from polymnlogit.parameters.map import ParameterMap, Slot, build_map
-from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, Ridged, RidgeTerm, tune_strength
-from polymnlogit.penalties.ridge.penalty import ridge_term
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import free_structure
+from polymnlogit.penalties.base import Problem, Solved
 from polymnlogit.postestimation.separation.warning import SeparationWarning
-from polymnlogit.storage.schema import stored_as
-from polymnlogit.training.data import ModelState, TrainingData
+from polymnlogit.training.data import ModelState
 
-# Starts are compared on about this many rows, which is plenty to tell one minimum from another.
-_SCREEN_ROWS = 10_000
-_MAXITER, _STARTS = 500, 8
+_STARTS = 8
 # A fit that is only the start of another stops at this gain a row.
 _START_TOL = 1e-6
+# A gate takes part in the flat directions if this share of one's squared length is in it.
+_INVOLVED = 1e-4
 
 
-@stored_as("Gate")
-@dataclass(frozen=True)
-class Gate:
-    parameters: ParameterMap  # of the exponents (0, q)
-    existence: Existence | None = None  # None unless the fit is convex
-    n_rows: int = 0  # that the verdict is about
-
-
-@stored_as("LogicalFit")
-@dataclass(frozen=True)
-class LogicalFit:
-    gates: tuple[Gate, ...]
-    estimate: Estimate  # of all gates' free parameters, one gate after another
-    normalize: bool
-    objective: float
-    history: Array  # (iterations + 1, 2): objective, decrement
-    converged: bool
-    n_starts: int | None  # None for the convex fit
-    covariance: CovarianceInfo
-    cautions: tuple[str, ...]
-    alpha: float | None = None  # of a ridge penalty
-
-
-@dataclass(frozen=True)
-class Request:
-    """The arguments of `fit`, checked."""
-
-    normalize: bool
-    options: Options
-    ridge: RidgeRequest | None
-    covariance: Covariance
-    n_starts: int | None
-    rng: Any
-
-
-@dataclass(frozen=True)
-class _Optimum:
-    gates: tuple[Gate, ...]
-    estimate: Estimate  # with the inverse Hessian for its covariance
-    history: Array
-    exhausted: bool  # whether it stopped before the objective did
-    n_starts: int | None = None
-    ridge: RidgeTerm | None = None
-
-
-def basis_of(gates: Sequence[Gate]) -> Array:
-    """(gates, features, parameters): from all free parameters to the features' coefficients."""
-    parts = [gate.parameters.working.change(np.eye(gate.parameters.size))[1] for gate in gates]
-    return block_diag(*parts).reshape(len(parts), len(parts[0]), -1)
-
-
-def fit(model: ModelState[Logic], request: Request) -> LogicalFit:
-    data, rules, normalize = model.data, model.specification.parsed, request.normalize
-    if _is_convex(model, normalize) and not request.ridge:
-        optimum = _fit_gates(model, request.options)
+def fit_logical(
+    family: Gates, n_starts: int | None, rng: Any, model: ModelState[Logic], request: Request
+) -> Fit:
+    """Gate by gate with a proof of existence, if the loss allows. Otherwise from several starts."""
+    data, structure = model.data, free_structure(model.info.design, model.specification.right_sides)
+    options, gates, count = request.options, tuple[Gate, ...](), None
+    by_gate = family.has_one_minimum and not request.penalty.shrinks
+    if by_gate:
+        gates, result = _fit_each_gate(model, options)
+        parameters = joined(gates)
     else:
-        optimum = _search(model, request)
-    cautions, converged = _report(model, optimum, normalize, request.options)
-    if request.ridge:
-        cautions.note(request.ridge.note)
+        parameters = request.penalty.parameter_map(data, structure, family.n_exponents)
+    loss = likelihood_of(family, data, parameters)
+    problem = Problem(data, structure, parameters, loss, None, Controls(), Cautions())
+    if by_gate:
+        solved = Solved(result, request.penalty)
+    else:
+        with progress("Fitting", options.disp) as advance:
+            controls = Controls(
+                tol=options.tol,
+                maxiter=options.maxiter,
+                report=lambda iteration: advance(f"objective {iteration.value:.8g}"),
+            )
+            search = _Search(family, model, problem, controls, n_starts, generator(rng))
+            solved = request.penalty.solve(replace(problem, search=search))
+        count = None if family.has_one_minimum else len(search.starts)
 
-    point, cone = optimum.estimate.point, optimum.estimate.cone
-    error = LogicalError(data.blocks, rules.cases, basis_of(optimum.gates), normalize=normalize)
-    scores = partial(error.row_gradients, point)
-    cov_root, described = request.covariance.compute(
-        EstimatingEquations(data, scores, optimum.estimate.cov_root)
-    )
-    return LogicalFit(
-        optimum.gates,
-        Estimate(point, cov_root, cone),
-        normalize,
-        Ridged(error, optimum.ridge).value(point) * error.mass,
-        optimum.history,
-        converged,
-        optimum.n_starts,
-        described,
-        cautions.texts,
-        float(optimum.ridge.strength) if optimum.ridge else None,
-    )
+    _report(family, gates, problem, solved.result, options)
+    fit = recorded(problem, solved, replace(request, method=method_in_words(count)))
+    return replace(fit, details=LogicalDetails(family.normalize, gates))
 
 
-def _is_convex(model: ModelState[Logic], normalize: bool) -> bool:
-    rules = model.specification.parsed
-    return rules.convex and (rules.partition or not normalize)
-
-
-def _gate_map(data: TrainingData, side: int, *, ridged: bool = False) -> ParameterMap:
-    """A ridge identifies every column."""
-    slots = [Slot(1, at) for at in data.info.design.side_columns(side)]
-    return build_map(data.info.design, 2, slots) if ridged else identified_map(data, 2, slots)
-
-
-def _fit_gates(model: ModelState[Logic], options: Options) -> _Optimum:
-    """The convex fit, whose error is a sum of one binary logit's for each gate."""
-    gates: list[Gate] = []
-    results: list[SolverResult] = []
-    with progress(
-        "Fitting", options.disp, total=len(model.specification.parsed.gates), unit="gate"
-    ) as advance:
+def _fit_each_gate(
+    model: ModelState[Logic], options: Options
+) -> tuple[tuple[Gate, ...], SolverResult]:
+    """With rules of ANDs, the unnormalised loss is a sum of one binary logit's for each gate."""
+    names, gates, results = model.specification.parsed.gates, [], []
+    with progress("Fitting", options.disp, total=len(names), unit="gate") as advance:
         for at, side in enumerate(model.specification.right_sides):
             data = gate_model(model, at).data
-            parameters = _gate_map(data, side)
-            objective = Softmax(data.blocks, parameters.working)
-            results.append(
-                maximize(objective, controls=Controls(tol=options.tol, maxiter=options.maxiter))
-            )
+            parameters = identified_map(data, 2, free_structure(data.info.design, [side]).slots)
+            loss = Likelihood(Softmax(2), data.blocks, parameters.working)
+            results.append(maximize(loss, None, Controls(tol=options.tol, maxiter=options.maxiter)))
             gates.append(Gate(parameters, results[-1].existence, data.info.n_rows))
-            advance(model.specification.parsed.gates[at])
+            advance(names[at])
+    return tuple(gates), _side_by_side(results)
+
+
+def _side_by_side(results: Sequence[SolverResult]) -> SolverResult:
+    """The result of the sum of losses that share no parameter."""
+    kinds = [result.existence.kind for result in results if result.existence]
     cones = [
-        gate.existence.cone.basis
-        if gate.existence and gate.existence.cone
-        else np.empty((gate.parameters.size, 0))
-        for gate in gates
+        np.empty((len(r.point), 0)) if r.open_directions is None else r.open_directions
+        for r in results
     ]
-    cone = block_diag(*cones)
-    point = np.concatenate([result.point for result in results])
-    cov_root = block_diag(*(result.cov_root for result in results))
+    flat, loss = block_diag(*cones), sum(result.loss for result in results)
     # A gate that has stopped keeps its last values while the others go on.
     steps = np.arange(max(len(result.history) for result in results))
-    history = np.sum([m.history[:, :2].take(steps, axis=0, mode="clip") for m in results], axis=0)
-    exhausted = any(not m.converged and m.existence and m.existence.kind == "none" for m in results)
-    estimate = Estimate(point, cov_root, cone if cone.size else None)
-    return _Optimum(tuple(gates), estimate, history, exhausted)
-
-
-def _search(model: ModelState[Logic], request: Request) -> _Optimum:
-    """The best local minimum of several starts. With a ridge, a convex error comes here too."""
-    data, rules, options = model.data, model.specification.parsed, request.options
-    sides, rng = model.specification.right_sides, generator(request.rng)
-    gates = tuple(Gate(_gate_map(data, side, ridged=bool(request.ridge))) for side in sides)
-    error_on = partial(
-        LogicalError, cases=rules.cases, basis=basis_of(gates), normalize=request.normalize
+    history = np.sum([r.history.take(steps, axis=0, mode="clip") for r in results], axis=0)
+    ran_out = any(
+        kind == "none" and not r.converged for kind, r in zip(kinds, results, strict=True)
     )
-    screen = error = error_on(data.blocks)
-    if data.info.n_rows > 2 * _SCREEN_ROWS:
-        screen = error_on(LocalRows(data.blocks.sample(_SCREEN_ROWS / data.info.n_rows)))
-    convex, n_starts, ridge = _is_convex(model, request.normalize), request.n_starts, None
-    starts = []
-    if request.ridge:
-        rows = [ridge_term(data, gate.parameters, standardize=True).matrix for gate in gates]
-        ridge = RidgeTerm(block_diag(*rows), error.mass, request.ridge.alpha or FIRST_STRENGTH)
-        if rules.convex:
-            unnormalised = Ridged(error_on(data.blocks, normalize=False), ridge)
-            zero = np.zeros(len(ridge.hessian))
-            starts.append(
-                zero
-                if convex
-                else minimize(unnormalised, zero, tol=_START_TOL, maxiter=_MAXITER)[0]
-            )
-            n_starts = 1 if convex else n_starts or 1
-    elif rules.convex:
-        unpenalised = _fit_gates(model, Options(disp=False))
-        starts.append(_same_point(unpenalised, gates))
-        # A separated gate is saturated, and may leave the descent no slope to follow.
-        n_starts = n_starts or (1 if unpenalised.estimate.cone is None else None)
-    starts += search.random_starts(error, (n_starts or _STARTS) - len(starts), rng)
-    with progress("Fitting", options.disp) as advance:
-        descend = partial(
-            search.search,
-            error,
-            screen,
-            tol=search.TOLERANCE if options.tol is None else options.tol,
-            maxiter=_MAXITER if options.maxiter is None else options.maxiter,
-            advance=lambda value: advance(f"objective {value * error.mass:.8g}"),
-        )
-        found = descend(starts, ridge=ridge)
-        if ridge and request.ridge and request.ridge.alpha is None:
-            ridge, point = tune_strength(error, ridge, found.point, convex=convex)
-            found = descend([point, *starts[1:]], ridge=ridge)
-    lost = np.repeat(found.undetermined, [gate.parameters.size for gate in gates])
-    cone = np.eye(len(lost))[:, lost] if lost.any() else None
-    estimate, count = Estimate(found.point, found.cov_root, cone), None if convex else len(starts)
-    return _Optimum(gates, estimate, found.history, not found.converged, count, ridge)
+    together = SolverResult(
+        point=np.concatenate([result.point for result in results]),
+        loss=loss,
+        value=loss,
+        cov_root=DenseRoot(block_diag(*(result.cov_root.dense() for result in results))),
+        converged=not ran_out,
+        stop="maxiter" if ran_out else "converged",
+        history=history,
+        existence=None,
+        at_supremum=not ran_out,
+        flat=flat if flat.size else None,
+    )
+    return with_verdict(together, joint_kind(kinds))
 
 
-def _same_point(convex: _Optimum, gates: Sequence[Gate]) -> Array:
-    """The convex fit in the parameters of `gates`, which may omit fewer columns."""
-    coefficients = basis_of(convex.gates) @ convex.estimate.point
-    pairs = zip(gates, coefficients, strict=True)
-    return np.concatenate([gate.parameters.point_of(np.stack([0 * q, q])) for gate, q in pairs])
+@dataclass
+class _Search:
+    """A `Search`. Its first start is the unnormalised fit, if that is convex; others are random."""
+
+    family: Gates
+    model: ModelState[Logic]
+    problem: Problem
+    controls: Controls
+    n_starts: int | None
+    rng: np.random.Generator
+    starts: list[Array] = field(default_factory=list)
+
+    def __call__(self, objective: Criterion, first: Array | None) -> SolverResult:
+        self.starts = self.starts or self._make_starts(objective)
+        starts = self.starts if first is None else [first, *self.starts[1:]]
+        found = best_of(objective, starts, self.controls)
+        return found if found.flat is None else replace(found, flat=self._whole_gates(found.flat))
+
+    def _make_starts(self, objective: Criterion) -> list[Array]:
+        loss, starts, count = self.problem.loss, [], self.n_starts
+        if self.family.has_one_minimum:
+            return [loss.start()]
+        if self.family.rules.convex and isinstance(objective, Penalised):
+            unnormalised = replace(loss, family=Gates(self.family.rules, normalize=False))
+            convex = Penalised(unnormalised, objective.term)
+            starts.append(local_minimum(convex, loss.start(), Controls(tol=_START_TOL)).point)
+            count = count or 1
+        elif self.family.rules.convex:
+            gates, result = _fit_each_gate(self.model, Options(disp=False))
+            coefficients = joined(gates).working.coefficients(result.point)
+            starts.append(self.problem.parameters.point_of(coefficients))
+            # A separated gate is saturated, and may leave the descent no slope to follow.
+            count = count or (1 if result.flat is None else None)
+        return starts + random_starts(loss, (count or _STARTS) - len(starts), self.rng)
+
+    def _whole_gates(self, flat: Array) -> Array:
+        """A basis of all the parameters of each gate that takes part in the flat directions."""
+        gate_of = _gate_of_each_parameter(self.problem.parameters)
+        squared_lengths = (flat * (self.problem.loss.squared_change @ flat)).sum(axis=1)
+        involved = np.bincount(gate_of, squared_lengths) > _INVOLVED
+        return np.eye(len(gate_of))[:, involved[gate_of]]
+
+
+def _gate_of_each_parameter(parameters: ParameterMap) -> Array:
+    _, width = parameters.working.shape
+    return np.array(parameters.pivots) // width - 1
 
 
 def _report(
-    model: ModelState[Logic], optimum: _Optimum, normalize: bool, options: Options
-) -> tuple[Cautions, bool]:
-    """Warn of what went wrong. Returns the cautions for the summary, and whether it converged."""
-    gates, cautions = (
-        dict(zip(model.specification.parsed.gates, optimum.gates, strict=True)),
-        Cautions(),
-    )
-    for name, gate in gates.items():
-        if gate.parameters.omitted:
-            cautions.warn(
-                f"in gate {name}, {describe_omitted(model.info.design, gate.parameters)}",
-                CollinearityWarning,
-            )
-    if optimum.exhausted:
+    family: Gates, gates: Sequence[Gate], problem: Problem, result: SolverResult, options: Options
+) -> None:
+    """Warn of what went wrong."""
+    names, parameters, cautions = family.rules.gates, problem.parameters, problem.cautions
+    for exponent, name in enumerate(names, 1):
+        if own := tuple(at for at in parameters.omitted if parameters.slots[at].cls == exponent):
+            omitted = describe_omitted(problem.data.info.design, replace(parameters, omitted=own))
+            cautions.warn(f"in gate {name}, {omitted}", CollinearityWarning)
+    if not result.at_supremum:
         cautions.warn(
-            f"the fit did not converge in {len(optimum.history) - 1} iterations, so the estimates "
+            f"the fit did not converge in {len(result.history) - 1} iterations, so the estimates "
             "and their errors are not reliable. Raise maxiter, or simplify the gates",
             ConvergenceWarning,
         )
-    kinds = {name: gate.existence.kind for name, gate in gates.items() if gate.existence}
-    one_sided = [] if normalize else model.specification.parsed.one_sided
+
+    one_sided = [] if family.normalize else family.rules.one_sided
     advice = one_sided_advice(one_sided) if one_sided else REMEDIES
+    kinds = {name: g.existence.kind for name, g in zip(names, gates, strict=False) if g.existence}
     if separated := [f"gate {name!r} ({kind})" for name, kind in kinds.items() if kind != "none"]:
         message = (
             f"separation in {', '.join(separated)}: no finite estimate was found. "
             f"results.separation.summary() explains. {advice}"
         )
-    elif optimum.estimate.cone is not None:
-        owners = np.repeat(
-            model.specification.parsed.gates, [gate.parameters.size for gate in optimum.gates]
-        )
-        lost = dict.fromkeys(owners[optimum.estimate.cone.any(axis=1)].tolist())
+    elif result.flat is not None:
+        owners = np.unique(_gate_of_each_parameter(parameters)[result.flat.any(axis=1)])
+        lost = [names[at] for at in owners]
         message = (
             f"the data do not determine the coefficients of gate {listing(lost)}: the error is "
             "flat along them, as under separation or when the rules have more gates than the data "
@@ -271,9 +207,8 @@ def _report(
         )
         cautions.note(message.removesuffix("."))
     else:
-        return cautions, not optimum.exhausted
+        return
     if options.on_separation == "raise":
         raise PerfectSeparationError(message.replace(" results.separation.summary() explains.", ""))
     if options.on_separation == "warn":
         warn(message, SeparationWarning)
-    return cautions, False

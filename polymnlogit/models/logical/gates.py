@@ -15,6 +15,7 @@ from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.frames.sources import OUTCOME
 from polymnlogit.models.logical.specification import Logic
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.separation.existence import Kind
 from polymnlogit.postestimation.separation.report import Separation, causes, divergence
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData
 from polymnlogit.training.outcome import Outcome
@@ -96,10 +97,10 @@ class GateSeparation(Mapping[str, Separation]):
         return [*texts, f"{gap} {REMEDIES}"]
 
 
-def joint_kind(verdicts: Iterable[str]) -> str:
+def joint_kind(verdicts: Iterable[Kind]) -> Kind:
     """The verdict on all the gates together."""
     kinds = set(verdicts)
-    mixed = "undetermined" if kinds == {"none", "undetermined"} else "quasi-complete"
+    mixed: Kind = "undetermined" if kinds == {"none", "undetermined"} else "quasi-complete"
     return kinds.pop() if len(kinds) == 1 else mixed
 
 

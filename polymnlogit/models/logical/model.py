@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,18 +12,20 @@ from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.messages import listing
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
+from polymnlogit.inference.cache import Cache
+from polymnlogit.inference.record import Fit
 from polymnlogit.models.base import ClassModel
-from polymnlogit.models.logical import fitting
+from polymnlogit.models.building import rows_from_arrays, rows_from_formula
+from polymnlogit.models.logical.family import Gates
+from polymnlogit.models.logical.fitting import fit_logical
 from polymnlogit.models.logical.results import LogicalLogitResults
 from polymnlogit.models.logical.rules import parse_rules
 from polymnlogit.models.logical.specification import Logic
-from polymnlogit.models.options import Options
-from polymnlogit.models.ridge import read_ridge
+from polymnlogit.models.options import Options, Request
+from polymnlogit.models.penalties import read_ridge
+from polymnlogit.models.pooling import fit_or_pool
 from polymnlogit.models.saving import saved_as
-from polymnlogit.training import inputs
-from polymnlogit.training.data import ModelState
-from polymnlogit.training.inputs import ModelInputs
-from polymnlogit.training.preparation import prepare
+from polymnlogit.training.data import ModelState, TrainingData
 
 
 @saved_as("LogicalLogit")
@@ -42,7 +45,7 @@ class LogicalLogit(ClassModel):
         A rule for each class, from names of gates, ``~`` (not), ``&`` (and), ``|`` (or) and
         brackets. The names are yours to choose. One class may have the rule ``"else"``, which
         holds where no other does.
-    weights, freq_weights, var_weights, missing
+    weights, freq_weights, var_weights, survey, missing
         As for `PolyMNLogit`.
 
     Examples
@@ -67,12 +70,13 @@ class LogicalLogit(ClassModel):
         weights: Any = None,
         freq_weights: Any = None,
         var_weights: Any = None,
+        survey: Any = None,
         missing: str = "raise",
     ) -> None:
         gates = _gates(rules)
         kinds = {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights}
-        given = inputs.from_arrays(endog, exog, missing=missing, **kinds)
-        self._state = _specified(given, rules, [0] * len(gates))
+        rows = rows_from_arrays(endog, exog, survey, kinds, missing=missing)
+        self._state = _specified(rows, rules, [0] * len(gates))
 
     @classmethod
     def from_formula(
@@ -87,6 +91,7 @@ class LogicalLogit(ClassModel):
         weights: Any = None,
         freq_weights: Any = None,
         var_weights: Any = None,
+        survey: Any = None,
         missing: str = "drop",
         engine: str | None = None,
         eval_env: Any = None,
@@ -104,21 +109,20 @@ class LogicalLogit(ClassModel):
             raise ValueError(
                 f"gate_formulas names {listing(unknown)}, but the rules' gates are {listing(gates)}"
             )
-        given = inputs.from_formula(
+        rows = rows_from_formula(
             formula,
             data,
-            subset,
-            drop_cols,
+            survey,
+            {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights},
+            subset=subset,
+            drop_cols=drop_cols,
             other_right_sides=list(own.values()),
             missing=missing,
             engine=engine,
             eval_env=eval_env,
-            weights=weights,
-            freq_weights=freq_weights,
-            var_weights=var_weights,
         )
         right_sides = [1 + list(own).index(gate) if gate in own else 0 for gate in gates]
-        return cls._from_state(_specified(given, rules, right_sides))
+        return cls._from_state(_specified(rows, rules, right_sides))
 
     @property
     def gates(self) -> list[str]:
@@ -166,8 +170,9 @@ class LogicalLogit(ClassModel):
             default that is the only start if its estimate is finite, and otherwise there are 8.
         rng : int or numpy.random.Generator
             Seeds the other starts.
-        cov_type : {"nonrobust", "HC0", "HC1", "cluster"}, optional
-            By default "nonrobust" for a maximum likelihood fit without `weights`, else "HC0".
+        cov_type : {"nonrobust", "HC0", "HC1", "cluster", "bootstrap", "survey"}, optional
+            By default "survey" with a design, "nonrobust" for a maximum likelihood fit without
+            `weights`, and otherwise "HC0". Refits start from the estimate, and keep to its minimum.
         maxiter, tol, cov_kwds, use_t, on_separation, disp, n_jobs
             As for `PolyMNLogit.fit`.
         """
@@ -176,20 +181,29 @@ class LogicalLogit(ClassModel):
         options = Options(maxiter=maxiter, tol=tol, on_separation=on_separation, disp=disp)
         if n_starts is not None:
             whole_number(n_starts, "n_starts")
+        family = Gates(self._state.specification.parsed, normalize=bool(normalize))
         # Scores that do not sum to 1 are no likelihood, and its inverse Hessian no covariance.
-        is_likelihood = normalize or self._state.specification.parsed.partition
-        robust = self._info.has_sampling_weights or not is_likelihood
-        covariance = read_covariance(cov_type, cov_kwds, robust=robust, use_t=use_t)
-        ridge = read_ridge(penalty, alpha)
-        request = fitting.Request(bool(normalize), options, ridge, covariance, n_starts, rng)
+        robust = self._info.has_sampling_weights or not family.is_likelihood
+        covariance = read_covariance(
+            cov_type, cov_kwds, robust=robust, survey=self._info.survey is not None, use_t=use_t
+        )
+        request = Request(options, read_ridge(penalty, alpha), covariance)
+        if self._state.data.other_imputations and not family.rules.convex:
+            raise ValueError(
+                "with an OR in the rules, gates may trade places from one imputation to the next, "
+                "so their fits cannot be pooled; use rules of ANDs"
+            )
         with threads(n_jobs), np.errstate(all="ignore"):
-            return LogicalLogitResults(self, fitting.fit(self._state, request))
+            fit_one = partial(fit_logical, family, n_starts, rng)
+            return self._results(fit_or_pool(fit_one, self._state, request))
+
+    def _results(self, fit: Fit, cache: Cache | None = None) -> LogicalLogitResults:
+        return LogicalLogitResults(self, fit, cache)
 
 
 def _specified(
-    given: ModelInputs, rules: Mapping[Any, str], right_sides: list[int]
+    data: TrainingData, rules: Mapping[Any, str], right_sides: list[int]
 ) -> ModelState[Logic]:
-    data = prepare(given)
     texts = {data.info.outcome.position(k, "rules"): text for k, text in rules.items()}
     if len(texts) < len(rules):
         raise ValueError("rules names a class twice; join its rules with '|'")

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.linalg import block_diag
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
-from polymnlogit.inference.columns import for_frame, for_print
+from polymnlogit.models.coefficient_tables import exponent_tables
+from polymnlogit.models.logical.family import Gates
 from polymnlogit.models.logical.fitted import FittedGates
-from polymnlogit.models.logical.fitting import LogicalFit
 from polymnlogit.models.logical.gates import GateSeparation, gate_model
 from polymnlogit.models.results import ClassResults, command
-from polymnlogit.models.ridge import ridge_facts
 from polymnlogit.models.saving import saved_as
-from polymnlogit.models.summary import printable, summarize, term_names
+from polymnlogit.models.summary import Fact, penalty_facts, summarize
+from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
 from polymnlogit.postestimation.separation.report import Separation, outlive_rows
 from polymnlogit.prediction.errors import get_prediction
@@ -45,33 +42,14 @@ class LogicalLogitResults(ClassResults):
     (['leans', 'right'], 'none')
     """
 
-    _fit: LogicalFit
-
     boundaries = command(boundaries)
 
     @property
     def _fitted(self) -> FittedGates:
-        return FittedGates(self, self._state, self._fit, self._cache)
+        family = Gates(self._state.specification.parsed, normalize=self._fit.details.normalize)
+        return FittedGates(self, self._state, self._fit, self._cache, family)
 
-    @cached_property
-    def _jacobian(self) -> Array:
-        return block_diag(*(gate.parameters.jacobian.toarray() for gate in self._fit.gates))
-
-    @cached_property
-    def _index(self) -> pd.MultiIndex:
-        names, gates = self.model.exog_names, zip(self.model.gates, self._fit.gates, strict=True)
-        pairs = [(name, names[at]) for name, gate in gates for _, at in gate.parameters.slots]
-        return pd.MultiIndex.from_tuples(pairs, names=["gate", "term"])
-
-    @property
-    def _omitted(self) -> Array:
-        return np.count_nonzero(self._jacobian, axis=1) == 0
-
-    @property
-    def _covariance(self) -> Array:
-        return self._fit.estimate.covariance(self._jacobian)
-
-    def get_prediction(
+    def get_prediction(  # type: ignore[override]
         self,
         exog: Any = None,
         *,
@@ -88,71 +66,28 @@ class LogicalLogitResults(ClassResults):
         super()._outlive_rows()
 
     @property
-    def params(self) -> pd.Series:
-        """The coefficients by (gate, term). Under separation, a finite point near the limit."""
-        return pd.Series(self._jacobian @ self._fit.estimate.point, self._index)
-
-    @property
     def coef(self) -> pd.DataFrame:
         """`params` as a table of terms by gates, with 0 where a gate lacks a term."""
-        table = self.params.unstack("gate", fill_value=0.0)
-        return table.loc[self._index.unique("term"), self.model.gates]
-
-    @property
-    def bse(self) -> pd.Series:
-        """Standard errors: NaN for a coefficient that is omitted, or that the data leave open."""
-        errors = self._fit.estimate.linear_errors(self._jacobian)
-        return pd.Series(np.where(self._omitted, np.nan, errors), self._index)
-
-    @property
-    def objective(self) -> float:
-        """What the fit minimised: -Σ w y log(score), plus any penalty."""
-        return self._fit.objective
-
-    @property
-    def alpha(self) -> float | None:
-        """The strength of the ridge penalty, as given or chosen. None without one."""
-        return self._fit.alpha
-
-    @property
-    def converged(self) -> bool:
-        """Whether the fit reached a minimum. Under separation there is none to reach."""
-        return self._fit.converged
-
-    @property
-    def history(self) -> pd.DataFrame:
-        """For the start and each iteration: the objective as an error, and the Newton decrement."""
-        return self._fitted.history
+        return super().coef.loc[self._fitted.index.unique("term")]
 
     @property
     def separation(self) -> GateSeparation | None:
         """Whether each gate's estimate exists. None if the fit is not convex, or is penalised."""
-        reports = {}
-        for at, (name, gate) in enumerate(zip(self.model.gates, self._fit.gates, strict=True)):
-            if gate.existence is None:
-                return None
+        index, reports = self._fitted.index, {}
+        for at, gate in enumerate(self._fit.details.gates):
+            name = self.model.gates[at]
             reports[name] = Separation(
+                Softmax(2),
                 gate_model(self._state, at, gate.n_rows),
                 gate.parameters,
-                self._index[self._index.get_level_values("gate") == name],
+                index[index.get_level_values("gate") == name],
                 gate.existence,
                 self._cache.of(name),
             )
-        return GateSeparation(reports, self._state.specification.parsed.one_sided)
+        return GateSeparation(reports, self._fitted.family.rules.one_sided) if reports else None
 
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The coefficient tables as one frame by (gate, term).
-
-        A diverging coefficient has its limit in place of an estimate, or NaN if that is unknown.
-        """
-        return for_frame(self._table(alpha), self._wald)
-
-    def _table(self, alpha: float) -> pd.DataFrame:
-        diverging = self._fit.estimate.diverges(self._jacobian)
-        limits = np.nan if self.separation is None else self.separation.limits.to_numpy()
-        wald = self._fitted.validity.wald(self.params.where(~diverging, limits), self.bse)
-        table = wald.table(self._index, alpha)
-        return table.assign(note=np.select([diverging, self._omitted], ["diverges", "omitted"], ""))
+    def _limits(self) -> Array:
+        return super()._limits() if self.separation is None else self.separation.limits.to_numpy()
 
     def summary(
         self,
@@ -165,49 +100,50 @@ class LogicalLogitResults(ClassResults):
 
         `yname` and `xname` rename the outcome and the terms.
         """
-        fitted, fit, terms = self._fitted, self._fit, self.model.exog_names
-        names = dict(zip(terms, term_names(xname, terms), strict=True))
-        table = for_print(printable(self._table(alpha)), self._wald, alpha).rename(names, level=1)
+        fitted, fit = self._fitted, self._fit
+        table = self._coefficient_table(alpha, False, "wald")
         return summarize(
             fitted,
             title or "Logical Logit Results",
             yname,
             about_fit=[
-                ("Scores", "sum to 1" if self._is_likelihood else "unnormalised"),
-                ("Method", "convex" if fit.n_starts is None else f"local, n_starts={fit.n_starts}"),
-                *ridge_facts(fit.alpha),
+                ("Scores", "sum to 1" if self._fitted.family.is_likelihood else "unnormalised"),
+                ("Method", fit.method),
+                *penalty_facts(fit.penalty),
                 ("Covariance Type", fit.covariance.label),
                 ("Converged", str(self.converged)),
                 ("Separation", fitted.separation_kind or "not checked"),
             ],
-            statistics=[
-                ("Objective", self.objective),
-                ("Log-Likelihood", self.llf),
-                ("LL-Null", self.llnull),
-                ("AIC", self.aic if self._is_likelihood else "n/a"),
-                ("BIC", self.bic if self._is_likelihood else "n/a"),
-            ],
-            tables=[(f"gate {gate}", table.xs(gate)) for gate in self.model.gates],
+            statistics=self._statistics(),
+            tables=exponent_tables(fitted, table, yname, xname, alpha, False),
             notes=self._notes(),
             last_notes=boundary_notes(fitted),
         )
 
-    @property
-    def _is_likelihood(self) -> bool:
-        return self._fit.normalize or self._state.specification.parsed.partition
+    def _statistics(self) -> list[Fact]:
+        if self._fit.members:
+            return [("Largest FMI", self.fmi.max())]
+        is_likelihood = self._fitted.family.is_likelihood
+        return [
+            ("Objective", self.objective),
+            ("Log-Likelihood", self.llf),
+            ("LL-Null", self.llnull),
+            ("AIC", self.aic if is_likelihood else "n/a"),
+            ("BIC", self.bic if is_likelihood else "n/a"),
+        ]
 
     def _notes(self) -> list[str]:
         rules = "; ".join(f"{label} if {text}" for label, text in self.model.rules.items())
         rules = rules if "else" in self.model.gates else rules.replace(" if else", " otherwise")
-        notes = [f"Rules: {rules}.", *sentences(self._fit.cautions)]
+        notes = [f"Rules: {rules}.", *sentences(self._fit.cautions), *self._fit.penalty.notes]
         if self.separation is not None and self.separation.kind != "none":
             notes += self.separation._paragraphs()
-        if self._fit.n_starts is not None:
+        if not self._fitted.family.has_one_minimum:
             notes.append(
                 "The problem is not convex: other coefficients may fit as well or better. Raise "
                 "n_starts to look for them."
             )
-        if not self._is_likelihood:
+        if not self._fitted.family.is_likelihood:
             notes.append(
                 "The scores need not sum to 1, so this is not maximum likelihood, and the "
                 "probabilities may be poorly calibrated; for that use fit(normalize=True)."

@@ -14,18 +14,15 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.logit import loss_of
+from polymnlogit.inference.record import likelihood_of
 from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.parameters.specification import coefficient_index
-from polymnlogit.penalties.elastic_net.penalty import (
-    ElasticNet,
-    checked_folds,
-    checked_path,
-    point_and_zeros,
-)
+from polymnlogit.penalties.elastic_net.penalty import ElasticNet, checked_path, point_and_zeros
 from polymnlogit.reports.path_plot import plot_path
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
+from polymnlogit.training.folds import checked_folds
 
 
 @stored_as("PenaltyPath")
@@ -104,11 +101,12 @@ def fit_path(
     """`PolyMNLogit.fit_path`."""
     penalty = ElasticNet(l1_ratio=l1_ratio, grouped=grouped, standardize=standardize)
     given, data = None if alphas is None else _falling(alphas), state.data
+    family = Softmax(len(state.info.outcome.classes))
     folds, rng = whole_number(folds, "folds", least=2), generator(rng)
     with threads(n_jobs), np.errstate(all="ignore"), progress("Path", disp, unit="fit") as advance:
         shares = checked_folds(data, folds, rng)
-        parameters = penalty.parameter_map(data, state.specification)
-        net = penalty.net(data, state.specification, loss_of(data, parameters))
+        parameters = penalty.parameter_map(data, state.specification, family.n_exponents)
+        net = penalty.net(data, state.specification, likelihood_of(family, data, parameters))
         rows, coefficients = {}, []
         for stop in checked_path(net, given, Cautions()):
             point, zeros = point_and_zeros(net, stop, parameters)

@@ -9,14 +9,11 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.arrowhead import Factors
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
+from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
+from polymnlogit.numerics.families.cells import CANCELLED, dead_cells, gaps_and_sizes
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.separation.certificate import bounds_suffice
-from polymnlogit.numerics.separation.constraints import (
-    CANCELLED,
-    cancelled_product,
-    dead_cells,
-    gaps_and_sizes,
-)
+from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.numerics.separation.empty_cells import absent_classes
 from polymnlogit.numerics.separation.recession import Cone
 
@@ -24,7 +21,7 @@ from polymnlogit.numerics.separation.recession import Cone
 _ROUGH_TIE = 1e-8
 
 
-def certified_by_level(objective: ArrowSoftmax, gradient: Array, hessian: Factors) -> bool:
+def certified_by_level(objective: Likelihood, gradient: Array, hessian: Factors) -> bool:
     """The proof of `certificate`. A row meets one level, so its bound does not grow with them."""
     lengths = np.linalg.norm(objective.coefficient_map.change(hessian.folded_root), axis=2)
     reach = objective.rows.map_reduce(partial(_reach, lengths), lambda a, b: np.maximum(a, b))
@@ -36,7 +33,7 @@ def _reach(lengths: Array, block: Block) -> Array:
     return block.term_sizes(lengths).max(axis=1, initial=0)
 
 
-def counted_cone(objective: ArrowSoftmax) -> Cone | None:
+def counted_cone(objective: LikelihoodByLevel) -> Cone | None:
     """The cone, with a sparse basis, that kills the classes which some levels or cells lack.
 
     Ties can keep such a class alive. The direction is checked on every row, and the caller proves
@@ -48,8 +45,8 @@ def counted_cone(objective: ArrowSoftmax) -> Cone | None:
         return None
     coefficient_map, rows = objective.coefficient_map, objective.rows
     # Least squares give the direction that comes nearest to lowering just those classes.
-    pull = coefficient_map.chain_rule(rows.map_reduce(partial(_pull, lowering)))
-    direction = objective.metric.factors.solve(pull)
+    right_side = coefficient_map.chain_rule(rows.map_reduce(partial(_metric_times, lowering)))
+    direction = objective.metric.solve(right_side)
     for _ in range(2):  # again, if some of the cells could not be killed
         live = objective.gram(partial(_spared, lowering)).rank_factors()
         basis, pivots = live.null_space(), live.dependent
@@ -67,7 +64,8 @@ def counted_cone(objective: ArrowSoftmax) -> Cone | None:
     return None
 
 
-def _pull(change: Array, block: Block) -> Array:
+def _metric_times(change: Array, block: Block) -> Array:
+    """The information at equal probabilities, times a change of the coefficients."""
     moves = block.change(change)
     moves = (moves - moves.mean(axis=0)) / len(moves)
     return block.gradient(moves if block.mass is None else moves * block.mass)

@@ -8,8 +8,9 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.by_level.existence import certified_by_level, counted_cone
-from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
-from polymnlogit.numerics.likelihood.likelihood import FINAL_CONDITION
+from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
+from polymnlogit.numerics.hessian import FINAL_CONDITION
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.likelihood.warm_start import refined_start
 from polymnlogit.numerics.linear import has_dense_route
 from polymnlogit.numerics.optimize.controls import Controls, Log
@@ -30,7 +31,7 @@ _LAST_RESORT = 1e11
 
 
 def maximize_by_level(
-    objective: ArrowSoftmax, start: Array | None, controls: Controls
+    objective: LikelihoodByLevel, start: Array | None, controls: Controls
 ) -> SolverResult | None:
     """The fit and its verdict, with a sparse covariance root and cone. None without a proof."""
     log, cone = Log(controls), counted_cone(objective)
@@ -41,19 +42,19 @@ def maximize_by_level(
         return None
     if controls.report is not None:
         log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
-    limiting = ArrowSoftmax(limit.loss, objective.features)
-    rest = proved_fit(limiting, None if start is None else limit.reduced(start), controls, log)
-    return rest and from_the_limit(objective, limit, rest)
+    rest = proved_fit(limit.loss, None if start is None else limit.reduced(start), controls, log)
+    return rest and from_the_limit(limit, rest)
 
 
 def proved_fit(
-    objective: ArrowSoftmax, start: Array | None, controls: Controls, log: Log
+    objective: Criterion, start: Array | None, controls: Controls, log: Log
 ) -> SolverResult | None:
-    """The fit, if the estimate is proved to exist."""
-    zero = np.zeros(objective.size)
-    if start is None and controls.tol is None and controls.maxiter is None:
-        hessian = objective.derivatives(zero).root
-        start = refined_start(objective, zero, hessian, maxiter=_PATIENCE, observe=log)
+    """The fit of a softmax by level, with any penalty, if the estimate is proved to exist."""
+    zero = objective.start()
+    if start is None and controls.tol is None:
+        hessian = objective.derivatives(zero).hessian
+        passes = min(log.iterations_left // 2, _PATIENCE)
+        start = refined_start(objective, zero, hessian, maxiter=passes, observe=log)
     elif start is not None and log.limit and not objective.value(start) <= objective.value(zero):
         start = None
     start = zero if start is None else start
@@ -61,31 +62,32 @@ def proved_fit(
     solution = minimize(objective, start, tol=controls.tol, maxiter=steps, observe=log)
     as_asked = controls.tol is not None or solution.stop == "maxiter" and steps < _PATIENCE
     proof = minimize(objective, solution.point, maxiter=_PATIENCE) if as_asked else solution
-    if not (_is_accurate(objective, solution) and _is_the_minimum(objective, proof)):
+    if not (_is_accurate(objective, solution) and is_the_minimum(objective, proof)):
         return None
     here = proof.derivatives
-    existence = Existence("none", proof.point, here.root.factors.inverse_root(), here.value)
+    existence = Existence("none", proof.point, here.hessian.covariance_root(), here.value)
     result = where_it_stopped(objective, solution, log, existence, as_asked)
     if as_asked:
-        return replace(result, cov_root=solution.derivatives.root.factors.inverse_root())
+        return replace(result, cov_root=solution.derivatives.hessian.covariance_root())
     return result
 
 
-def _is_accurate(objective: ArrowSoftmax, solution: Solution) -> bool:
-    factors = solution.derivatives.root.factors
-    return not len(factors.dependent) and factors.condition < worst_condition(objective.size)
+def _is_accurate(objective: Criterion, solution: Solution) -> bool:
+    factors = solution.derivatives.hessian.factors
+    return not len(factors.dependent) and factors.condition < _worst_condition(objective.size)
 
 
-def _is_the_minimum(objective: ArrowSoftmax, solution: Solution) -> bool:
+def is_the_minimum(objective: Criterion, solution: Solution) -> bool:
+    """Whether a softmax's solution by level is accurate, and has the proof of existence."""
     here = solution.derivatives
     return (
         solution.stop != "maxiter"
         and solution.decrement <= CLOSE_ENOUGH * objective.mass
         and _is_accurate(objective, solution)
-        and certified_by_level(objective, here.gradient, here.root.factors)
+        and certified_by_level(objective.likelihood, here.gradient, here.hessian.factors)
     )
 
 
-def worst_condition(n_parameters: int) -> float:
+def _worst_condition(n_parameters: int) -> float:
     """Of a Hessian whose inverse the route by level may report."""
     return FINAL_CONDITION if has_dense_route(n_parameters) else _LAST_RESORT

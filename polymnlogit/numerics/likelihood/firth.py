@@ -1,4 +1,7 @@
-"""Firth's penalised loss: the loss less ½ log det(information), which is Jeffreys' prior."""
+"""Firth's penalised loss: the loss less ½ log det(information), which is Jeffreys' prior.
+
+See Firth (1993), "Bias reduction of maximum likelihood estimates". Only the softmax has it.
+"""
 
 from __future__ import annotations
 
@@ -10,15 +13,22 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax, fit_block
+from polymnlogit.numerics.curvature import class_pairs
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.families.softmax import fit_block
+from polymnlogit.numerics.hessian import FactoredHessian
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import condition, inverse_root, slices, triangular_root
-from polymnlogit.numerics.optimize.steps import Derivatives
+from polymnlogit.numerics.optimize.objective import Derivatives
 
 # Cholesky's root moves the log determinant by about EPS × its condition², and QR's by far less.
 # Up to this condition that stays below what Newton's method takes for a gain.
 _CHOLESKY_SUFFICES = 100
 # No curvature is taken to be less than this share of the information's, so that steps are finite.
 _LEAST_CURVATURE = 1e-6
+
+# The step of a central difference in an exponent, which leaves about ten digits.
+_STEP = 1e-5
 
 
 class FirthLoss:
@@ -27,19 +37,22 @@ class FirthLoss:
     # The information stands in for the penalised Hessian, and this many secants make up the rest.
     secants = 30
 
-    def __init__(self, plain: Softmax) -> None:
+    def __init__(self, plain: Likelihood) -> None:
         self._plain = plain
         self.mass, self.size = plain.mass, plain.size
 
+    def start(self) -> Array:
+        return self._plain.start()
+
     @property
-    def metric(self) -> Array:
+    def metric(self) -> FactoredHessian:
         return self._plain.metric
 
     def _penalised(self, point: Array) -> tuple[float, Derivatives]:
         here = self._plain.derivatives(point)
-        if np.isfinite(here.value) and condition(here.root) > _CHOLESKY_SUFFICES:
-            here = replace(here, root=self._plain.accurate_root(point))
-        return here.value - float(np.log(np.abs(np.diag(here.root))).sum()), here
+        if np.isfinite(here.value) and condition(here.hessian.root) > _CHOLESKY_SUFFICES:
+            here = replace(here, hessian=here.hessian.by_qr())
+        return here.value - float(np.log(np.abs(np.diag(here.hessian.root))).sum()), here
 
     def value(self, point: Array) -> float:
         return self._penalised(point)[0]
@@ -49,17 +62,18 @@ class FirthLoss:
         return here.value, here.gradient
 
     def derivatives(self, point: Array) -> Derivatives:
-        """The root is that of the unpenalised information."""
+        """The Hessian is the unpenalised information."""
         value, here = self._penalised(point)
-        adjustment = log_det_gradient(self._plain, point, inverse_root(here.root))
-        return Derivatives(value, here.gradient - adjustment, here.root)
+        adjustment = log_det_gradient(self._plain, point, inverse_root(here.hessian.root))
+        return Derivatives(value, here.gradient - adjustment, here.hessian)
 
 
-def log_det_gradient(loss: Softmax, point: Array, cov_root: Array) -> Array:
+def log_det_gradient(loss: Likelihood, point: Array, cov_root: Array) -> Array:
     """The gradient of ½ log det(information + a constant), whose inverse is V Vᵀ."""
     coefficient_map = loss.coefficient_map
     whitening = coefficient_map.change(cov_root)
-    work = partial(_adjustment, coefficient_map.coefficients(point), whitening)
+    of_block = _adjustment if loss.family.is_softmax else partial(_by_differences, loss.family)
+    work = partial(of_block, coefficient_map.coefficients(point), whitening)
     return coefficient_map.chain_rule(loss.rows.map_reduce(work))
 
 
@@ -76,7 +90,7 @@ class ExactFirthLoss(FirthLoss):
     def derivatives(self, point: Array) -> Derivatives:
         """In coordinates where the information is I, the Hessian is I − ½ (F − T Tᵀ)."""
         here, coefficient_map = super().derivatives(point), self._plain.coefficient_map
-        whitening = coefficient_map.change(inverse_root(here.root))
+        whitening = coefficient_map.change(inverse_root(here.hessian.root))
         work = partial(_cumulants, coefficient_map.coefficients(point), whitening)
         third, fourth = self._plain.rows.map_reduce(work)
         hessian = np.eye(self.size) - (fourth - third @ third.T) / 2
@@ -84,7 +98,8 @@ class ExactFirthLoss(FirthLoss):
             return here
         curvatures, axes = np.linalg.eigh(hessian)
         lengths = np.sqrt(np.maximum(np.abs(curvatures), _LEAST_CURVATURE))
-        return replace(here, root=triangular_root((axes * lengths).T) @ here.root)
+        root = triangular_root((axes * lengths).T) @ here.hessian.root
+        return replace(here, hessian=FactoredHessian(root))
 
 
 def _whitened_cells(
@@ -112,6 +127,23 @@ def _adjustment(coefficients: Array, whitening: Array, block: Block) -> Array:
     total = np.zeros_like(coefficients)
     for part, probabilities, whitened in _whitened_cells(coefficients, whitening, block):
         total += part.gradient(_excess_leverages(part, probabilities, whitened)) / 2
+    return total
+
+
+def _by_differences(family: Family, coefficients: Array, whitening: Array, block: Block) -> Array:
+    """The same for any family: ½ Σ φ ∂wⱼₖ/∂q var(qⱼ − qₖ), over rows and pair weights w."""
+    total, (first, second) = np.zeros_like(coefficients), class_pairs(family.n_exponents)
+    for part in map(block.take, slices(len(block), len(first) * whitening.shape[2])):
+        exponents, whitened = family.exponents(coefficients, part), part.changes(whitening)
+        variances = ((whitened[first] - whitened[second]) ** 2).sum(axis=2)
+        slopes = np.empty_like(exponents)
+        for at, step in enumerate(_STEP * np.eye(family.n_exponents)[:, :, None]):
+            above, below = (
+                family.curvature(moved, part).pair_weights(slice(None))
+                for moved in (exponents + step, exponents - step)
+            )
+            slopes[at] = ((above - below) * variances).sum(axis=0) / (2 * _STEP)
+        total += part.gradient(slopes) / 2
     return total
 
 

@@ -1,75 +1,70 @@
-"""The softmax loss plus a quadratic penalty."""
+"""Any likelihood plus a quadratic penalty."""
 
 from __future__ import annotations
 
-import math
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
-
-import numpy as np
-from scipy import linalg, sparse
+from typing import Any, ClassVar
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.execution.rows import Rows
+from polymnlogit.execution.rows import Rows, add
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
-from polymnlogit.numerics.linear import CoefficientMap, stack_roots
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.optimize.objective import Derivatives
+from polymnlogit.numerics.quadratic import QuadraticTerm
 
 
-class QuadraticTerm(NamedTuple):
-    """½ ‖A θ + b‖²."""
+@dataclass(frozen=True, eq=False)
+class Penalised:
+    """The loss of `likelihood` plus `term`, as a function of θ."""
 
-    matrix: Any  # sparse only for the route by level
-    shift: Array
+    likelihood: Likelihood
+    term: QuadraticTerm
 
-    def times(self, strength: float) -> QuadraticTerm:
-        return QuadraticTerm(math.sqrt(strength) * self.matrix, math.sqrt(strength) * self.shift)
+    secants: ClassVar[int] = 0
+    is_penalised: ClassVar[bool] = True
 
-    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
-        excess = self.matrix @ point + self.shift
-        return float(excess @ excess) / 2, excess @ self.matrix
+    @property
+    def size(self) -> int:
+        return self.likelihood.size
 
+    @property
+    def mass(self) -> float:
+        return self.likelihood.mass
 
-def across_classes(coefficient_map: CoefficientMap, rows: Array) -> QuadraticTerm:
-    """½ Σ ‖rows · (a class's coefficients − their mean over the classes)‖², as a function of θ.
+    def start(self) -> Array:
+        return self.likelihood.start()
 
-    No class is special in it, not even the reference. Its rows go by contrast among the classes.
-    """
-    contrasts = linalg.helmert(coefficient_map.shape[0])
-    by_features = sparse.kron(contrasts, sparse.csr_array(rows), "csr")
-    return QuadraticTerm(
-        (by_features @ coefficient_map.matrix).toarray(), by_features @ coefficient_map.shift
-    )
-
-
-class Quadratic(Softmax):
-    """The loss plus `term`, as a function of θ."""
-
-    penalised = True
-
-    def __init__(self, loss: Softmax, term: QuadraticTerm) -> None:
-        super().__init__(
-            loss.rows, loss.coefficient_map, loss.moments, totals=loss.totals, levels=loss.levels
-        )
-        self.term = term
-
-    def on_sample(self, rows: Rows[Block], share: float) -> Softmax:
-        return Quadratic(super().on_sample(rows, share), self.term.times(share))
-
-    @cached_property
-    def metric(self) -> Array:
-        """With the penalty's Hessian, as only that may identify some parameters."""
-        return self.with_penalty_root(super().metric)
+    def on_rows(self, rows: Rows[Block], share: float = 1.0) -> Penalised:
+        """The same function on rows that stand for this `share` of all."""
+        return Penalised(self.likelihood.on_rows(rows), self.term.times(share))
 
     def penalty(self, point: Array) -> tuple[float, Array]:
         return self.term.value_and_gradient(point)
 
-    def with_penalty_root(self, root: Array) -> Array:
-        return stack_roots(root, self.term.matrix)
+    def value(self, point: Array) -> float:
+        return self.likelihood.value(point) + self.penalty(point)[0]
+
+    def value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        return add(self.likelihood.value_and_gradient(point), self.penalty(point))
+
+    def quick_value_and_gradient(self, point: Array) -> tuple[float, Array]:
+        return add(self.likelihood.quick_value_and_gradient(point), self.penalty(point))
+
+    def derivatives(self, point: Array) -> Derivatives:
+        own, (value, gradient) = self.likelihood.derivatives(point), self.penalty(point)
+        hessian = own.hessian.penalised(self._penalty_hessian)
+        return Derivatives(own.value + value, own.gradient + gradient, hessian)
 
     @cached_property
-    def _hessian(self) -> Array:
-        return self.term.matrix.T @ self.term.matrix
+    def metric(self) -> Any:
+        """With the penalty's Hessian, as only that may identify some parameters."""
+        return self.likelihood.metric.penalised(self._penalty_hessian)
 
-    def _with_penalty_hessian(self, hessian: Array, sizes: Array) -> tuple[Array, Array]:
-        return hessian + self._hessian, sizes + np.diag(self._hessian)
+    @cached_property
+    def _penalty_hessian(self) -> Any:
+        return self.likelihood.penalty_hessian(self.term)
+
+
+# What a solver minimises.
+Criterion = Likelihood | Penalised

@@ -5,18 +5,16 @@ Newton's method has the last word, so this can change the time and never the ans
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows
-from polymnlogit.numerics.arrowhead import Arrowhead
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
-from polymnlogit.numerics.linear import condition, solve_root
+from polymnlogit.numerics.hessian import FactoredHessian, Hessian
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.optimize.newton import (
     TOLERANCE,
     Iteration,
@@ -24,7 +22,7 @@ from polymnlogit.numerics.optimize.newton import (
     Solution,
     minimize,
 )
-from polymnlogit.numerics.optimize.steps import secant_step
+from polymnlogit.numerics.optimize.secants import Secant, secant_step
 
 _FRACTION = 1 / 8
 # A subsample needs this many rows, and this many for each parameter, to give a useful Hessian.
@@ -33,55 +31,56 @@ _MOST_NUMBERS = 2**22  # in a subsample that is brought from a cluster
 _MOST_PASSES = 40
 # Under separation a late step is still this long, and adds this share to the parameters.
 _LONG_STEP, _GROWTH = 2.0, 0.1
-_REGULAR = 1e7  # a root of a worse condition is no guide away from its own point
 
 
 def warm_start(
-    objective: Softmax, *, tol: float = TOLERANCE / 30, maxiter: int, observe: Observer | None
+    objective: Criterion, *, tol: float = TOLERANCE / 30, maxiter: int, observe: Observer | None
 ) -> Array | None:
     """A point near the minimum, or None if the subsample is of no use."""
     return from_sample(objective, sample_fit(objective), tol=tol, maxiter=maxiter, observe=observe)
 
 
-def least_sample(objective: Softmax) -> int:
+def least_sample(objective: Criterion) -> int:
     """The fewest rows that can stand for all, or 0 if all are not many more."""
     least = max(_LEAST_ROWS, _ROWS_PER_PARAMETER * objective.size)
     return least if objective.size and least <= _sample_size(objective) else 0
 
 
-def _sample_size(objective: Softmax) -> float:
-    size = objective.totals.n_rows * _FRACTION
-    if objective.rows.in_memory:
+def _sample_size(objective: Criterion) -> float:
+    size = objective.likelihood.totals.n_rows * _FRACTION
+    if objective.likelihood.rows.in_memory:
         return size
-    return min(size, _MOST_NUMBERS / sum(objective.coefficient_map.shape))
+    return min(size, _MOST_NUMBERS / sum(objective.likelihood.coefficient_map.shape))
 
 
 class SampleFit(NamedTuple):
     """The fit to a subsample."""
 
     point: Array
-    root: Array  # of the Hessian, scaled to all the rows
+    hessian: Hessian  # scaled to all the rows
     runs_away: bool  # whether it still grows as it would under separation
 
 
-def sample_fit(objective: Softmax) -> SampleFit | None:
+def sample_fit(objective: Criterion) -> SampleFit | None:
     """None if the rows are few, or the subsample seems to have no estimate."""
     if not least_sample(objective):
         return None
-    share = _sample_size(objective) / objective.totals.n_rows
-    sample = Block.concatenate(objective.rows.sample(share))
-    rows = LocalRows[Block]([sample]).split(sample.best_size(objective.coefficient_map.shape[0]))
-    small = objective.on_sample(rows, share)
-    rough = _rough_fit(small) if small.totals.class_totals.all() else None
+    share = _sample_size(objective) / objective.likelihood.totals.n_rows
+    sample = Block.concatenate(objective.likelihood.rows.sample(share))
+    rows = LocalRows[Block]([sample]).split(
+        sample.best_size(objective.likelihood.coefficient_map.shape[0])
+    )
+    small = objective.on_rows(rows, share)
+    rough = _rough_fit(small) if small.likelihood.totals.class_totals.all() else None
     if rough is None:
         return None
-    root = rough.derivatives.root * np.sqrt(objective.mass / small.mass)
+    hessian = FactoredHessian(rough.derivatives.hessian.root * np.sqrt(objective.mass / small.mass))
     runs_away = np.abs(rough.step).max() > max(_LONG_STEP, _GROWTH * np.abs(rough.point).max())
-    return SampleFit(rough.point + rough.step, root, bool(runs_away))
+    return SampleFit(rough.point + rough.step, hessian, bool(runs_away))
 
 
 def from_sample(
-    objective: Softmax,
+    objective: Criterion,
     rough: SampleFit | None,
     *,
     tol: float = TOLERANCE / 30,
@@ -92,71 +91,61 @@ def from_sample(
     if rough is None:
         return None
     passes = min(maxiter, _MOST_PASSES)
-    return _quasi_newton(objective, rough.point, rough.root, tol, passes, observe)
+    return _quasi_newton(objective, rough.point, rough.hessian, tol, passes, observe)
 
 
 def refined_start(
-    objective: Softmax,
+    objective: Criterion,
     start: Array,
-    root: Any,
+    hessian: Hessian,
     *,
     maxiter: int,
     tol: float | None = None,
     observe: Observer | None = None,
 ) -> Array | None:
-    """A point near the minimum, from a start and the root of a Hessian near it."""
-    if not _is_regular(root):
+    """A point near the minimum, from a start and a Hessian near it."""
+    if not hessian.is_regular:
         return None
     goal = TOLERANCE / 30 if tol is None else tol / 3
-    return _quasi_newton(objective, start, root, goal, min(maxiter, _MOST_PASSES), observe)
+    return _quasi_newton(objective, start, hessian, goal, min(maxiter, _MOST_PASSES), observe)
 
 
-def _is_regular(root: Any) -> bool:
-    return (
-        not len(root.factors.dependent)
-        if isinstance(root, Arrowhead)
-        else condition(root) < _REGULAR
-    )
-
-
-def _hessian_cost(objective: Softmax) -> float:
-    """Roughly, in passes for the gradient."""
-    n_classes, n_features = objective.coefficient_map.shape
-    if hasattr(objective, "partition"):
-        return 4 + n_classes / 2
-    return 4 + (n_classes / 2 if objective.moments else n_classes * n_features / 16)
-
-
-def _rough_fit(objective: Softmax) -> Solution | None:
+def _rough_fit(objective: Criterion) -> Solution | None:
     """A fit to well within the sampling error, if the estimate seems to exist."""
-    tol, zero = 0.1 * objective.size / objective.totals.n_rows, np.zeros(objective.size)
+    tol, origin = 0.1 * objective.size / objective.likelihood.totals.n_rows, objective.start()
     start = warm_start(objective, tol=tol, maxiter=_MOST_PASSES, observe=None)
-    if start is None and _hessian_cost(objective) > 15 and not objective.penalised:
-        start = _quasi_newton(objective, zero, objective.metric, tol / 10, _MOST_PASSES, None)
-    solution = minimize(objective, zero if start is None else start, tol=tol, maxiter=9)
+    if start is None and objective.likelihood.hessian_cost > 15 and not objective.is_penalised:
+        start = _quasi_newton(objective, origin, objective.metric, tol / 10, _MOST_PASSES, None)
+    solution = minimize(objective, origin if start is None else start, tol=tol, maxiter=9)
     # Under separation the decrement is as large as the loss itself.
     sound = solution.decrement < 0.1 * solution.derivatives.value
-    regular = condition(solution.derivatives.root) < _REGULAR
+    regular = solution.derivatives.hessian.is_regular
     return solution if solution.stop == "converged" and sound and regular else None
 
 
 def _quasi_newton(
-    objective: Softmax, point: Array, root: Any, tol: float, passes: int, observe: Observer | None
+    objective: Criterion,
+    point: Array,
+    hessian: Hessian,
+    tol: float,
+    passes: int,
+    observe: Observer | None,
 ) -> Array | None:
-    value_and_gradient, cost, goal = (
-        _quick_gradient(objective),
-        _hessian_cost(objective),
-        tol * objective.mass,
-    )
-    value, gradient = value_and_gradient(point)
-    secants: list[tuple[Array, Array]] = []
+    """Take L-BFGS steps that `hessian` seeds, until the decrement is about `tol` a unit weight.
+
+    A fresh Hessian replaces it whenever that costs less than the passes that it should save. None
+    means that the steps broke down.
+    """
+    cost, goal = objective.likelihood.hessian_cost, tol * objective.mass
+    value, gradient = objective.quick_value_and_gradient(point)
+    secants: list[Secant] = []
     decrements: list[float] = []
     for _ in range(passes):
         if len(secants) >= cost / 2 and _passes_left(decrements, goal) > cost + 4:
-            root, secants, decrements = objective.derivatives(point).root, [], []
-            if not _is_regular(root):
+            hessian, secants, decrements = objective.derivatives(point).hessian, [], []
+            if not hessian.is_regular:
                 break
-        step = secant_step(partial(_solve, root), gradient, secants)
+        step = secant_step(partial(_newton_step, hessian), gradient, secants)
         decrements.append(float(-gradient @ step))
         if not np.isfinite(decrements[-1]):
             return None
@@ -167,7 +156,7 @@ def _quasi_newton(
         if nearly_still and _passes_left(decrements, goal) <= 1:
             return point + step
         for _ in range(4):
-            next_value, next_gradient = value_and_gradient(point + step)
+            next_value, next_gradient = objective.quick_value_and_gradient(point + step)
             if next_value <= value + 1e-12 * objective.mass:
                 break
             step = step / 4
@@ -175,15 +164,13 @@ def _quasi_newton(
             break
         if not step @ (next_gradient - gradient) > 0:
             break
-        secants.append((step, next_gradient - gradient))
+        secants.append(Secant(step, next_gradient - gradient))
         point, value, gradient = point + step, next_value, next_gradient
     return point
 
 
-def _solve(root: Any, gradient: Array) -> Array:
-    if isinstance(root, Arrowhead):
-        return -root.factors.solve(gradient)
-    return -solve_root(root, solve_root(root, gradient, transposed=True))
+def _newton_step(hessian: Hessian, gradient: Array) -> Array:
+    return -hessian.solve(gradient)
 
 
 def _passes_left(decrements: list[float], goal: float) -> float:
@@ -194,37 +181,3 @@ def _passes_left(decrements: list[float], goal: float) -> float:
     if not recent[-1] < recent[0]:
         return np.inf
     return float((len(recent) - 1) * np.log(recent[-1] / goal) / np.log(recent[0] / recent[-1]))
-
-
-def _quick_gradient(objective: Softmax) -> Callable[[Array], tuple[float, Array]]:
-    """The value and gradient from the targets' moments, which spares reading the outcome."""
-    moments = objective.totals.target_moments
-
-    def value_and_gradient(point: Array) -> tuple[float, Array]:
-        coefficients = objective.coefficient_map.coefficients(point)
-        active = objective.coefficient_map.varying | coefficients.any(axis=1)
-        total, fitted = objective.rows.map_reduce(partial(_normalisers, coefficients, active))
-        if not np.isfinite(total):  # an exponent overflowed
-            return objective.value_and_gradient(point)
-        loss = total - float((coefficients * moments).sum())
-        return objective.with_penalty(point, loss, fitted - moments)
-
-    return value_and_gradient
-
-
-def _normalisers(coefficients: Array, active: Array, block: Block) -> tuple[float, Array]:
-    """Σ m log Σ exp q less the offsets' part of the likelihood, and Σ m S φ."""
-    from_offsets = 0.0
-    if block.offset is None:
-        odds = block.change(coefficients[active])
-    else:
-        odds, active = block.exponents(coefficients), np.ones_like(active)
-        from_offsets = float(block.weighted(block.targets(len(odds)) * block.offset).sum())
-    np.exp(odds, out=odds)
-    total = odds.sum(axis=0)
-    total += len(active) - len(odds)
-    odds *= (1 if block.mass is None else block.mass) / total
-    fitted = np.zeros_like(coefficients)
-    fitted[active] = block.gradient(odds)
-    np.log(total, out=total)
-    return float(total.sum() if block.mass is None else total @ block.mass) - from_offsets, fitted

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import in_blocks, with_ones
 from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.subclasses import normalize, outer_rows, softmax_information
-from polymnlogit.numerics.optimize.nonconvex import Derivatives
+from polymnlogit.numerics.optimize.nonconvex import IndefiniteHessian
+from polymnlogit.numerics.optimize.objective import Derivatives
 
 # The weight of the barrier at the variance floor. It moves a variance of 100 floors by 2e-8 of
 # itself; a much smaller weight makes Newton's method crawl along the floor.
@@ -81,6 +82,8 @@ class _Objective(ABC):
     base: Array
     free: Array
 
+    mass: ClassVar[float] = 1.0
+
     @abstractmethod
     def _data(self, full: Array, order: int) -> tuple[Any, ...]:
         """The data's term and its derivatives, at least up to `order`."""
@@ -116,8 +119,7 @@ class _Objective(ABC):
         return Derivatives(
             self._model_value(network) - value,
             self._gradient(network, observed),
-            (metric - missing)[free],
-            metric[free],
+            IndefiniteHessian((metric - missing)[free], metric[free]),
         )
 
     def _model_value(self, network: Network) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.joint_objective import JointObjective
-from polymnlogit.numerics.optimize.nonconvex import Descent, principal_curvatures
+from polymnlogit.numerics.optimize.nonconvex import Descent
 
 # Rows in a step, and steps in a round, after which the objective is evaluated on all rows.
 _BATCH_ROWS = 64
@@ -44,7 +44,7 @@ def stochastic_descent(
     history: list[tuple[float, float, float]] = []
     while rate >= _LAST_RATE and len(history) < maxiter:
         batches = _batches(objective.block, rng)
-        axes = principal_curvatures(objective.on(batches[0]).derivatives(params))[1]
+        _, axes = objective.on(batches[0]).derivatives(params).hessian.principal_curvatures()
         gain = rate * axes @ axes.T
         for batch in batches:
             params = _step(objective.on(batch), params, gain)

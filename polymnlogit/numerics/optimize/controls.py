@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.hessian import Hessian
 from polymnlogit.numerics.optimize.newton import MAXITER, Iteration
 
 
@@ -58,5 +59,6 @@ class Controls:
     tol: float | None = None
     maxiter: int | None = None
     report: Callable[[Iteration], None] | None = None
-    # The upper-triangular root of a Hessian near the start, as a refit has. It only saves time.
-    nearby_root: Array | None = None
+    # A refit's `tol` only saves time, where a user's also says where to stop.
+    is_refit: bool = False
+    nearby_hessian: Hessian | None = None  # one near the start, as a refit has

@@ -7,13 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
-from polymnlogit.numerics.optimize.steps import (
-    Derivatives,
-    Objective,
-    damped,
-    newton_step,
-    rounding_noise,
-)
+from polymnlogit.numerics.hessian import Hessian
+from polymnlogit.numerics.optimize.objective import ConvexObjective, Derivatives, rounding_noise
 
 # Sums of many rounded terms: values that differ by less than this share are equal.
 _NOISE = 1e-13
@@ -34,33 +29,40 @@ _MOST_PROMISED = 1e4
 _DAMPINGS = (0.0, 1e-24, 1e-16, 1e-12, 1e-8, 1e-6, 1e-4, 1e-2, 1.0)
 
 
+class Advance(NamedTuple):
+    """Where a line search arrived, and the multiple of the Newton step that led there."""
+
+    point: Array
+    derivatives: Derivatives
+    length: float
+
+
 class LineSearch:
     """Finds a lower point along the Newton step, damping the step when that fails."""
 
-    def __init__(self, objective: Objective) -> None:
+    def __init__(self, objective: ConvexObjective) -> None:
         self._objective = objective
         self._expect_full_step = True
-        self._last_root, self._wary = np.empty(0), 0
+        self._last_hessian: Hessian | None = None
+        self._wary = 0
 
-    def advance(
-        self, point: Array, here: Derivatives, step: Array
-    ) -> tuple[Array, Derivatives, float] | None:
-        root = here.root
+    def advance(self, point: Array, here: Derivatives, step: Array) -> Advance | None:
+        hessian = here.hessian
         if self._wary and -here.gradient @ step < _ALL_OF_IT * abs(here.value):
-            root = damped(root, _REMEMBERED, self._last_root)
-            step = newton_step(root, here.gradient, here.value)
-        self._last_root = root
+            hessian = hessian.plus(self._last_hessian, _REMEMBERED)
+            step = hessian.newton_step(here.gradient, here.value)
+        self._last_hessian = hessian
         for damping in _DAMPINGS:
             if damping:
-                root = damped(here.root, damping, self._objective.metric)
-                step = newton_step(root, here.gradient, here.value)
+                hessian = here.hessian.plus(self._objective.metric, damping)
+                step = hessian.newton_step(here.gradient, here.value)
             step = _restrained(point, here, step)
             length, there = self._line(point, here, step)
             self._expect_full_step = length == 1
             self._wary = _WARY_STEPS if length < 1 else max(0, self._wary - 1)
             if length:
                 moved = point + length * step
-                return moved, there or self._objective.derivatives(moved), length
+                return Advance(moved, there or self._objective.derivatives(moved), length)
         return None
 
     def _line(

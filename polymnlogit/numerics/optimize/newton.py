@@ -12,15 +12,10 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.line_search import LineSearch
-from polymnlogit.numerics.optimize.steps import (
-    Derivatives,
-    Objective,
-    newton_step,
-    rounding_noise,
-    secant_step,
-)
+from polymnlogit.numerics.optimize.objective import ConvexObjective, Derivatives, rounding_noise
+from polymnlogit.numerics.optimize.secants import Secant, secant_step
 
-Stop = Literal["converged", "flat", "stalled", "maxiter", "floor"]
+Stop = Literal["converged", "flat", "stalled", "maxiter"]
 
 MAXITER = 200
 # Decrements are relative to the total weight. At this one, exponents are right to about 1e-10.
@@ -51,49 +46,49 @@ class Solution:
     decrement: float
     stop: Stop
 
+    @property
+    def end(self) -> Array:
+        """The best point. The step that showed convergence is free, and doubles the digits."""
+        return self.point + self.step if self.stop == "converged" else self.point
+
 
 Observer = Callable[[Iteration], None]
 
 
 def minimize(
-    objective: Objective,
+    objective: ConvexObjective,
     start: Array,
     *,
     tol: float | None = None,
     maxiter: int = MAXITER,
-    floor: float = -np.inf,
     observe: Observer | None = None,
 ) -> Solution:
     """Minimise from `start`.
 
     With `tol`, the relative decrement alone decides. Without, the step must vanish too, and the
-    fit stops as "flat" where it does not although the objective has stopped changing. A value
-    below `floor` stops it too.
+    fit stops as "flat" where it does not although the objective has stopped changing.
     """
     memory = objective.secants
-    search, secants = LineSearch(objective), deque[tuple[Array, Array]](maxlen=memory)
+    search, secants = LineSearch(objective), deque[Secant](maxlen=memory)
     point, here, length, iteration = start, objective.derivatives(start), 0.0, 0
     progress = _Progress(objective.mass, tol, approximate=bool(memory))
     while True:
-        solve = partial(newton_step, here.root, value=here.value)
+        solve = partial(here.hessian.newton_step, value=here.value)
         step = secant_step(solve, here.gradient, secants)
         decrement = float(-here.gradient @ step) if np.isfinite(step).all() else np.inf
         if observe is not None:
             observe(Iteration(point, here.value, decrement, length))
 
         stop = progress.stop(point, here.value, step, decrement)
-        stop = stop or (
-            "maxiter" if iteration >= maxiter else "floor" if here.value < floor else None
-        )
-        if stop:
-            return Solution(point, here, step, decrement, stop)
+        if stop or iteration >= maxiter:
+            return Solution(point, here, step, decrement, stop or "maxiter")
 
         found = search.advance(point, here, step)
         if found is None:
             return Solution(point, here, step, decrement, "stalled")
-        moved, turned = found[0] - point, found[1].gradient - here.gradient
-        if memory and moved @ turned > 0:
-            secants.append((moved, turned))
+        secant = Secant(found.point - point, found.derivatives.gradient - here.gradient)
+        if memory and secant.s @ secant.y > 0:
+            secants.append(secant)
         (point, here, length), iteration = found, iteration + 1
 
 

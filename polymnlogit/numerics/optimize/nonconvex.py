@@ -1,15 +1,16 @@
-"""Newton's method for the objectives of mixtures, which are not convex."""
+"""Newton's method for objectives that are not convex, such as those of mixtures."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import eigh
 
 from polymnlogit.common.arrays import EPS, Array
+from polymnlogit.numerics.optimize.objective import Objective
+from polymnlogit.numerics.quadratic import QuadraticTerm
 from polymnlogit.storage.schema import stored_as
 
 # The Hessian has this many rows at most: 72 MB, and seconds to decompose.
@@ -25,21 +26,32 @@ _ROUNDING_DECREMENT = 1e-7
 _REGULAR = 1e-6
 
 
-class Derivatives(NamedTuple):
-    """An objective near a point. `metric` is positive definite, and measures steps."""
+@dataclass(frozen=True, eq=False)
+class IndefiniteHessian:
+    """A Hessian that may curve downward. `metric` is positive definite, and measures steps."""
 
-    value: float
-    gradient: Array
-    hessian: Array
+    matrix: Array
     metric: Array
 
+    def penalised(self, penalty: QuadraticTerm) -> IndefiniteHessian:
+        return IndefiniteHessian(self.matrix + penalty.hessian, self.metric + penalty.hessian)
 
-class Objective(Protocol):
-    """A function per unit of weight, which is infinite outside its domain."""
+    def principal_curvatures(self) -> tuple[Array, Array]:
+        """The eigenvalues, ascending, and their axes, which are orthonormal in the metric."""
+        try:
+            return eigh(self.matrix, stiffened(self.metric), check_finite=False)
+        except np.linalg.LinAlgError:
+            ridge = np.sqrt(EPS) * np.abs(self.metric).max() * np.eye(len(self.metric))
+            return eigh(self.matrix, self.metric + ridge, check_finite=False)
 
-    def value(self, params: Array) -> float: ...
 
-    def derivatives(self, params: Array) -> Derivatives: ...
+def regular_inverse_root(information: Array, complete: Array) -> Array | None:
+    """V with V Vᵀ the inverse of the information, or None if that is not regular.
+
+    `complete` is the information that would be had if nothing were hidden.
+    """
+    curvatures, axes = IndefiniteHessian(information, complete).principal_curvatures()
+    return axes / np.sqrt(curvatures) if curvatures[0] > _REGULAR * abs(curvatures[-1]) else None
 
 
 @stored_as("Descent")
@@ -61,24 +73,6 @@ def stiffened(metric: Array) -> Array:
     return metric + np.diag(_JITTER * diagonal + EPS**2 * diagonal.max())
 
 
-def principal_curvatures(point: Derivatives) -> tuple[Array, Array]:
-    """The Hessian's eigenvalues, ascending, and its axes, orthonormal in the metric."""
-    try:
-        return eigh(point.hessian, stiffened(point.metric), check_finite=False)
-    except np.linalg.LinAlgError:
-        ridge = np.sqrt(EPS) * np.abs(point.metric).max() * np.eye(len(point.metric))
-        return eigh(point.hessian, point.metric + ridge, check_finite=False)
-
-
-def covariance_root(information: Array, complete: Array) -> Array | None:
-    """V with V V' the inverse of the information, or None if that is not regular.
-
-    `complete` is the information that would be had if nothing were hidden.
-    """
-    curvatures, axes = principal_curvatures(Derivatives(0.0, np.empty(0), information, complete))
-    return axes / np.sqrt(curvatures) if curvatures[0] > _REGULAR * abs(curvatures[-1]) else None
-
-
 def minimize(
     objective: Objective,
     start: Array,
@@ -90,18 +84,20 @@ def minimize(
     """Descend to a local minimum, stopping when a Newton step would gain less than `tol`.
 
     Along each principal axis the step is -slope / (|curvature| + damping). The absolute value
-    turns saddles into slopes, and the damping follows how well the last step was predicted.
+    turns saddles into slopes, as in Dauphin et al. (2014), "Identifying and attacking the saddle
+    point problem in high-dimensional non-convex optimization". The damping follows how well the
+    last step was predicted. `tol` and what `advance` is told are for each unit of weight.
     """
-    params, damping, reason = start, 0.1, "maxiter"
+    params, damping, reason, mass = start, 0.1, "maxiter", objective.mass
     history = []
     for _ in range(maxiter):
         point = objective.derivatives(params)
-        curvatures, axes = principal_curvatures(point)
+        curvatures, axes = point.hessian.principal_curvatures()
         slopes = point.gradient @ axes
         stiffness = np.abs(curvatures) + FLAT * np.abs(curvatures).max() + EPS**2
         decrement = float(slopes @ (slopes / stiffness)) / 2
-        noise = 8 * EPS * abs(point.value) + EPS**2
-        if decrement <= tol:
+        noise = 8 * EPS * abs(point.value) + EPS**2 * mass
+        if decrement <= tol * mass:
             # The last step is free, and doubles the correct digits.
             trial = params - axes @ (slopes / stiffness)
             value = objective.value(trial)
@@ -120,11 +116,11 @@ def minimize(
             damping = max(4 * damping, stiffness.min() / 2)
         if not (ratio > 0.05 and predicted > noise):
             history.append((point.value, decrement, 0.0))
-            reason = "converged" if decrement <= _ROUNDING_DECREMENT else "stalled"
+            reason = "converged" if decrement <= _ROUNDING_DECREMENT * mass else "stalled"
             break
         history.append((value, decrement, float(-step @ slopes) / (2 * decrement)))
         params = trial
         damping *= 0.2 if ratio > 0.7 else 1 if ratio > 0.3 else 2
         if advance:
-            advance(value)
+            advance(value / mass)
     return params, Descent(reason, np.array(history).reshape(-1, 3))

@@ -6,9 +6,10 @@ import numpy as np
 from scipy import optimize
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.hessian import FactoredHessian
 from polymnlogit.numerics.linear import triangular_root
 from polymnlogit.numerics.optimize.newton import minimize
-from polymnlogit.numerics.optimize.steps import Derivatives, Objective
+from polymnlogit.numerics.optimize.objective import ConvexObjective, Derivatives
 
 _MOST_DOUBLINGS = 60
 # The loss of a restricted fit must be right to about this much, to place a bound to six digits.
@@ -18,13 +19,16 @@ _LOSS_ERROR = 1e-9
 class Restricted:
     """The objective on the subspace origin + basis @ u."""
 
-    def __init__(self, objective: Objective, origin: Array, basis: Array) -> None:
+    def __init__(self, objective: ConvexObjective, origin: Array, basis: Array) -> None:
         self._objective, self._origin, self._basis = objective, origin, basis
         self.mass, self.secants = objective.mass, objective.secants
 
     @property
-    def metric(self) -> Array:
-        return triangular_root(self._objective.metric @ self._basis)
+    def metric(self) -> FactoredHessian:
+        return self._restricted(self._objective.metric)
+
+    def _restricted(self, hessian: FactoredHessian) -> FactoredHessian:
+        return FactoredHessian(triangular_root(hessian.root @ self._basis))
 
     def value(self, point: Array) -> float:
         return self._objective.value(self._origin + self._basis @ point)
@@ -35,12 +39,11 @@ class Restricted:
 
     def derivatives(self, point: Array) -> Derivatives:
         full = self._objective.derivatives(self._origin + self._basis @ point)
-        root = triangular_root(full.root @ self._basis)
-        return Derivatives(full.value, full.gradient @ self._basis, root)
+        return Derivatives(full.value, full.gradient @ self._basis, self._restricted(full.hessian))
 
 
 def profile_bound(
-    objective: Objective, point: Array, functional: Array, path: Array, rise: float
+    objective: ConvexObjective, point: Array, functional: Array, path: Array, rise: float
 ) -> float:
     """The change in `functional · θ` at which the least value is `rise` above that at `point`.
 

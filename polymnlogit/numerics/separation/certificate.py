@@ -14,14 +14,11 @@ import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import (
-    Softmax,
-    anchors,
-    fit_block,
-    log_probabilities,
-)
+from polymnlogit.numerics.families.cells import anchors
+from polymnlogit.numerics.families.softmax import fit_block, log_softmax
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.linear import condition, inverse_root, slices
-from polymnlogit.numerics.optimize.steps import Derivatives
+from polymnlogit.numerics.optimize.objective import Derivatives
 
 # Rounding moves a gradient's entry by less than this share of the sum of its terms' sizes: in
 # BLAS, whose errors pile up over repeated rows, and in pairwise sums.
@@ -32,12 +29,14 @@ _SHARE = 0.25
 _WORST_CONDITION = 1e12
 
 
-def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
+def certified(criterion: Criterion, point: Array, here: Derivatives) -> bool:
+    """Whether the proof above holds for a softmax, with any penalty, at this point."""
+    objective = criterion.likelihood
     if not objective.size:
         return True
-    if not condition(here.root) < _WORST_CONDITION:
+    if not condition(here.hessian.root) < _WORST_CONDITION:
         return False
-    inverse = inverse_root(here.root)
+    inverse = inverse_root(here.hessian.root)
     whitening = objective.coefficient_map.change(inverse)  # (classes, features, parameters)
     lengths = np.linalg.norm(whitening, axis=2)
     slope = float(np.linalg.norm(here.gradient @ inverse))
@@ -49,7 +48,7 @@ def certified(objective: Softmax, point: Array, here: Derivatives) -> bool:
     coefficients = objective.coefficient_map.coefficients(point)
     gradient, sizes = objective.rows.map_reduce(partial(_careful_gradient, coefficients))
     gradient = (
-        objective.coefficient_map.chain_rule(gradient.astype(float)) + objective.penalty(point)[1]
+        objective.coefficient_map.chain_rule(gradient.astype(float)) + criterion.penalty(point)[1]
     )
     slope = float(np.linalg.norm(gradient @ inverse))
     limit = _SHARE / (slope + _PAIRWISE_ROUNDING * float((sizes * lengths).sum()) + 1e-300)
@@ -83,7 +82,7 @@ def _high_leverage(
         # A far row's exponents may have been rounded otherwise for H, so s is its upper bound.
         slack = 8 * EPS * part.term_sizes(coefficients)
         slack += slack[anchors(part), np.arange(len(part))]
-        shares = np.exp(np.minimum(log_probabilities(part.exponents(coefficients)) + slack, 0))
+        shares = np.exp(np.minimum(log_softmax(part.exponents(coefficients)) + slack, 0))
         shares *= 1 if part.mass is None else part.mass
         whitened = part.changes(whitening)
         whitened -= whitened[anchors(part), np.arange(len(part))]

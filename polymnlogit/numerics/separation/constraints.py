@@ -1,12 +1,8 @@
-"""Cells, the (class, row) pairs, as linear constraints on a direction of recession.
-
-A cell's gap is how far its class falls behind the row's anchor along a direction. In a direction
-of recession no gap is negative, and observed cells have none. A cell with a positive gap is dead.
-"""
+"""The cells' gaps as linear constraints on a direction of recession."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,40 +10,13 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import anchors, flat_cells
+from polymnlogit.numerics.families.cells import CANCELLED, anchors
 from polymnlogit.numerics.linear import CoefficientMap, unit_rows
 
-# A sum this small beside the sizes of its terms is zero: far above rounding, below real data.
-CANCELLED = 1e-11
 # Where no gap needs to count as zero, one is positive as soon as rounding cannot explain it.
 BEYOND_ROUNDING = 32 * EPS
 # Singular values of unit rows below this share of the largest are zero.
 _NULL = 1e-13
-_EXCLUDED = -1e200  # an offset that gives a cell the probability 0
-
-
-def gaps_and_sizes(direction: Array, block: Block) -> tuple[Array, Array]:
-    """Each cell's gap along `direction` (classes, features), and the size of the terms in it."""
-    own = flat_cells(anchors(block))
-    change, sizes = block.change(direction), block.term_sizes(direction)
-    return change.ravel()[own] - change, sizes.ravel()[own] + sizes
-
-
-def dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Array:
-    """Where a class falls behind along `direction`, as (classes, rows)."""
-    gaps, sizes = gaps_and_sizes(direction, block)
-    return (gaps > least_gap * sizes) & ~block.observed(len(direction)) | excluded_cells(block)
-
-
-def without_dead_cells(direction: Array, block: Block, least_gap: float = CANCELLED) -> Block:
-    """The block of the limiting model."""
-    dead, offset = dead_cells(direction, block, least_gap), block.offset
-    return replace(block, offset=np.where(dead, _EXCLUDED, 0.0 if offset is None else offset))
-
-
-def excluded_cells(block: Block) -> Array:
-    """The cells that a limiting model leaves out. They constrain no further direction."""
-    return np.zeros((1, len(block)), bool) if block.offset is None else block.offset == _EXCLUDED
 
 
 def constraint_rows(coefficient_map: CoefficientMap, block: Block, cells: Array) -> Array:

@@ -12,13 +12,9 @@ from scipy.sparse.linalg import splu
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import anchors
+from polymnlogit.numerics.families.cells import anchors, dead_cells, gaps_and_sizes
 from polymnlogit.numerics.linear import CoefficientMap, slices
-from polymnlogit.numerics.separation.constraints import (
-    cancelled_product,
-    dead_cells,
-    gaps_and_sizes,
-)
+from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.numerics.separation.recession import Cone
 
 

@@ -12,7 +12,7 @@ from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.separation.recession import Cone, cone_around
 
 # The first level's count is a difference, so this share of its terms may be rounding. A count
@@ -22,7 +22,7 @@ _NO_COUNT = 1e-13
 _EXACT = 1e-9
 
 
-def absent_classes(objective: Softmax) -> Array:
+def absent_classes(objective: Likelihood) -> Array:
     """(cells, classes): which classes each of the levels' `indicators` lacks, if it has rows."""
     assert objective.levels is not None
     indicators, moments = objective.levels.indicators, objective.totals.target_moments.T
@@ -30,7 +30,7 @@ def absent_classes(objective: Softmax) -> Array:
     return absent & ~absent.all(axis=1, keepdims=True)
 
 
-def empty_cell_cone(objective: Softmax) -> Cone | None:
+def empty_cell_cone(objective: Likelihood) -> Cone | None:
     """The cone that kills just the empty cells which the parameters can lower on their own."""
     if objective.levels is None or not objective.levels.counts or not objective.size:
         return None
@@ -47,7 +47,7 @@ def empty_cell_cone(objective: Softmax) -> Cone | None:
     return cone_around(objective.rows, objective.coefficient_map, direction)
 
 
-def _lowering(objective: Softmax, indicators: sparse.csr_array, classes: Array) -> Array:
+def _lowering(objective: Likelihood, indicators: sparse.csr_array, classes: Array) -> Array:
     """The sum of the directions that each lower some `classes` by 1 where an indicator is 1.
 
     Those that the parameters cannot follow are left out. It is enough to follow them on the rows,
@@ -68,10 +68,10 @@ def _lowering(objective: Softmax, indicators: sparse.csr_array, classes: Array) 
     wanted = -(classes[:, :, None] * indicators[:, used].toarray()[:, None]).reshape(
         len(classes), -1
     )
-    pulls = metric @ wanted.T
-    steps = linalg.lstsq(moves.T @ metric @ moves, moves.T @ pulls, lapack_driver="gelsy")[0]
-    sizes = np.einsum("ij,ji->i", wanted, pulls)
-    reached = np.einsum("ij,ij->j", steps, moves.T @ pulls) >= (1 - _EXACT) * sizes
+    right_sides = metric @ wanted.T
+    steps = linalg.lstsq(moves.T @ metric @ moves, moves.T @ right_sides, lapack_driver="gelsy")[0]
+    sizes = np.einsum("ij,ji->i", wanted, right_sides)
+    reached = np.einsum("ij,ij->j", steps, moves.T @ right_sides) >= (1 - _EXACT) * sizes
 
     direction = np.zeros(objective.size)
     direction[usable] = steps[:, reached].sum(axis=1)

@@ -10,11 +10,13 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
-from polymnlogit.numerics.linear import inverse_root
+from polymnlogit.numerics.covariance_root import CovarianceRoot, DenseRoot
+from polymnlogit.numerics.families.cells import dead_cells
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.optimize.newton import TOLERANCE, Solution, minimize
 from polymnlogit.numerics.separation.certificate import certified
-from polymnlogit.numerics.separation.constraints import BEYOND_ROUNDING, dead_cells
+from polymnlogit.numerics.separation.constraints import BEYOND_ROUNDING
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
 from polymnlogit.storage.schema import stored_as
@@ -34,14 +36,14 @@ VANISHED = 1e-3
 @stored_as("Verdict")
 @dataclass(frozen=True)
 class Existence:
-    """The verdict. `point` is where the proof was made, and V = `cov_root` gives V Vᵀ.
+    """The verdict. `point` is where the proof was made, and `cov_root` the covariance there.
 
     Under separation both are those of the limiting model, with the cone's pivots held at zero.
     """
 
     kind: Kind
     point: Array
-    cov_root: Array
+    cov_root: CovarianceRoot
     loss: float  # the infimum
     cone: Cone | None = None
 
@@ -51,7 +53,7 @@ class Existence:
         return None if self.kind == "undetermined" else self.kind == "none"
 
 
-def judge(objective: Softmax, solution: Solution) -> Existence:
+def judge(objective: Likelihood, solution: Solution) -> Existence:
     """The verdict, starting from where Newton's method stopped."""
     for attempt, guess in enumerate(_GUESSES):
         # Only a loss that has all but vanished is worth this pass.
@@ -70,15 +72,15 @@ def judge(objective: Softmax, solution: Solution) -> Existence:
         if worth_trying and (existence := _proved_separation(objective, solution.point, guess)):
             return existence
         solution = _go_on(objective, solution)
-    return _at_minimum("undetermined", _refined(objective, solution))
+    return _at_minimum("undetermined", _refined(solution))
 
 
 def _complete(cone: Cone) -> Existence:
     size = len(cone.direction)
-    return Existence("complete", np.zeros(size), np.empty((size, 0)), 0.0, cone)
+    return Existence("complete", np.zeros(size), DenseRoot(np.empty((size, 0))), 0.0, cone)
 
 
-def _all_dead(objective: Softmax, direction: Array) -> bool:
+def _all_dead(objective: Likelihood, direction: Array) -> bool:
     """Whether each row has just one live cell along this direction."""
     n_classes = objective.coefficient_map.shape[0]
     dead = objective.rows.map_reduce(
@@ -91,7 +93,7 @@ def _count_dead(direction: Array, block: Block) -> int:
     return int(np.count_nonzero(dead_cells(direction, block, BEYOND_ROUNDING)))
 
 
-def _go_on(objective: Softmax, solution: Solution) -> Solution:
+def _go_on(objective: Criterion, solution: Solution) -> Solution:
     if solution.stop == "maxiter" or solution.decrement > CLOSE_ENOUGH * objective.mass:
         solution = minimize(objective, solution.point)
         if solution.stop == "converged":
@@ -100,21 +102,21 @@ def _go_on(objective: Softmax, solution: Solution) -> Solution:
     return replace(minimize(objective, solution.point, tol=0, maxiter=_FURTHER_STEPS), stop="flat")
 
 
-def _refined(objective: Softmax, solution: Solution) -> Solution:
-    return replace(solution, derivatives=objective.refined(solution.point, solution.derivatives))
+def _refined(solution: Solution) -> Solution:
+    return replace(solution, derivatives=solution.derivatives.refined())
 
 
-def _proved_minimum(objective: Softmax, solution: Solution) -> Solution | None:
-    solution = _refined(objective, solution)
+def _proved_minimum(objective: Criterion, solution: Solution) -> Solution | None:
+    solution = _refined(solution)
     return solution if certified(objective, solution.point, solution.derivatives) else None
 
 
 def _at_minimum(kind: Kind, solution: Solution) -> Existence:
     here = solution.derivatives
-    return Existence(kind, solution.point, inverse_root(here.root), here.value)
+    return Existence(kind, solution.point, here.hessian.covariance_root(), here.value)
 
 
-def _proved_separation(objective: Softmax, point: Array, guess: float) -> Existence | None:
+def _proved_separation(objective: Likelihood, point: Array, guess: float) -> Existence | None:
     """If the model without the dead cells has an estimate, no other cell can die."""
     cone = find_cone(objective.rows, objective.coefficient_map, point, guess)
     if cone is None or not len(cone.pivots):
@@ -128,8 +130,7 @@ def _proved_separation(objective: Softmax, point: Array, guess: float) -> Existe
     # Without a guess, the linear programs have themselves found every dead cell.
     if not (proved or guess == NO_GUESS and solution.decrement < TOLERANCE * objective.mass):
         return None
-    last_point = solution.point + solution.step * (solution.stop == "converged")
-    return through_the_limit(limit, replace(_at_minimum("none", solution), point=last_point))
+    return through_the_limit(limit, replace(_at_minimum("none", solution), point=solution.end))
 
 
 def through_the_limit(limit: Limit, rest: Existence) -> Existence:
@@ -137,7 +138,7 @@ def through_the_limit(limit: Limit, rest: Existence) -> Existence:
 
     If that is undetermined, the estimate still does not exist, though more cells may die.
     """
-    point, cov_root = limit.embedded(rest.point), limit.embedded(rest.cov_root)
+    point, cov_root = limit.embedded(rest.point), limit.embedded_root(rest.cov_root)
     if rest.kind == "undetermined" and rest.loss < VANISHED * limit.loss.mass:
         return Existence("undetermined", limit.approached(rest.point), cov_root, rest.loss)
     cone = limit.joined(rest.cone)
@@ -146,7 +147,7 @@ def through_the_limit(limit: Limit, rest: Existence) -> Existence:
     return Existence("quasi-complete", point, cov_root, rest.loss, cone)
 
 
-def finished(objective: Softmax, existence: Existence) -> tuple[Existence, bool]:
+def finished(objective: Likelihood, existence: Existence) -> tuple[Existence, bool]:
     """Move a verdict of "none" from where its proof held to the minimum, and say if it is there."""
     if existence.kind != "none":
         return existence, False
@@ -154,7 +155,7 @@ def finished(objective: Softmax, existence: Existence) -> tuple[Existence, bool]
     return _at_minimum("none", solution), proved
 
 
-def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:
+def settle(objective: Criterion, solution: Solution) -> tuple[Solution, bool]:
     """Go on until the point is proved to be the minimum, and say whether it is.
 
     A small decrement is not enough, as one far row can make it small. Nor is the certificate,
@@ -165,4 +166,4 @@ def settle(objective: Softmax, solution: Solution) -> tuple[Solution, bool]:
         if close and (proved := _proved_minimum(objective, solution)):
             return proved, True
         solution = minimize(objective, _go_on(objective, solution).point)
-    return _refined(objective, solution), False
+    return _refined(solution), False

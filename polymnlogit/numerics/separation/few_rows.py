@@ -16,16 +16,12 @@ from scipy import optimize
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.families.cells import CANCELLED, excluded_cells, gaps_and_sizes
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import CoefficientMap, inverse_root, triangular_root, unit_rows
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.separation.certificate import certified
-from polymnlogit.numerics.separation.constraints import (
-    CANCELLED,
-    constraint_rows,
-    excluded_cells,
-    gaps_and_sizes,
-)
+from polymnlogit.numerics.separation.constraints import constraint_rows
 from polymnlogit.numerics.separation.recession import Cone, Span, cone_around, find_cone
 
 _MOST_ROUNDS, _MOST_STEPS = 20, 80
@@ -39,11 +35,11 @@ _MOST_ADDED = 0.03  # of the rows in one round, however poor the direction
 _LEAST_SQUARED_MARGIN = 1e-13
 
 
-def cone_from_few_rows(objective: Softmax, count: int) -> Cone | None:
+def cone_from_few_rows(objective: Likelihood, count: int) -> Cone | None:
     """A cone of recession, starting from about `count` rows. None says nothing of the rest."""
     rows, coefficient_map = objective.rows, objective.coefficient_map
     sample = Block.concatenate(rows.sample(count / objective.totals.n_rows))
-    cone = _cone_of_sample(objective.on_sample(LocalRows([sample]), 1.0))
+    cone = _cone_of_sample(objective.on_rows(LocalRows([sample])))
     if cone is None:
         return None
     span, inside = Span(coefficient_map, cone.basis), cone.direction[cone.pivots]
@@ -63,7 +59,7 @@ def cone_from_few_rows(objective: Softmax, count: int) -> Cone | None:
     return None
 
 
-def _cone_of_sample(small: Softmax) -> Cone | None:
+def _cone_of_sample(small: Likelihood) -> Cone | None:
     zero, tol = np.zeros(small.size), _DECREMENT / small.mass
     solution = minimize(small, zero, tol=tol, maxiter=_MOST_STEPS)
     if certified(small, solution.point, solution.derivatives):

@@ -13,15 +13,17 @@ from scipy import optimize, sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import fit_block
-from polymnlogit.numerics.linear import CoefficientMap, stack_roots, unit_rows
-from polymnlogit.numerics.separation.constraints import (
+from polymnlogit.numerics.families.cells import (
     CANCELLED,
-    WorstConstraints,
-    cancelled_product,
     dead_cells,
     excluded_cells,
     gaps_and_sizes,
+)
+from polymnlogit.numerics.families.softmax import fit_block
+from polymnlogit.numerics.linear import CoefficientMap, stack_roots, unit_rows
+from polymnlogit.numerics.separation.constraints import (
+    WorstConstraints,
+    cancelled_product,
     null_space,
 )
 from polymnlogit.storage.schema import stored_as

@@ -14,14 +14,11 @@ from scipy import linalg, optimize, sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.curvature import MultinomialCurvature
+from polymnlogit.numerics.families.cells import anchors, flat_cells, gaps_and_sizes
 from polymnlogit.numerics.information import assemble
-from polymnlogit.numerics.likelihood.likelihood import anchors, flat_cells
 from polymnlogit.numerics.linear import CoefficientMap, as_dense, slices, unit_rows
-from polymnlogit.numerics.separation.constraints import (
-    WorstConstraints,
-    cancelled_product,
-    gaps_and_sizes,
-)
+from polymnlogit.numerics.separation.constraints import WorstConstraints, cancelled_product
 from polymnlogit.numerics.separation.edges import signs_by_edges
 from polymnlogit.numerics.separation.recession import Cone, Span
 
@@ -126,7 +123,7 @@ def _barrier(span: Span, direction: Array, block: Block) -> Array:
     overwhelming = 1e50
     weights = _inverse_gaps(span, direction, block) ** 2 / overwhelming
     weights.ravel()[flat_cells(anchors(block))] = overwhelming
-    return block.information(weights, None)
+    return block.information(MultinomialCurvature(weights, block.mass), None)
 
 
 def _wall_nearness(span: Span, direction: Array, steps: Array, block: Block) -> Array:

@@ -1,15 +1,17 @@
-"""A whole fit of the softmax model: the start, the solver, and the verdict on existence."""
+"""A whole fit: the route, the start, the solver, and the verdict on whether the estimate exists."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.by_level.fitting import maximize_by_level
-from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.firth import FirthLoss
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.likelihood.warm_start import (
     SampleFit,
     from_sample,
@@ -24,7 +26,7 @@ from polymnlogit.numerics.separation.conclusion import (
     SolverResult,
     conclude,
     from_the_limit,
-    without_verdict,
+    with_verdict,
 )
 from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
 from polymnlogit.numerics.separation.existence import VANISHED, finished
@@ -32,127 +34,174 @@ from polymnlogit.numerics.separation.few_rows import cone_from_few_rows
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
 from polymnlogit.numerics.solvers import routes
-from polymnlogit.numerics.solvers.narrowing import descend
-from polymnlogit.numerics.solvers.scipy_methods import maximize_with_scipy
+from polymnlogit.numerics.solvers.local import local_minimum
+from polymnlogit.numerics.solvers.scipy_methods import minimize_with_scipy
 
-# Secants finish nearly all of Firth's fits well within this many steps. The rest, which have rows
-# of high leverage, go on with the exact Hessian.
-_SECANT_STEPS = 100
 # Newton's method crawls where far rows wall in a separation. After this many steps, linear
 # programs look for one.
 _PATIENCE = 100
 
 
 def maximize(
-    objective: Softmax, start: Array | None = None, controls: Controls | None = None
+    objective: Criterion, start: Array | None = None, controls: Controls | None = None
 ) -> SolverResult:
-    """Fit, and unless there is a penalty prove whether the estimate exists.
+    """Maximise a likelihood, with any penalty. Without one, prove whether the maximum exists.
 
-    Cells that are known to die are taken out as early as can be, as they slow Newton's method.
+    A family that is not convex gets the local maximum that `start` leads to, and no proof.
     """
-    controls = controls or Controls()
-    if by_level := routes.by_level(objective, controls.method):
+    controls, loss = controls or Controls(), objective.likelihood
+    if not loss.family.is_convex:
+        return local_minimum(objective, objective.start() if start is None else start, controls)
+    if objective.is_penalised or not loss.family.has_recession_constraints:
+        _require_dense(loss)
+        return _fit_as_it_is(objective, start, controls, Log(controls))
+    if not loss.family.is_softmax:
+        return _fit_with_borrowed_verdict(loss, start, controls)
+    if by_level := routes.by_level(loss, controls.method):
         if result := maximize_by_level(by_level, start, controls):
             return result
         what = "a separation that counting the levels' classes does not explain"
         remedy = "Drop interactions with the largest factor, or shrink it with penalty='smooth'"
-        require_dense(objective.size, f"the fit is nearly singular, as under {what}, and", remedy)
+        require_dense(loss.size, f"the fit is nearly singular, as under {what}, and", remedy)
+    _require_dense(loss)
+    return _fit_softmax(loss, start, controls)
+
+
+def _require_dense(loss: Likelihood) -> None:
     remedy = "Beyond it, Newton's method fits one large factor beside up to a few hundred columns"
-    require_dense(objective.size, "this fit", f"{remedy}. Use fewer terms, levels or classes")
-    return _maximize(objective, start, controls, Log(controls))
+    require_dense(loss.size, "this fit", f"{remedy}. Use fewer terms, levels or classes")
 
 
-def _maximize(
-    objective: Softmax, start: Array | None, controls: Controls, log: Log
-) -> SolverResult:
-    may_separate = not objective.penalised and log.iterations_left > 0
-    if may_separate and (cone := empty_cell_cone(objective)):
-        return _in_the_limit(objective, cone, start, controls, log)
-    if controls.method != "newton" and objective.size:
-        return maximize_with_scipy(objective, start, controls, log)
+class _Separated(NamedTuple):
+    """A cone of recession that was found on the way, and any point to go on from."""
 
-    rough = sample_fit(objective) if start is None else None
-    # Steps on few rows are not iterations of this fit, so a caller's limits rule them out.
-    unlimited = start is None and controls.tol is None and controls.maxiter is None
-    suspect = may_separate and unlimited and (rough is None or rough.runs_away)
-    count = least_sample(objective) if suspect else 0
-    if count and (cone := cone_from_few_rows(objective, count)):
-        return _in_the_limit(objective, cone, None, controls, log)
+    cone: Cone
+    start: Array | None
+
+
+def _fit_softmax(loss: Likelihood, start: Array | None, controls: Controls) -> SolverResult:
+    """Fit a softmax without a penalty.
+
+    Cells that are known to die slow Newton's method. So whenever a cone of recession turns up, the
+    fit goes on in that cone's limiting model. The last model's result is then carried back
+    through each limit in turn.
+    """
+    log, limits = Log(controls), list[Limit]()
+    while isinstance(outcome := _fit_or_find_cone(loss, start, controls, log), _Separated):
+        limits.append(limit := Limit(loss, outcome.cone))
+        loss, controls = limit.loss, replace(controls, nearby_hessian=None)
+        start = None if outcome.start is None else limit.reduced(outcome.start)
+        if controls.report is not None:
+            log.translate(limit.embedded, limit.approached(np.zeros(loss.size)))
+    if limits and controls.method != "newton" and outcome.existence is not None:
+        # The limits must not depend on where another method stopped.
+        outcome = replace(outcome, existence=finished(loss, outcome.existence)[0])
+    for limit in reversed(limits):
+        outcome = from_the_limit(limit, outcome)
+    return outcome
+
+
+def _fit_or_find_cone(
+    loss: Likelihood, start: Array | None, controls: Controls, log: Log
+) -> SolverResult | _Separated:
+    """Look for separation in three ways, the cheapest first, and fit if none shows it.
+
+    Those are counting each level's classes, a fit to a few of many rows, and, if Newton's method
+    crawls, linear programs. The verdict at the end of the fit finds any that they miss.
+    """
+    if log.iterations_left and (cone := empty_cell_cone(loss)):
+        return _Separated(cone, start)
+    if controls.method != "newton":
+        return _fit_as_it_is(loss, start, controls, log)
+
+    rough = sample_fit(loss) if start is None else None
+    is_suspect = start is None and (rough is None or rough.runs_away)
+    count = least_sample(loss) if is_suspect and log.iterations_left else 0
+    if count and controls.tol is None and (cone := cone_from_few_rows(loss, count)):
+        return _Separated(cone, None)
 
     with log.at_most(_PATIENCE):
-        solution = _newton(objective, start, rough, controls, log)
+        solution = _newton(loss, start, rough, controls, log)
     if solution.stop == "maxiter" and log.iterations_left:
         log.resume()
-        overlap = solution.derivatives.value > VANISHED * objective.mass
-        if may_separate and overlap and (cone := _cone_by_programs(objective, solution.point)):
-            return _in_the_limit(objective, cone, solution.point, controls, log)
-        solution = descend(objective, solution.point, controls.tol, log)
-    cut_short = controls.maxiter is not None and solution.stop == "maxiter"
-    users_tol = controls.tol is not None and controls.nearby_root is None  # not a refit's
-    return conclude(objective, solution, log, as_asked=users_tol or cut_short)
+        if cone := _cone_by_programs(loss, solution):
+            return _Separated(cone, solution.point)
+        solution = _descend(loss, solution.point, controls, log)
+    return conclude(loss, solution, log, as_asked=_stopped_as_asked(solution, controls))
 
 
-def _cone_by_programs(objective: Softmax, point: Array) -> Cone | None:
-    cone = find_cone(objective.rows, objective.coefficient_map, point, NO_GUESS)
+def _cone_by_programs(loss: Likelihood, solution: Solution) -> Cone | None:
+    if solution.derivatives.value <= VANISHED * loss.mass:  # Newton's method is nearly there
+        return None
+    cone = find_cone(loss.rows, loss.coefficient_map, solution.point, NO_GUESS)
     return cone if cone and len(cone.pivots) else None
 
 
-def _in_the_limit(
-    objective: Softmax, cone: Cone, start: Array | None, controls: Controls, log: Log
+def _fit_with_borrowed_verdict(
+    loss: Likelihood, start: Array | None, controls: Controls
 ) -> SolverResult:
-    """Fit without the cells that `cone` kills."""
-    limit = Limit(objective, cone)
-    if start is not None:
-        start = limit.reduced(start)
+    """Fit another family. It has the cone of its `recession_problem`, which is a softmax."""
+    _require_dense(loss)
+    verdict, log = maximize(loss.recession_problem).existence, Log(controls)
+    assert verdict is not None
+    if verdict.cone is None:
+        return with_verdict(_fit_as_it_is(loss, start, controls, log), verdict.kind)
+    limit = Limit(loss, verdict.cone)
     if controls.report is not None:
         log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
-    rest = _maximize(limit.loss, start, replace(controls, nearby_root=None), log)
-    if controls.method != "newton" and rest.existence is not None:
-        # The limits must not depend on where another method stopped.
-        rest = replace(rest, existence=finished(limit.loss, rest.existence)[0])
-    return from_the_limit(objective, limit, rest)
+    rest = _fit_as_it_is(limit.loss, None, replace(controls, nearby_hessian=None), log)
+    return from_the_limit(limit, with_verdict(rest, "none"), verdict.kind)
+
+
+def _fit_as_it_is(
+    objective: Criterion, start: Array | None, controls: Controls, log: Log
+) -> SolverResult:
+    """Run the solver to its end, without looking for separation on the way."""
+    if controls.method != "newton" and objective.size:
+        solution = minimize_with_scipy(objective, start, controls, log)
+        return conclude(objective, solution, log, as_asked=True)
+    rough = sample_fit(objective) if start is None else None
+    solution = _newton(objective, start, rough, controls, log)
+    return conclude(objective, solution, log, as_asked=_stopped_as_asked(solution, controls))
+
+
+def _stopped_as_asked(solution: Solution, controls: Controls) -> bool:
+    """Whether a limit of the user's ended the fit."""
+    ran_out = controls.maxiter is not None and solution.stop == "maxiter"
+    return ran_out or (controls.tol is not None and not controls.is_refit)
 
 
 def _newton(
-    objective: Softmax, start: Array | None, rough: SampleFit | None, controls: Controls, log: Log
+    objective: Criterion, start: Array | None, rough: SampleFit | None, controls: Controls, log: Log
 ) -> Solution:
     """Large data take a start from a sample of the rows, and a refit from a nearby Hessian."""
-    tol, passes, warm = controls.tol, log.iterations_left // 2, None
+    passes, warm = log.iterations_left // 2, None
     if start is None:
         warm = from_sample(objective, rough, maxiter=passes, observe=log)
-    elif controls.nearby_root is not None:
-        warm = refined_start(objective, start, controls.nearby_root, tol=tol, maxiter=passes)
+    elif (hessian := controls.nearby_hessian) is not None:
+        warm = refined_start(objective, start, hessian, tol=controls.tol, maxiter=passes)
     if warm is None:
-        return descend(objective, _better_start(objective, start, log), tol, log)
-    solution = descend(objective, warm, tol, log)
+        return _descend(objective, better_start(objective, start, log), controls, log)
+    solution = _descend(objective, warm, controls, log)
     if solution.stop in ("flat", "stalled"):
         # Separation, most likely: only Newton's own path is free of the order of the rows.
         log.rows.clear()
-        return descend(objective, np.zeros(objective.size), tol, log)
+        return _descend(objective, objective.start(), controls, log)
     return solution
 
 
-def maximize_firth(loss: Softmax, start: Array | None, controls: Controls) -> SolverResult:
-    """Fit with Firth's penalty. The covariance is the inverse of the plain information."""
-    penalised, log = FirthLoss(loss), Log(controls)
-    start = _better_start(penalised, start, log)
-    exact_is_affordable = loss.size <= ExactFirthLoss.most_parameters
-    steps = min(log.iterations_left, _SECANT_STEPS) if exact_is_affordable else log.iterations_left
-    solution = minimize(penalised, start, tol=controls.tol, maxiter=steps, observe=log)
-    if solution.stop != "converged" and exact_is_affordable and log.iterations_left:
-        log.resume()
-        exact, steps = ExactFirthLoss(loss), log.iterations_left
-        solution = minimize(exact, solution.point, tol=controls.tol, maxiter=steps, observe=log)
-        solution = replace(solution, derivatives=penalised.derivatives(solution.point))
-    return without_verdict(loss, solution, log)
+def _descend(objective: Criterion, start: Array, controls: Controls, log: Log) -> Solution:
+    return minimize(objective, start, tol=controls.tol, maxiter=log.iterations_left, observe=log)
 
 
-def _better_start(objective: Softmax | FirthLoss, start: Array | None, log: Log) -> Array:
-    """From a start that is worse than zero, the first step goes straight there."""
-    zero = np.zeros(objective.size)
-    if start is None or not log.limit or not start.any():
-        return zero if start is None else start
-    if (value := objective.value(start)) <= objective.value(zero):
-        return start
-    log(Iteration(start, value, np.nan, 0.0))
-    return zero
+def better_start(objective: Criterion | FirthLoss, given: Array | None, log: Log) -> Array:
+    """From a start that is worse than the objective's own, the first step goes straight there."""
+    own = objective.start()
+    if given is None:
+        return own
+    if not log.limit or np.array_equal(given, own):
+        return given
+    if (value := objective.value(given)) <= objective.value(own):
+        return given
+    log(Iteration(given, value, np.nan, 0.0))
+    return own

@@ -2,7 +2,7 @@
 
 | route | the Hessian | taken for |
 |---|---|---|
-| by level | an `Arrowhead` | one large factor, without a penalty or with random intercepts |
+| by level | an arrowhead | one large factor, without a penalty or with random intercepts |
 | by products | never formed | ridge with many parameters |
 | dense | a matrix | all else, and whatever the others cannot prove |
 """
@@ -10,9 +10,9 @@
 from __future__ import annotations
 
 from polymnlogit.numerics.arrowhead import Partition
-from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
+from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
 from polymnlogit.numerics.levels import Levels
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 
 # With fewer parameters in the factor, the dense route's start from a subsample wins.
 LEAST_ELIMINATED = 500
@@ -34,16 +34,17 @@ def large_factor(levels: Levels | None, n_classes: int) -> Partition | None:
     return features if pays and n_classes**2 * features.size * width <= _MOST_NUMBERS else None
 
 
-def by_level(loss: Softmax, method: str) -> ArrowSoftmax | None:
+def by_level(loss: Likelihood, method: str) -> LikelihoodByLevel | None:
     """The loss for the route by level, if that is the one to take."""
     features = large_factor(loss.levels, loss.coefficient_map.shape[0])
-    if features is None or method != "newton" or loss.penalised:
+    if features is None or method != "newton":
         return None
-    objective = ArrowSoftmax(loss, features)
+    objective = LikelihoodByLevel.of(loss, features)
     # Constraints among the levels make their parameters shared.
     return objective if 2 * len(objective.partition.shared) < loss.size else None
 
 
-def by_products(loss: Softmax, method: str) -> bool:
+def by_products(loss: Likelihood, method: str) -> bool:
     """Whether ridge should do without the Hessian."""
-    return loss.size >= _MANY_FOR_PRODUCTS and not loss.moments and method == "newton"
+    is_wide = loss.size >= _MANY_FOR_PRODUCTS and not loss.moments
+    return is_wide and loss.family.is_softmax and method == "newton"

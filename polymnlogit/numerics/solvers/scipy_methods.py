@@ -9,11 +9,10 @@ import numpy as np
 from scipy import optimize
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.linear import inverse_root
 from polymnlogit.numerics.optimize.controls import Controls, Log
-from polymnlogit.numerics.optimize.newton import Iteration, minimize
-from polymnlogit.numerics.separation.conclusion import SolverResult, conclude
+from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
 from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH
 
 # Each runs until rounding stops it. The Newton decrement then says whether it converged.
@@ -28,14 +27,14 @@ METHODS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def maximize_with_scipy(
-    objective: Softmax, start: Array | None, controls: Controls, log: Log
-) -> SolverResult:
+def minimize_with_scipy(
+    objective: Criterion, start: Array | None, controls: Controls, log: Log
+) -> Solution:
+    """Run the method of `controls`, and judge its end as Newton's method would."""
     method, tol, maxiter = controls.method, controls.tol, controls.maxiter
-    metric = objective.with_penalty_root(objective.metric)
     # In these coordinates the Hessian at equal probabilities is the identity.
-    scaling = inverse_root(metric) * np.sqrt(objective.mass)
-    origin = np.zeros(objective.size) if start is None else start
+    scaling = inverse_root(objective.metric.root) * np.sqrt(objective.mass)
+    origin = objective.start() if start is None else start
 
     def value_and_gradient(position: Array) -> tuple[float, Array]:
         value, gradient = objective.value_and_gradient(origin + scaling @ position)
@@ -61,4 +60,4 @@ def maximize_with_scipy(
     solution = minimize(objective, origin + scaling @ found.x, tol=enough, maxiter=0)
     if solution.stop != "converged" and found.nit < limit:
         solution = replace(solution, stop="stalled")
-    return conclude(objective, solution, log, as_asked=True)
+    return solution

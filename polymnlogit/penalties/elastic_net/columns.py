@@ -15,7 +15,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Column, Design
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.levels import Feature
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import slices
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.elastic_net.objective import NetLayout
@@ -30,7 +30,7 @@ Parts = tuple[tuple[int, Any], ...]
 
 
 def build_layout(
-    data: TrainingData, specification: Structure, loss: Softmax, standardize: bool
+    data: TrainingData, specification: Structure, loss: Likelihood, standardize: bool
 ) -> NetLayout:
     """Each reported column becomes the product of its standardised variables.
 

@@ -15,7 +15,7 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import fit_block
+from polymnlogit.numerics.families.softmax import fit_block
 from polymnlogit.numerics.linear import slices
 
 
@@ -78,8 +78,10 @@ class Norm:
     def slopes(self, coefficients: Array, gradient: Array, penalised: Array) -> Array:
         """The least subgradient of the loss plus the penalty, which is zero at the optimum."""
         l1 = self.l1 * penalised
-        pull = l1 * self.units(coefficients) + self.l2 * penalised * coefficients
-        return np.where(self.lengths(coefficients) > 0, gradient + pull, self.shrunk(gradient, l1))
+        of_penalty = l1 * self.units(coefficients) + self.l2 * penalised * coefficients
+        return np.where(
+            self.lengths(coefficients) > 0, gradient + of_penalty, self.shrunk(gradient, l1)
+        )
 
 
 class WorkingSet:
@@ -110,7 +112,7 @@ class WorkingSet:
 
 def _with_narrow(columns: sparse.csr_array, block: Block) -> tuple[Block, Block]:
     values = np.ascontiguousarray(block.change(columns))
-    return block, Block(values, block.outcome, block.weights, block.offset)
+    return block, block.with_features(values)
 
 
 def _narrow_sums(coefficients: Array, pair: tuple[Block, Block]) -> tuple[float, Array]:

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax, fit_block
-from polymnlogit.numerics.solvers.folds import part_of
+from polymnlogit.numerics.likelihood.folds import cross_validate
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.penalties.elastic_net.descent import (
     LARGEST_HESSIAN,
     ProximalNewton,
@@ -68,7 +67,7 @@ class CrossValidation(NamedTuple):
 class Net:
     """An elastic net on some rows. `norm` is the penalty at alpha = 1."""
 
-    loss: Softmax
+    loss: Likelihood
     layout: NetLayout
     norm: Norm
 
@@ -137,26 +136,18 @@ class Net:
         self, alphas: Array, shares: Array, advance: Callable[[], None]
     ) -> CrossValidation:
         """`shares` are the folds, and `advance` is called after each fit."""
-        losses, masses = [], []
-        for share in shares:
-            rest, held = part_of(self.loss.rows, 1.0 - share), part_of(self.loss.rows, share)
-            if not held.collect():
-                continue
-            fold = Net(self.loss.on_sample(rest, 1.0), self.layout, self.norm)
-            masses.append(self.loss.mass - fold.loss.mass)
+
+        def walk(training: Likelihood) -> Iterator[Array]:
             # The loss is a sum, so fewer rows take a weaker penalty to be shrunk as much.
-            for stop in fold.walk(alphas * (fold.loss.mass / self.loss.mass), ROUGH):
-                work = partial(_loss, self.layout.of_features(stop.coefficients))
-                losses.append(held.map_reduce(work) / masses[-1])
+            weaker = alphas * (training.mass / self.loss.mass)
+            for stop in replace(self, loss=training).walk(weaker, ROUGH):
+                yield self.layout.of_features(stop.coefficients)
                 advance()
-        if len(masses) < 2:
-            raise ValueError(
-                "there are too few rows, or groups of rows, in each class to cross-validate; "
-                "give alpha a number"
-            )
-        table = np.reshape(losses, (len(masses), -1))
-        means = np.average(table, axis=0, weights=masses)
-        variances = np.average((table - means) ** 2, axis=0, weights=masses)
+
+        losses, masses = cross_validate(self.loss, shares, walk)
+        by_fold = losses / masses[:, None]
+        means = np.average(by_fold, axis=0, weights=masses)
+        variances = np.average((by_fold - means) ** 2, axis=0, weights=masses)
         return CrossValidation(means, np.sqrt(variances / (len(masses) - 1)))
 
     def degrees_of_freedom(self, stop: Stop) -> Array:
@@ -237,7 +228,3 @@ def _ahead(before: Array, last: Array, norm: Norm) -> Array:
     """The path continued in a straight line, but not through zero."""
     guess = 2 * last - before
     return guess * ((guess * last).sum(axis=0) > 0 if norm.grouped else guess * last > 0)
-
-
-def _loss(coefficients: Array, block: Block) -> float:
-    return fit_block(coefficients, block).loss

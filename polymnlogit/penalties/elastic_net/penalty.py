@@ -14,10 +14,10 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
-from polymnlogit.numerics.likelihood.likelihood import Softmax
+from polymnlogit.numerics.covariance_root import NoRoot
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.separation.conclusion import SolverResult
-from polymnlogit.numerics.solvers.folds import fold_shares
 from polymnlogit.parameters.map import ParameterMap, SharedRows, build_map
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import Penalty, Problem, Solved
@@ -26,6 +26,7 @@ from polymnlogit.penalties.elastic_net.objective import Norm
 from polymnlogit.penalties.elastic_net.path import EXACT, MAXITER, Net, Stop
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
+from polymnlogit.training.folds import checked_folds
 
 # A reported coefficient this small, beside the terms that add up to it, is a zero and rounding.
 _CANCELLED = 1e-12
@@ -47,6 +48,7 @@ class ElasticNet(Penalty):
     name = "elastic net"
     shrinks = True
     has_errors = False
+    needs_softmax = True
 
     def __post_init__(self) -> None:
         if not (isinstance(self.alpha, str) and self.alpha == "cv"):
@@ -88,12 +90,13 @@ class ElasticNet(Penalty):
     def counts_df(self) -> bool:
         return True
 
-    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
+    def parameter_map(
+        self, data: TrainingData, specification: Structure, n_exponents: int
+    ) -> ParameterMap:
         """The penalty chooses among dependent columns, so none is omitted."""
-        n_classes = len(data.info.outcome.classes)
-        return build_map(data.info.design, n_classes, specification.slots, specification.solved())
+        return build_map(data.info.design, n_exponents, specification.slots, specification.solved())
 
-    def net(self, data: TrainingData, specification: Structure, loss: Softmax) -> Net:
+    def net(self, data: TrainingData, specification: Structure, loss: Likelihood) -> Net:
         """The problem as the solver sees it."""
         if data.other_imputations:
             raise ValueError(
@@ -129,7 +132,7 @@ class ElasticNet(Penalty):
             point=point,
             loss=stop.loss,
             value=stop.values[-1],
-            cov_root=np.full((len(point), 1), np.nan),
+            cov_root=NoRoot(len(point)),
             converged=stop.converged,
             stop="converged" if stop.converged else "maxiter",
             history=history,
@@ -191,21 +194,3 @@ def checked_path(net: Net, alphas: Array | None, cautions: Cautions) -> Iterator
             )
             warned = True
         yield stop
-
-
-def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
-    """The `fold_shares` by which to choose a strength.
-
-    The last rows of a class are never held out. No fit to the others could predict them, and
-    their loss would outweigh all the rest.
-    """
-    data.require_memory("Cross-validation")
-    if count > (size := max(data.sample_size, data.info.n_rows)):
-        raise ValueError(f"{count} folds are more than the {size:g} rows; use fewer")
-    shares = fold_shares(data.blocks, count, rng, data.fold_groups)
-    n_classes = len(data.info.outcome.classes)
-    observed = np.hstack([block.observed(n_classes) for block in data.blocks.collect()])
-    for share in shares:
-        lost = ~(observed & (share < 1)).any(axis=1)
-        share *= ~observed[lost].any(axis=0)
-    return shares

@@ -18,7 +18,8 @@ from scipy.sparse.linalg import LinearOperator, cg, splu
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import Softmax, fit_block
+from polymnlogit.numerics.families.softmax import fit_block
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.controls import Log
 from polymnlogit.numerics.optimize.newton import Iteration
 
@@ -73,14 +74,7 @@ class _RowSpan:
         lengths, axes = np.sqrt(squares[used]), axes[:, used]
         self._to_rows, intercept = axes / lengths, standardised[:, ~self._kept]
         self.rows: Rows[Block] = LocalRows(
-            [
-                Block(
-                    np.vstack([intercept.T, (axes * lengths).T]),
-                    block.outcome,
-                    block.weights,
-                    block.offset,
-                )
-            ]
+            [block.with_features(np.vstack([intercept.T, (axes * lengths).T]))]
         )
         self.penalised = np.arange(intercept.shape[1] + len(lengths)) >= intercept.shape[1]
         self.variances = np.append(np.ones(intercept.shape[1]), squares[used] / len(block))
@@ -114,7 +108,7 @@ class WideFit(NamedTuple):
 
 def minimize_wide(
     columns: RidgeColumns,
-    loss: Softmax,
+    loss: Likelihood,
     alpha: float,
     start: Array,
     tol: float | None,
@@ -165,8 +159,12 @@ class _Newton:
         loss, gradient = columns.rows.map_reduce(
             partial(_loss_and_gradient, columns.coefficients(point))
         )
-        pull = self._strengths * point
-        return loss, loss + float(np.vdot(pull, point)) / 2, columns.chain_rule(gradient) + pull
+        of_penalty = self._strengths * point
+        return (
+            loss,
+            loss + float(np.vdot(of_penalty, point)) / 2,
+            columns.chain_rule(gradient) + of_penalty,
+        )
 
     def _step(self, point: Array, gradient: Array, accuracy: float) -> Array:
         columns, shape = self._columns, point.shape

@@ -12,23 +12,24 @@ import pandas as pd
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import check_parameters
-from polymnlogit.numerics.likelihood.likelihood import Softmax
-from polymnlogit.numerics.likelihood.penalised import Quadratic, QuadraticTerm, across_classes
-from polymnlogit.numerics.linear import has_dense_route, inverse_root
+from polymnlogit.numerics.covariance_root import CovarianceRoot
+from polymnlogit.numerics.likelihood.folds import cross_validate
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.likelihood.penalised import Penalised
 from polymnlogit.numerics.optimize.newton import minimize
-from polymnlogit.numerics.solvers.folds import part_of
-from polymnlogit.numerics.solvers.maximize import maximize
+from polymnlogit.numerics.quadratic import QuadraticTerm, on_contrasts
 from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
-from polymnlogit.penalties.elastic_net.penalty import checked_folds
+from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum
 from polymnlogit.penalties.ridge.wide import solve_wide
 from polymnlogit.penalties.smoothing.components import term_columns
 from polymnlogit.penalties.smoothing.laplace import Prior
-from polymnlogit.penalties.smoothing.tuning import tune
+from polymnlogit.penalties.smoothing.tuning import Tuner
 from polymnlogit.penalties.standardising import standardised_coefficients
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
+from polymnlogit.training.folds import checked_folds
 
 # Cross-validation tries these multiples of the marginal likelihood's choice, the strongest first.
 _MULTIPLES = np.logspace(3, -3, 25)
@@ -46,7 +47,7 @@ class Ridge(Penalty):
     alpha: Any = 1.0
     standardize: bool = True
     chosen_by: str | None = None  # "auto" or "cv", once `alpha` is the number that it gave
-    edf: dict[str, float] | None = None  # by term
+    edf: dict[str, float] | None = None  # by term. A family that is not convex has none.
 
     name = "ridge"
     shrinks = True
@@ -68,11 +69,11 @@ class Ridge(Penalty):
 
     @property
     def bayesian(self) -> bool:
-        return self.chosen_by == "auto"
+        return self.chosen_by == "auto" and self.counts_df
 
     @property
     def counts_df(self) -> bool:
-        return self.chosen_by is not None
+        return self.chosen_by is not None and self.edf is not None
 
     @property
     def notes(self) -> list[str]:
@@ -82,43 +83,54 @@ class Ridge(Penalty):
             text += ". Errors and tests allow for that, but take alpha as known. "
         else:
             text += ", so there are no p values, and the errors and intervals leave that bias out. "
-        if self.chosen_by is None:
-            return [f"{text}AIC and BIC count every coefficient in full."]
-        return [
-            f"{text}alpha was chosen by {_CHOSEN_BY[self.chosen_by]}. AIC and BIC count the "
-            "effective degrees of freedom (edf)."
-        ]
+        if self.chosen_by is not None:
+            text += f"alpha was chosen by {_CHOSEN_BY[self.chosen_by]}. "
+        if self.counts_df:
+            return [f"{text}AIC and BIC count the effective degrees of freedom (edf)."]
+        return [f"{text}AIC and BIC count every coefficient in full."]
 
-    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
+    def parameter_map(
+        self, data: TrainingData, specification: Structure, n_exponents: int
+    ) -> ParameterMap:
         """The penalty identifies every column."""
-        n_classes = len(data.info.outcome.classes)
-        return build_map(data.info.design, n_classes, specification.slots, specification.solved())
+        return build_map(data.info.design, n_exponents, specification.slots, specification.solved())
 
     def solve(self, problem: Problem) -> Solved:
-        if (
-            self.standardize
-            and not isinstance(self.alpha, str)
-            and (found := solve_wide(problem, self.alpha))
-        ):
+        is_given = not isinstance(self.alpha, str)
+        if is_given and self.standardize and (found := solve_wide(problem, self.alpha)):
             return Solved(found, self)
         check_parameters(problem.parameters.size)
-        term = ridge_term(problem.data, problem.parameters, self.standardize)
-        if not isinstance(self.alpha, str):
-            objective = Quadratic(problem.loss, term.times(self.alpha))
-            result = maximize(objective, problem.start, problem.controls)
-            return Solved(result, replace(self, edf=_edf(problem, objective.term, result.cov_root)))
+        term = ridge_term(problem.data, problem.parameters, problem.loss, self.standardize)
+        if is_given:
+            return self._at(self.alpha, problem, term)
+        if not problem.loss.family.is_convex:
+            first = problem.minimize(Penalised(problem.loss, term.times(FIRST_STRENGTH)))
+            alpha, point = follow_minimum(problem.loss, term, first.point)
+            return replace(self, chosen_by="auto")._at(alpha, replace(problem, start=point), term)
         if problem.controls.method != "newton":
             raise ValueError(f"alpha={self.alpha!r} has its own solver; leave method at 'newton'")
-        prior = Prior(term, np.zeros(len(term.shift), dtype=int))
+        return self._tuned(problem, term)
+
+    def _at(self, alpha: float, problem: Problem, term: QuadraticTerm) -> Solved:
+        """The fit at a known strength."""
+        result = problem.minimize(Penalised(problem.loss, term.times(alpha)))
+        edf = None
+        if problem.loss.family.is_convex:
+            edf = _edf(problem, term.times(alpha), result.cov_root)
+        return Solved(result, replace(self, alpha=alpha, edf=edf))
+
+    def _tuned(self, problem: Problem, term: QuadraticTerm) -> Solved:
+        """The fit of a convex family at the strength that "auto" or "cv" chooses."""
+        tuner = Tuner(problem.loss, Prior(term, np.zeros(len(term.shift), int)), problem.controls)
         # The features are of order one, so this strength starts every one of them on the weak side.
         weak = np.array([1.0 if self.standardize else 1 / (np.square(term.matrix).sum() or 1)])
-        tuned = tune(problem.loss, prior, weak, problem.start, problem.controls)
+        tuned = tuner.fit(weak, problem.start)
         if self.alpha == "cv":
             # The marginal likelihood may choose no penalty, or nothing but; neither is a guide.
             centre = tuned.strengths[0]
             centre = np.clip(centre, 1e-2, problem.loss.mass) if self.standardize else centre
             best = np.array([_cross_validated(problem, term, centre * _MULTIPLES)])
-            tuned = tune(problem.loss, prior, best, problem.start, problem.controls, fixed=True)
+            tuned = replace(tuner, fixed=True).fit(best, problem.start)
         elif tuned.at_weakest[0]:
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
         alpha = float(tuned.strengths[0])
@@ -129,14 +141,11 @@ class Ridge(Penalty):
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
 
     def deferred_root(
-        self, data: TrainingData, parameters: ParameterMap, loss: Softmax, point: Array
+        self, data: TrainingData, parameters: ParameterMap, loss: Likelihood, point: Array
     ) -> Array:
-        if not has_dense_route(parameters.size):
-            return np.full((parameters.size, 1), np.nan)
-        objective = Quadratic(
-            loss, ridge_term(data, parameters, self.standardize).times(self.alpha)
-        )
-        return inverse_root(objective.refined(point, objective.derivatives(point)).root)
+        term = ridge_term(data, parameters, loss, self.standardize).times(self.alpha)
+        hessian = Penalised(loss, term).derivatives(point).hessian
+        return hessian.refined().covariance_root().dense()
 
     def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
         return pd.DataFrame({"edf": self.edf}) if self.counts_df else None
@@ -149,30 +158,22 @@ class Ridge(Penalty):
 
 
 def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> float:
-    """The strength with the least held-out loss."""
+    """The strength with the least held-out loss. Each fit starts from the last, stronger one."""
+
+    def fit_each(training: Likelihood) -> Iterator[Array]:
+        point = training.start()
+        for alpha in alphas:
+            objective = Penalised(training, term.times(alpha))
+            point = minimize(objective, point, tol=_FOLD_TOLERANCE).point
+            yield training.coefficient_map.coefficients(point)
+
     shares = checked_folds(problem.data, _FOLDS, np.random.default_rng(0))
-    losses = np.zeros(len(alphas))
-    for training, held_out in fold_losses(problem.loss, shares):
-        point = np.zeros(training.size)
-        for at, alpha in enumerate(alphas):
-            point = minimize(
-                Quadratic(training, term.times(alpha)), point, tol=_FOLD_TOLERANCE
-            ).point
-            losses[at] += held_out.loss(point)
-    return float(alphas[np.argmin(losses)])
+    return float(alphas[cross_validate(problem.loss, shares, fit_each).losses.sum(axis=0).argmin()])
 
 
-def fold_losses(loss: Softmax, shares: Array) -> Iterator[tuple[Softmax, Softmax]]:
-    """For each fold that splits the rows, the loss on the others and on its own."""
-    for share in shares:
-        rest, own = part_of(loss.rows, 1.0 - share), part_of(loss.rows, share)
-        if rest.collect() and own.collect():
-            yield loss.on_sample(rest, 1.0), loss.on_sample(own, 1.0)
-
-
-def _edf(problem: Problem, term: QuadraticTerm, cov_root: Array) -> dict[str, float]:
+def _edf(problem: Problem, term: QuadraticTerm, root: CovarianceRoot) -> dict[str, float]:
     """diag(V H) by term. Each θ stands for a feature, which counts for its simplest term."""
-    design, parameters = problem.data.info.design, problem.parameters
+    design, parameters, cov_root = problem.data.info.design, problem.parameters, root.dense()
     values = 1 - np.einsum("pr,rp->p", cov_root @ (term.matrix @ cov_root).T, term.matrix)
     terms = term_columns(design)
     owners = {
@@ -185,12 +186,20 @@ def _edf(problem: Problem, term: QuadraticTerm, cov_root: Array) -> dict[str, fl
     return {term: float(values[owned == term].sum()) for term in terms}
 
 
-def ridge_term(data: TrainingData, parameters: ParameterMap, standardize: bool) -> QuadraticTerm:
+def ridge_term(
+    data: TrainingData, parameters: ParameterMap, loss: Likelihood, standardize: bool
+) -> QuadraticTerm:
     """½ Σ coefficients², without the intercepts, as a function of the working parameters."""
-    design = data.info.design
-    if standardize:
-        products, matrix = standardised_coefficients(data)
-        return across_classes(parameters.working, matrix[np.flatnonzero(list(map(len, products)))])
-    slopes = [at for at, slot in enumerate(parameters.slots) if not design.is_constant(slot.column)]
-    shift = parameters.reported(np.zeros(parameters.size))
-    return QuadraticTerm(parameters.jacobian[slopes].toarray(), shift[slopes])
+    design, family = data.info.design, loss.family
+    if not standardize:
+        is_slope = [not design.is_constant(slot.column) for slot in parameters.slots]
+        slopes, shift = np.flatnonzero(is_slope), parameters.reported(np.zeros(parameters.size))
+        return QuadraticTerm(parameters.jacobian[slopes].toarray(), shift[slopes])
+    products, matrix = standardised_coefficients(data)
+    slopes = matrix[np.flatnonzero(list(map(len, products)))]
+    term = on_contrasts(family.penalty_contrasts, slopes, parameters.working)
+    if not len(family.intercept_contrasts):
+        return term
+    mean_features = loss.totals.target_moments.sum(axis=0, keepdims=True) / loss.mass
+    means = on_contrasts(family.intercept_contrasts, mean_features, loss.coefficient_map)
+    return QuadraticTerm(np.vstack([term.matrix, means.matrix]), np.r_[term.shift, means.shift])

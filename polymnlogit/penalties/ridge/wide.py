@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.covariance_root import DeferredRoot
 from polymnlogit.numerics.linear import has_dense_route
 from polymnlogit.numerics.optimize.controls import Log
 from polymnlogit.numerics.optimize.newton import Iteration
@@ -53,7 +54,7 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
         point=to_point(found.point),
         loss=found.loss,
         value=found.value,
-        cov_root=np.empty((0, 0)),
+        cov_root=DeferredRoot(),
         converged=converged,
         stop=found.stop,
         history=np.array(log.rows),

@@ -10,9 +10,9 @@ from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import embedded, stack_roots, triangular_root
+from polymnlogit.numerics.linear import embedded, stack_roots, triangular_root, unit_rows
+from polymnlogit.numerics.separation.constraints import null_space
 from polymnlogit.parameters.elimination import DependenceTest
-from polymnlogit.penalties.smoothing.tuning import free_directions
 from polymnlogit.training.data import TrainingData
 
 # A combination of features is zero in the rows if it is this small beside its terms. Columns of
@@ -63,3 +63,16 @@ def _dependent(vanishing: Array, tolerance: float, combinations: Callable[[], Ar
         found.append(int(last))
         relations = linalg.null_space(relations[:, last][None]).T @ relations
     return found
+
+
+def free_directions(rows: Array) -> tuple[Array, Array]:
+    """A basis of the rows' null space, and the parameters in which it is the identity."""
+    sizes = np.linalg.norm(rows, axis=0)
+    touched, untouched = np.flatnonzero(sizes), np.flatnonzero(sizes == 0)
+    basis, pivots = np.eye(len(sizes))[:, untouched], untouched
+    if len(touched):
+        mixed, among = null_space(triangular_root(unit_rows(rows[:, touched] / sizes[touched])))
+        lifted = np.zeros((len(sizes), len(among)))
+        lifted[touched] = mixed / sizes[touched, None] * sizes[touched[among]]
+        basis, pivots = np.hstack([basis, lifted]), np.concatenate([pivots, touched[among]])
+    return basis, pivots

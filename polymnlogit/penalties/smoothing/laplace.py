@@ -5,7 +5,9 @@ Minus the log of the marginal likelihood is, by Laplace's approximation,
     penalised loss + ½ log det(H + Σ λS) − ½ log pseudo-det(Σ λS).
 
 With the loss held to its quadratic expansion, that is a function of the strengths alone. Minimising
-it and fitting in turn ends where Fellner and Schall's updates do, in fewer rounds.
+it and fitting in turn ends where Fellner and Schall's updates do, in fewer rounds. See Wood
+and Fasiolo (2017), "A generalized Fellner-Schall method for smoothing parameter optimization with
+application to Tweedie location, scale and shape models".
 
 That leaves out how H changes with the strengths, which shrinks the variance of small clusters too
 far. So a strength can be `exact`, and allow for it. The others do not: near separation the exact
@@ -16,14 +18,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.likelihood.penalised import QuadraticTerm
 from polymnlogit.numerics.linear import cholesky_root, unit_rows
+from polymnlogit.numerics.quadratic import QuadraticTerm
 
 # A slope this small, by log strength, leaves a strength right to about three digits.
 SETTLED = 1e-4
@@ -58,6 +60,15 @@ class LocalQuadratic(NamedTuple):
     hessian: Array
 
 
+class Rescaled(NamedTuple):
+    """The normal distribution of the prior's rows after a change of the strengths."""
+
+    rise: float  # of −log(its normalising constant)
+    covariance: Any  # by level, its root
+    mean: Array
+    pushed: Array
+
+
 def row_span(prior: Prior, strengths: Array, cov_root: Array) -> Array | None:
     """A basis of the values that the prior's rows can take together. None if they can take any."""
     whitened = prior.at(strengths).matrix @ cov_root
@@ -75,30 +86,28 @@ class _Gaussian:
 
     covariance: Array
     mean: Array
-    tilt: Array  # their covariance with a linear function that is added to the criterion
+    # Their covariance with the linear part of ½ log det, which is how far that pushes their mean.
+    pushed: Array
 
-    def moved(self, factors: Array) -> tuple[float, Array, Array, Array]:
-        """With each row's strength times a factor, by Woodbury's identity.
-
-        Returns the rise of −log(normalising constant), then the covariance, mean and tilt.
-        """
+    def rescaled(self, factors: Array) -> Rescaled:
+        """With each row's strength times a factor, by Woodbury's identity."""
         excess = factors - 1
         matrix = self.covariance * excess + np.eye(len(factors))
         factorised = linalg.lu_factor(matrix, check_finite=False)
-        right = np.column_stack([self.mean, self.tilt, self.covariance])
+        right = np.column_stack([self.mean, self.pushed, self.covariance])
         solved = linalg.lu_solve(factorised, right, check_finite=False)
-        rise = (self.mean / 2 - self.tilt) @ (excess * solved[:, 0])
+        rise = (self.mean / 2 - self.pushed) @ (excess * solved[:, 0])
         rise += np.log(np.abs(np.diag(factorised[0]))).sum() / 2
-        return float(rise), solved[:, 2:], solved[:, 0], solved[:, 1]
+        return Rescaled(float(rise), solved[:, 2:], solved[:, 0], solved[:, 1])
 
-    def slopes(self, change: Array, members: Array) -> LocalQuadratic:
+    def derivatives(self, change: Array, members: Array) -> LocalQuadratic:
         """Of that rise, by the log strengths. `members` is (strengths, rows)."""
         factors, rise = np.exp(change @ members), 0.0
-        covariance, mean, tilt = self.covariance, self.mean, self.tilt
+        covariance, mean, pushed = self.covariance, self.mean, self.pushed
         if change.any():
-            rise, covariance, mean, tilt = self.moved(factors)
-        gradient = members @ (factors * (mean * (mean / 2 - tilt) + np.diag(covariance) / 2))
-        cross = np.outer(mean, tilt - mean / 2)
+            rise, covariance, mean, pushed = self.rescaled(factors)
+        gradient = members @ (factors * (mean * (mean / 2 - pushed) + np.diag(covariance) / 2))
+        cross = np.outer(mean, pushed - mean / 2)
         second = covariance * (cross + cross.T - covariance / 2)
         scaled = members * factors
         return LocalQuadratic(rise, gradient, scaled @ second @ scaled.T + np.diag(gradient))
@@ -108,8 +117,8 @@ class _Gaussian:
 class Expansion:
     """The criterion near a fit, whose covariance (H + Σ λS)⁻¹ is `cov_root` times its transpose.
 
-    `span` is the prior's `row_span`. `drift`, which exact strengths need, is the gradient of
-    ½ log det(H + Σ λS) by θ.
+    `span` is the prior's `row_span`. `log_det_slope`, which exact strengths need, is the gradient
+    of ½ log det(H + Σ λS) by θ.
     """
 
     prior: Prior
@@ -117,7 +126,7 @@ class Expansion:
     point: Array
     cov_root: Array
     span: Array | None = None
-    drift: Array | None = None
+    log_det_slope: Array | None = None
 
     @cached_property
     def _term(self) -> QuadraticTerm:
@@ -133,16 +142,16 @@ class Expansion:
         return (self.prior.groups == np.arange(len(self.strengths))[:, None]) * 1.0
 
     @property
-    def _mean_and_tilt(self) -> tuple[Array, Array]:
+    def _mean_and_pushed(self) -> tuple[Array, Array]:
         mean = self._term.matrix @ self.point + self._term.shift
-        tilt = np.zeros(len(mean))
-        if self.drift is not None:
-            tilt = self.whitened @ (self.drift @ self.cov_root) * self.prior.exact
-        return mean, tilt
+        pushed = np.zeros(len(mean))
+        if self.log_det_slope is not None:
+            pushed = self.whitened @ (self.log_det_slope @ self.cov_root) * self.prior.exact
+        return mean, pushed
 
     @cached_property
     def _posterior(self) -> _Gaussian:
-        return _Gaussian(self.whitened @ self.whitened.T, *self._mean_and_tilt)
+        return _Gaussian(self.whitened @ self.whitened.T, *self._mean_and_pushed)
 
     @cached_property
     def _before_data(self) -> _Gaussian | None:
@@ -158,11 +167,11 @@ class Expansion:
         """The degrees of freedom that each of the prior's rows takes away."""
         return np.einsum("ij,ij->i", self.whitened, self.whitened)
 
-    def slopes(self, change: Array) -> LocalQuadratic:
+    def derivatives(self, change: Array) -> LocalQuadratic:
         """The rise of the criterion with this change of the log strengths."""
-        after, before = self._posterior.slopes(change, self._members), self._before_data
+        after, before = self._posterior.derivatives(change, self._members), self._before_data
         if before is not None:
-            prior = before.slopes(change, self._members)
+            prior = before.derivatives(change, self._members)
         else:
             half_ranks = self._members.sum(axis=1) / 2
             prior = LocalQuadratic(float(half_ranks @ change), half_ranks, 0 * after.hessian)
@@ -175,14 +184,14 @@ class Expansion:
     def point_after(self, change: Array) -> Array:
         """Where the fit should move to."""
         factors = np.exp(change)[self.prior.groups]
-        mean = self._posterior.moved(factors)[2]
+        mean = self._posterior.rescaled(factors).mean
         return self.point - self.cov_root @ (((factors - 1) * mean) @ self.whitened)
 
     def best_change(self, weakest: Array) -> Array:
         """Of the log strengths, by Newton's method. All zero once they are settled."""
         change = np.zeros(len(self.strengths))
         low = np.clip(np.log(weakest / self.strengths), -_REACH, 0)
-        here = self.slopes(change)
+        here = self.derivatives(change)
         for count in range(_MOST_STEPS):
             free = _unsettled(here, SETTLED / (4 if count else 1))
             free &= np.where(here.gradient > 0, change > low + 1e-9, change < _REACH)
@@ -191,7 +200,7 @@ class Expansion:
             step = _newton_step(here, free)
             for _ in range(_MOST_HALVINGS):
                 tried = np.clip(change + step, low, _REACH)
-                if (there := self.slopes(tried)).value < here.value:
+                if (there := self.derivatives(tried)).value < here.value:
                     break
                 step /= 2
             else:
@@ -200,21 +209,21 @@ class Expansion:
         return change
 
 
-def _unsettled(slopes: LocalQuadratic, tolerance: float) -> Array:
+def _unsettled(derivatives: LocalQuadratic, tolerance: float) -> Array:
     """The criterion is flat near an infinite strength, which is no minimum if it is concave."""
-    leaving = (slopes.gradient > tolerance / 1000) & (np.diag(slopes.hessian) < 0)
-    return (np.abs(slopes.gradient) > tolerance) | leaving
+    leaving = (derivatives.gradient > tolerance / 1000) & (np.diag(derivatives.hessian) < 0)
+    return (np.abs(derivatives.gradient) > tolerance) | leaving
 
 
-def _newton_step(slopes: LocalQuadratic, free: Array) -> Array:
+def _newton_step(derivatives: LocalQuadratic, free: Array) -> Array:
     """Downhill also where the criterion is concave."""
-    gradient = slopes.gradient[free]
+    gradient = derivatives.gradient[free]
     # The added curvature bounds the steps of strengths on which the criterion is straight.
-    curvatures, directions = np.linalg.eigh(slopes.hessian[np.ix_(free, free)])
+    curvatures, directions = np.linalg.eigh(derivatives.hessian[np.ix_(free, free)])
     parts = gradient @ directions
     curvatures = np.maximum(np.abs(curvatures), np.abs(parts) / _LONGEST_STEP + 1e-12)
     step = np.zeros(len(free))
     step[free] = -directions @ (parts / curvatures)
     # Toward an infinite strength it falls as exp(−log λ), where Newton's steps stay at 1.
-    tail = (np.abs(step - 1) < 0.1) & (slopes.gradient > -0.05)
+    tail = (np.abs(step - 1) < 0.1) & (derivatives.gradient > -0.05)
     return np.where(tail, _LONGEST_STEP, step)

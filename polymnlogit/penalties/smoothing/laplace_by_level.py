@@ -16,7 +16,7 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.arrowhead import Arrowhead, Partition
-from polymnlogit.penalties.smoothing.laplace import Expansion, LocalQuadratic
+from polymnlogit.penalties.smoothing.laplace import Expansion, LocalQuadratic, Rescaled
 
 
 @dataclass(frozen=True)
@@ -55,32 +55,32 @@ class _Root:
 
 @dataclass(frozen=True)
 class _SparseGaussian:
-    """As `marginal_step._Gaussian`, with the covariance given by its root."""
+    """As `laplace._Gaussian`, with the covariance given by its root."""
 
     root: _Root
     mean: Array
-    tilt: Array
+    pushed: Array
 
-    def moved(self, factors: Array) -> tuple[float, _Root, Array, Array]:
+    def rescaled(self, factors: Array) -> Rescaled:
         """The new root is Z (I + Zᵀ E Z)^−½, where E holds the factors less one."""
         excess, partition = factors - 1, self.root.partition
         identity = Arrowhead.of(partition, sparse.eye_array(partition.size))
         middle = identity.plus(self.root.gram(excess)).factors
         root = self.root.times(_Root.of(partition, middle.inverse_root()))
-        mean, tilt = (
-            each - root.covariance_times(excess * each) for each in (self.mean, self.tilt)
+        mean, pushed = (
+            each - root.covariance_times(excess * each) for each in (self.mean, self.pushed)
         )
-        rise = (self.mean / 2 - self.tilt) @ (excess * mean) + middle.log_determinant / 2
-        return float(rise), root, mean, tilt
+        rise = (self.mean / 2 - self.pushed) @ (excess * mean) + middle.log_determinant / 2
+        return Rescaled(float(rise), root, mean, pushed)
 
-    def slopes(self, change: Array, members: Array) -> LocalQuadratic:
+    def derivatives(self, change: Array, members: Array) -> LocalQuadratic:
         factors = np.exp(change @ members)
-        rise, root, mean, tilt = 0.0, self.root, self.mean, self.tilt
+        rise, root, mean, pushed = 0.0, self.root, self.mean, self.pushed
         if change.any():
-            rise, root, mean, tilt = self.moved(factors)
+            rise, root, mean, pushed = self.rescaled(factors)
         scaled = members * factors
-        gradient = scaled @ (mean * (mean / 2 - tilt) + root.variances / 2)
-        cross = (scaled * mean) @ root.covariance_times((scaled * (tilt - mean / 2)).T)
+        gradient = scaled @ (mean * (mean / 2 - pushed) + root.variances / 2)
+        cross = (scaled * mean) @ root.covariance_times((scaled * (pushed - mean / 2)).T)
         grams = list(map(root.gram, scaled))
         squares = np.array([[one.inner(other) for other in grams] for one in grams])
         return LocalQuadratic(rise, gradient, cross + cross.T - squares / 2 + np.diag(gradient))
@@ -94,7 +94,7 @@ class ExpansionByLevel(Expansion):
 
     @cached_property
     def _posterior(self) -> Any:
-        return _SparseGaussian(_Root.of(self.partition, self.whitened), *self._mean_and_tilt)
+        return _SparseGaussian(_Root.of(self.partition, self.whitened), *self._mean_and_pushed)
 
     @cached_property
     def shrinkage(self) -> Array:

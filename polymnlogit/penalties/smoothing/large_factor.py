@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.design.basis import Design
 from polymnlogit.numerics.arrowhead import Partition
-from polymnlogit.numerics.likelihood.penalised import QuadraticTerm
+from polymnlogit.numerics.covariance_root import CovarianceRoot
+from polymnlogit.numerics.quadratic import QuadraticTerm
 from polymnlogit.numerics.solvers import routes
 from polymnlogit.parameters.elimination import DependenceTest
 from polymnlogit.parameters.map import ParameterMap, slot_arrays
@@ -21,7 +23,6 @@ from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.smoothing.random_intercepts import random_factors
 from polymnlogit.penalties.smoothing.terms import satterthwaite
 from polymnlogit.storage.schema import stored_as
-from polymnlogit.training.data import DataInfo
 
 # Conjugate gradients stop at this relative residual.
 _RESIDUAL = 1e-10
@@ -36,28 +37,30 @@ class LargeFactor(NamedTuple):
 
 
 def large_factor(
-    info: DataInfo, specification: Structure, shrunk: Collection[str]
+    design: Design, specification: Structure, n_exponents: int, shrunk: Collection[str]
 ) -> LargeFactor | None:
     """The factor to eliminate. It is in every class and in no interaction, and nothing is tied."""
-    design, n_classes = info.design, len(info.outcome.classes)
-    features = routes.large_factor(design.levels, n_classes)
+    features = routes.large_factor(design.levels, n_exponents)
     if features is None or features.local.shape[1] > 1 or specification.equalities:
         return None
     for term, axis in random_factors(design, shrunk).items():
         count = design.levels.counts[axis]
-        in_every_class = len(specification.terms[term]) == count * (n_classes - 1)
+        in_every_class = len(specification.terms[term]) == count * (n_exponents - 1)
         if design.features[features.local.max()][0][0] == axis and in_every_class:
             return LargeFactor(term, axis, features)
     return None
 
 
-def level_effects(parameters: ParameterMap, slots: Collection[int]) -> QuadraticTerm:
+def level_effects(
+    contrasts: Array, parameters: ParameterMap, slots: Collection[int]
+) -> QuadraticTerm:
     """The prior's rows, as a sparse matrix: one for each contrast of classes and each level."""
     classes = np.unique(slot_arrays(parameters.slots)[0, list(slots)])
-    contrasts = linalg.helmert(parameters.working.shape[0])[:, classes]
-    by_slot = sparse.kron(contrasts, sparse.eye_array(len(slots) // len(classes)), "csr")
+    by_slot = sparse.kron(
+        contrasts[:, classes], sparse.eye_array(len(slots) // len(classes)), "csr"
+    )
     by_slot.eliminate_zeros()
-    return QuadraticTerm(by_slot @ parameters.jacobian[list(slots)], np.zeros(len(slots)))
+    return QuadraticTerm(by_slot @ parameters.jacobian[list(slots)], np.zeros(by_slot.shape[0]))
 
 
 def among_the_rest(
@@ -97,7 +100,7 @@ class LevelsHypothesis:
             return None
         return LevelsHypothesis(effects @ solved, count - variances.sum(), squares)
 
-    def test(self, point: Array, cov_root: Any, df: float) -> tuple[float, float, float]:
-        if not sparse.issparse(cov_root):  # a robust covariance
+    def test(self, point: Array, cov_root: CovarianceRoot, df: float) -> tuple[float, float, float]:
+        if not cov_root.is_sparse:  # a robust covariance
             return math.nan, math.nan, math.nan
         return satterthwaite(self.squares, self.weights_sum, self.weights_squares, df)

@@ -15,7 +15,10 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
-from polymnlogit.numerics.by_level.likelihood import ArrowSoftmax
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
@@ -30,7 +33,8 @@ from polymnlogit.penalties.smoothing.random_intercepts import (
     with_every_level,
 )
 from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_table, term_tests
-from polymnlogit.penalties.smoothing.tuning import Tuned, Unproved, classifies_every_row, tune
+from polymnlogit.penalties.smoothing.tuning import Tuned, Tuner
+from polymnlogit.penalties.smoothing.tuning_by_level import TunerByLevel, Unproved
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
@@ -111,27 +115,30 @@ class Smooth(Penalty):
         }
         return {at: np.full(count, 1 / count) for at, count in counts.items()}
 
-    def parameter_map(self, data: TrainingData, specification: Structure) -> ParameterMap:
+    def parameter_map(
+        self, data: TrainingData, specification: Structure, n_exponents: int
+    ) -> ParameterMap:
         """Only a column that neither the rows nor a penalty identifies is omitted."""
         design = data.info.design
         shrunk = self._shrunk(design)
-        large = large_factor(data.info, specification, shrunk)
+        large = large_factor(data.info.design, specification, n_exponents, shrunk)
         if large is None:
             require_dense(len(specification.slots), "penalty='smooth'", _BEYOND_THE_LIMIT)
         parts = parts_of(data, large and (large.term, large.axis))
         seen = np.vstack([part.outline[part.curved | (part.name in shrunk)] for part in parts])
         among = np.arange(len(design.features)) if large is None else large.features.shared
         dependent = dependence_beyond(data, seen, among)
-        n_classes, random = len(data.info.outcome.classes), random_factors(design, shrunk)
+        random = random_factors(design, shrunk)
         if large and dependent:  # each first level stands as a further feature
             is_first = [term == large.term for term in random]
             is_level = np.r_[large.features.places[0] >= 0, is_first]
             dependent = partial(among_the_rest, dependent, is_level)
-        return map_with_every_level(design, n_classes, specification, random, dependent)
+        return map_with_every_level(design, n_exponents, specification, random, dependent)
 
     def solve(self, problem: Problem) -> Solved:
-        shrunk = self._shrunk(problem.data.info.design)
-        if large := large_factor(problem.data.info, problem.specification, shrunk):
+        design, n_exponents = problem.data.info.design, problem.loss.family.n_exponents
+        shrunk = self._shrunk(design)
+        if large := large_factor(design, problem.specification, n_exponents, shrunk):
             with suppress(Unproved):
                 return self._solved(problem, shrunk, large)
         remedy = "Shrink the other factors too, or lower the degree"
@@ -140,11 +147,13 @@ class Smooth(Penalty):
 
     def _solved(self, problem: Problem, shrunk: list[str], large: LargeFactor | None) -> Solved:
         prior, fixed = SmoothPrior(problem, shrunk, large), self.strengths is not None
-        loss, stacked = problem.loss, prior.stacked()
         if large:
-            loss = ArrowSoftmax(loss, large.features)
+            by_level = LikelihoodByLevel.of(problem.loss, large.features)
+            tuner: Tuner = TunerByLevel(by_level, prior.stacked(), problem.controls, fixed)
+        else:
+            tuner = Tuner(problem.loss, prior.stacked(), problem.controls, fixed)
         start = np.full(prior.n_strengths, _START) if self.strengths is None else self.strengths
-        tuned = tune(loss, stacked, start, problem.start, problem.controls, fixed=fixed)
+        tuned = tuner.fit(start, problem.start)
         _warn(problem, prior, tuned)
         terms = tuple(prior.terms(tuned))
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
@@ -172,8 +181,19 @@ def _warn(problem: Problem, prior: SmoothPrior, tuned: Tuned) -> None:
         )
     elif weak := dict.fromkeys(piece.part.name for piece, at in pieces if tuned.at_weakest[at]):
         problem.cautions.warn(f"the penalty on {listing(weak)} {AT_LOWER_BOUND}")
-    elif tuned.result.converged and classifies_every_row(problem.loss, tuned.result.point):
+    elif tuned.result.converged and not _count_errors(problem.loss, tuned.result.point):
         problem.cautions.warn(
             "a penalised term separates the classes completely, so the penalty, not the data, "
             "decides how steep the fit is"
         )
+
+
+def _count_errors(loss: Likelihood, point: Array) -> int:
+    """The cells in which the most probable class is not the one that the row observes."""
+    coefficients = loss.coefficient_map.coefficients(point)
+    return loss.rows.map_reduce(partial(_errors_in_block, loss.family, coefficients))
+
+
+def _errors_in_block(family: Family, coefficients: Array, block: Block) -> int:
+    logs = family.predict(coefficients, block)
+    return int(np.count_nonzero((logs == logs.max(axis=0)) != block.observed(len(logs))))

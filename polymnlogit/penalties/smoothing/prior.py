@@ -10,7 +10,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.likelihood.penalised import QuadraticTerm, across_classes
+from polymnlogit.numerics.quadratic import QuadraticTerm, on_contrasts
 from polymnlogit.penalties.base import Problem
 from polymnlogit.penalties.smoothing.components import TermPart, parts_of
 from polymnlogit.penalties.smoothing.laplace import Prior
@@ -53,6 +53,7 @@ class SmoothPrior:
     ) -> None:
         """With a `large` factor the prior is sparse, and that factor's part has no coordinates."""
         self._problem, self._large = problem, large and large.term
+        self._contrasts = problem.loss.family.penalty_contrasts
         self._parts = parts_of(problem.data, large and (large.term, large.axis))
         self._random = random_factors(problem.data.info.design, shrunk)
         self.pieces = [p for part in self._parts for p in self._split(part, part.name in shrunk)]
@@ -61,17 +62,21 @@ class SmoothPrior:
         self.groups = [distinct.index(piece.strength) for piece in self.pieces]
         self._sizes = [len(piece.rows.shift) for piece in self.pieces]
 
+    def _in_all_classes(self, rows: Array) -> QuadraticTerm:
+        return on_contrasts(self._contrasts, rows, self._problem.parameters.working)
+
     def _split(self, part: TermPart, shrunk: bool) -> Iterator[Piece]:
-        working = self._problem.parameters.working
         if part.curved.any():
-            yield Piece(part, "smooth", across_classes(working, part.roughness_rows()))
+            yield Piece(part, "smooth", self._in_all_classes(part.roughness_rows()))
         if part.name == self._large:
             slots = self._problem.specification.terms[part.name]
-            yield Piece(part, "shrunk", level_effects(self._problem.parameters, slots))
+            yield Piece(
+                part, "shrunk", level_effects(self._contrasts, self._problem.parameters, slots)
+            )
         elif part.name in self._random:
             yield Piece(part, "shrunk", self._level_effects(part))
         elif shrunk and not part.curved.all():
-            yield Piece(part, "shrunk", across_classes(working, part.rows[~part.curved]))
+            yield Piece(part, "shrunk", self._in_all_classes(part.rows[~part.curved]))
 
     def _level_effects(self, part: TermPart) -> QuadraticTerm:
         """A row for each contrast of classes and each level: its centred effect plus their mean.
@@ -79,17 +84,16 @@ class SmoothPrior:
         Unless the factor is in an interaction, a level's rows hold only that level's parameters.
         """
         parameters, count = self._problem.parameters, len(part.rows) + 1
-        centred = across_classes(parameters.working, linalg.helmert(count).T @ part.rows)
+        centred = self._in_all_classes(linalg.helmert(count).T @ part.rows)
         slots = list(self._problem.specification.terms[part.name])
-        contrasts = linalg.helmert(parameters.working.shape[0])
-        by_slot = contrasts[:, [parameters.slots[at].cls for at in slots]] / count
+        by_slot = self._contrasts[:, [parameters.slots[at].cls for at in slots]] / count
         matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
         return QuadraticTerm(np.where(np.abs(matrix) < _ROUNDING, 0, matrix), centred.shift)
 
     def stacked(self) -> Prior:
         rows = [QuadraticTerm(np.empty((0, self._problem.loss.size)), np.empty(0))]
         rows += [piece.rows for piece in self.pieces]
-        matrices, shifts = zip(*rows, strict=True)
+        matrices, shifts = [term.matrix for term in rows], [term.shift for term in rows]
         if self._large:
             matrix = sparse.vstack(list(map(sparse.csr_array, matrices)), format="csr")
         else:
@@ -102,7 +106,7 @@ class SmoothPrior:
 
     def terms(self, tuned: Tuned) -> Iterator[SmoothTerm]:
         """A term's edf are its free parameters, less what its pieces take away."""
-        working, free = self._problem.parameters.working, self._free_by_column()
+        free = self._free_by_column()
         ends = np.cumsum([0, *self._sizes])
         for part in self._parts:
             own = {piece.kind: at for at, piece in enumerate(self.pieces) if piece.part is part}
@@ -122,7 +126,7 @@ class SmoothPrior:
                 effects = term.matrix @ tuned.result.point
                 hypothesis = LevelsHypothesis.of(effects, tuned.whitened[rows[1]])
             else:
-                effects = across_classes(working, part.rows)
+                effects = self._in_all_classes(part.rows)
                 hypothesis = null_hypothesis(effects, tuned.result, *map(tuned.bias_root, rows))
             yield SmoothTerm(
                 part.name,

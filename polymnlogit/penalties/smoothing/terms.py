@@ -20,8 +20,9 @@ from scipy import stats
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.coding import INTERCEPT
-from polymnlogit.numerics.likelihood.penalised import QuadraticTerm
+from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import unit_rows
+from polymnlogit.numerics.quadratic import QuadraticTerm
 from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.storage.schema import stored_as
 
@@ -38,9 +39,9 @@ class TermHypothesis:
     shift: Array
     own_prior: Array  # the part of that covariance which is due to the term's own penalties
 
-    def test(self, point: Array, cov_root: Array, df: float) -> tuple[float, float, float]:
+    def test(self, point: Array, cov_root: CovarianceRoot, df: float) -> tuple[float, float, float]:
         """The statistic, χ² or with finite `df` F, its degrees of freedom and the p value."""
-        excess, root = self.matrix @ point + self.shift, self.matrix @ cov_root
+        excess, root = self.matrix @ point + self.shift, cov_root.of(self.matrix)
         if not np.isfinite(root).all():
             return math.nan, math.nan, math.nan
         weights = np.maximum(np.linalg.eigvalsh(root @ root.T - self.own_prior), 0)
@@ -80,7 +81,7 @@ def null_hypothesis(
     cone = result.existence and result.existence.cone
     if cone and np.abs(unit_rows(effects.matrix) @ unit_rows(cone.basis.T).T).max(initial=0) > 1e-9:
         return None
-    root = effects.matrix @ result.cov_root
+    root = result.cov_root.of(effects.matrix)
     lengths = np.linalg.norm(root, axis=1)
     if not (lengths > 0).any() or not np.isfinite(lengths).all():
         return None
@@ -95,7 +96,7 @@ def null_hypothesis(
 
 
 def term_tests(
-    terms: Sequence[SmoothTerm], point: Array, cov_root: Array, df: float
+    terms: Sequence[SmoothTerm], point: Array, cov_root: CovarianceRoot, df: float
 ) -> pd.DataFrame:
     """By term, but for the intercept: edf, statistic, df and pvalue."""
     untested = (math.nan,) * 3

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.boundaries import geometry as geometry
 from polymnlogit.postestimation.boundaries.section import Section, choose_section
 
@@ -18,7 +17,7 @@ _MOST_NOTED = 4
 
 
 def polynomial(
-    fitted: FittedLogit, cls: Any, variables: Any = None, *, at: Mapping[Any, Any] | None = None
+    fitted: Fitted, cls: Any, variables: Any = None, *, at: Mapping[Any, Any] | None = None
 ) -> pd.Series | pd.DataFrame:
     """A class's exponent, without any offset, by raw powers of one or two variables.
 
@@ -57,7 +56,7 @@ def polynomial(
 
 
 def boundaries(
-    fitted: AnyFitted,
+    fitted: Fitted,
     variables: Any = None,
     *,
     at: Mapping[Any, Any] | None = None,
@@ -104,7 +103,7 @@ def boundaries(
     return table
 
 
-def _points(fitted: AnyFitted, section: Section) -> pd.DataFrame:
+def _points(fitted: Fitted, section: Section) -> pd.DataFrame:
     log, (name,) = fitted.outputs["log"], section.variables
     places, below, above = found = geometry.changes(section, log.function, beyond=True)
     predictor = section.info.design.predictors[name]
@@ -118,7 +117,7 @@ def _points(fitted: AnyFitted, section: Section) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def _curves(fitted: AnyFitted, section: Section) -> pd.DataFrame:
+def _curves(fitted: Fitted, section: Section) -> pd.DataFrame:
     log = fitted.outputs["log"]
     curves = geometry.curves(section, log.function)
     number = np.repeat(np.arange(len(curves)), [curve.points.shape[1] for curve in curves] or 0)
@@ -131,7 +130,7 @@ def _curves(fitted: AnyFitted, section: Section) -> pd.DataFrame:
     return pd.DataFrame(ours | places)[[first, *places, *last]]
 
 
-def boundary_notes(fitted: AnyFitted) -> list[str]:
+def boundary_notes(fitted: Fitted) -> list[str]:
     """For a model of one variable, a note on any boundary outside the data."""
     info = fitted.info
     predictors = list(info.design.predictors.values())

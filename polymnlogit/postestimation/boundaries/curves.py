@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
 from polymnlogit.postestimation.boundaries.section import Section
@@ -35,7 +35,7 @@ _FEW_VALUES, _PERCENTILES = 6, (0.1, 0.5, 0.9)
 _MOST_GROUPS = 16
 
 
-def read_by(fitted: AnyFitted, by: Any) -> dict[Any, list[Any]]:
+def read_by(fitted: Fitted, by: Any) -> dict[Any, list[Any]]:
     """The values of the variable that makes the groups, by its name. Without one it is empty."""
     if by is None:
         return {}
@@ -56,7 +56,7 @@ def read_by(fitted: AnyFitted, by: Any) -> dict[Any, list[Any]]:
     return {name: values}
 
 
-def _usual_numbers(fitted: AnyFitted, name: Any) -> list[float]:
+def _usual_numbers(fitted: Fitted, name: Any) -> list[float]:
     if fitted.model.rows is not None:
         distinct = np.unique(some_rows(fitted, [name])[0])
         if len(distinct) <= _FEW_VALUES:
@@ -68,7 +68,7 @@ def _usual_numbers(fitted: AnyFitted, name: Any) -> list[float]:
 class Curves:
     """The probabilities along a section's variable. `by` is from `read_by`."""
 
-    fitted: AnyFitted
+    fitted: Fitted
     section: Section
     by: Mapping[Any, Sequence[Any]]
     average: bool
@@ -116,7 +116,7 @@ class Curves:
         rows = pd.concat(map(section.info.design.frame_at, settings), ignore_index=True)
         values = np.exp(on_new_rows(section.info, fitted.log_probabilities, rows, section.offset))
         bounds = np.full((2, *values.shape), np.nan)
-        if alpha is not None and fitted.has_prediction_errors:
+        if alpha is not None:
             model = PredictionModel.of(fitted, RowOptions(section.offset))
             model = replace(model, warns_of_extrapolation=False)
             table = with_errors(fitted, model, rows).summary_frame(alpha)

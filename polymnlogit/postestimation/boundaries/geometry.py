@@ -15,7 +15,7 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.boundaries.contours import Curve, leader_borders
@@ -78,7 +78,7 @@ def _is_straight(values: Array) -> bool:
     return bool(np.abs(np.diff(values, 2)).max() < _STRAIGHT * np.ptp(values))
 
 
-def location_errors(section: Section, fitted: AnyFitted, found: Changes) -> Array:
+def location_errors(section: Section, fitted: Fitted, found: Changes) -> Array:
     """By the delta method: the error of the log odds at a boundary, over their slope there."""
     log = fitted.log_probabilities
     places, below, above = found

@@ -12,7 +12,7 @@ import pandas as pd
 from scipy import ndimage, spatial
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import in_words, listed_values, numbers_of
 
@@ -59,7 +59,7 @@ class RowFilter:
 ALL_ROWS = RowFilter({}, {}, "")
 
 
-def rows_at(fitted: AnyFitted, at: Mapping[Any, Any]) -> RowFilter:
+def rows_at(fitted: Fitted, at: Mapping[Any, Any]) -> RowFilter:
     """The rows that have these values, or for a continuous variable the nearest of them."""
     design, levels, ranges, words = fitted.info.design, {}, {}, []
     for name, given in at.items():
@@ -74,7 +74,7 @@ def rows_at(fitted: AnyFitted, at: Mapping[Any, Any]) -> RowFilter:
     return RowFilter(levels, ranges, ", ".join(words))
 
 
-def _window(fitted: AnyFitted, name: Any, value: float) -> tuple[float, float]:
+def _window(fitted: Fitted, name: Any, value: float) -> tuple[float, float]:
     predictor, ((some,), _) = fitted.info.design.predictors[name], some_rows(fitted, [name])
     distances = np.abs(some - value)
     same = distances <= _SAME * abs(value)
@@ -88,7 +88,7 @@ def _window(fitted: AnyFitted, name: Any, value: float) -> tuple[float, float]:
 
 
 def some_rows(
-    fitted: AnyFitted, variables: Sequence[Any], chosen: RowFilter = ALL_ROWS
+    fitted: Fitted, variables: Sequence[Any], chosen: RowFilter = ALL_ROWS
 ) -> tuple[Array, Array]:
     """The values (variables, n) and main classes of labelled rows: all, or a seeded selection."""
     totals, count = fitted.totals.class_totals, max(count_of(fitted, chosen), 1)
@@ -99,7 +99,7 @@ def some_rows(
     return np.hstack(values), np.concatenate(classes)
 
 
-def count_of(fitted: AnyFitted, chosen: RowFilter) -> int:
+def count_of(fitted: Fitted, chosen: RowFilter) -> int:
     """How many rows are chosen."""
     if not chosen.words:
         return fitted.info.n_rows
@@ -149,7 +149,7 @@ def remoteness(places: Array, grid: Array, spans: Array) -> Array:
 
 
 def observed_shares(
-    fitted: AnyFitted, variable: Any, chosen: RowFilter, limits: Array
+    fitted: Fitted, variable: Any, chosen: RowFilter, limits: Array
 ) -> tuple[Sequence[Any], Array]:
     """Places along a variable, and the classes' weighted shares (classes, places) there.
 
@@ -170,7 +170,7 @@ def observed_shares(
     return [places[at] for at in filled], sums[:, filled] / sums[:, filled].sum(axis=0)
 
 
-def _bin_edges(fitted: AnyFitted, variable: Any, chosen: RowFilter) -> Array:
+def _bin_edges(fitted: Fitted, variable: Any, chosen: RowFilter) -> Array:
     """Few distinct values get a bin each, unless a filter leaves too few rows at them."""
     ((some,), _), totals = some_rows(fitted, [variable], chosen), fitted.totals.class_totals
     individuals = count_of(fitted, chosen) * max(totals.sum() / fitted.info.n_rows, 1)

@@ -12,7 +12,7 @@ import pandas as pd
 from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.boundaries import geometry as geometry
 from polymnlogit.postestimation.boundaries.curves import Curves, read_by
@@ -35,7 +35,7 @@ _VISIBLE = 0.01
 
 
 def plot_probabilities(
-    fitted: AnyFitted,
+    fitted: Fitted,
     variable: Any = None,
     *,
     at: Mapping[Any, Any] | None = None,
@@ -60,7 +60,7 @@ def plot_probabilities(
     classes : list, optional
         The classes to draw; by default all.
     alpha : float or None
-        The bands are pointwise 1 - alpha intervals, for models that have `get_prediction`.
+        The bands are pointwise 1 - alpha intervals.
     show_data : bool
         Add a rug, and the classes' shares in bins of the variable. The shares are of the rows
         at or near the values in `at` and `by`, whatever their other predictors.
@@ -109,7 +109,7 @@ def plot_probabilities(
 
 
 def plot_boundaries(
-    fitted: AnyFitted,
+    fitted: Fitted,
     variables: Any = None,
     *,
     at: Mapping[Any, Any] | None = None,
@@ -155,7 +155,7 @@ def plot_boundaries(
     return figures.figure_of(ax)
 
 
-def plot_convergence(fitted: AnyFitted, *, ax: Any = None) -> Any:
+def plot_convergence(fitted: Fitted, *, ax: Any = None) -> Any:
     """Draw the error and the Newton decrement of each iteration, and return the Figure.
 
     Examples
@@ -177,7 +177,7 @@ def plot_convergence(fitted: AnyFitted, *, ax: Any = None) -> Any:
     return figures.figure_of(ax)
 
 
-def _at_mean_offsets(fitted: AnyFitted, section: Section) -> Section:
+def _at_mean_offsets(fitted: Fitted, section: Section) -> Section:
     """The section with each offset that is still open at its weighted mean in the training rows."""
     outcome, given = fitted.info.outcome, dict(section.offset or {})
     settled = {outcome.position(label, "offset") for label in given}
@@ -198,7 +198,7 @@ def _offset_sums(block: Block) -> tuple[Array, float]:
     return block.offset @ mass, mass.sum()
 
 
-def _without_outliers(fitted: AnyFitted, section: Section) -> Section:
+def _without_outliers(fitted: Fitted, section: Section) -> Section:
     """The section with default limits that leave outliers out, and a remark if there are any."""
     limits, remarks = dict(section.limits), []
     for name in section.variables:
@@ -211,7 +211,7 @@ def _without_outliers(fitted: AnyFitted, section: Section) -> Section:
     return replace(section, limits=limits, remarks=tuple(remarks))
 
 
-def _draw_stretches(fitted: AnyFitted, section: Section, ax: Any) -> None:
+def _draw_stretches(fitted: Fitted, section: Section, ax: Any) -> None:
     log, (name,), ((low, high),) = fitted.log_probabilities, section.variables, section.ranges
     edges = np.array([low, *geometry.changes(section, log, beyond=False).places, high])
     leaders = section.evaluate(log, (edges[:-1] + edges[1:]) / 2).argmax(axis=0)
@@ -221,7 +221,7 @@ def _draw_stretches(fitted: AnyFitted, section: Section, ax: Any) -> None:
     plots.draw_stretches(ax, section.as_given(name, edges), leaders, empty)
 
 
-def _draw_plane(fitted: AnyFitted, section: Section, show_data: bool, ax: Any) -> None:
+def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> None:
     def as_given(points: Any) -> list[Any]:
         return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
 

@@ -11,7 +11,7 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning, PrecisionWarning
 
 from polymnlogit.common.messages import Cautions, listing, sentences
 from polymnlogit.inference.derived import Linearised, delta_method
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.postestimation.delta.differences import UserFunction, differentiate
 from polymnlogit.postestimation.delta.results import DeltaResults
@@ -22,7 +22,7 @@ _NOTICEABLE = 1e-5
 _WORTHLESS = 1e-2
 
 
-def delta(fitted: FittedLogit, function: Callable[[pd.Series], Any]) -> DeltaResults:
+def delta(fitted: Fitted, function: Callable[[pd.Series], Any]) -> DeltaResults:
     """A function of the coefficients, with standard errors by the delta method.
 
     Parameters
@@ -50,24 +50,24 @@ def delta(fitted: FittedLogit, function: Callable[[pd.Series], Any]) -> DeltaRes
             f"function is a {type(function).__name__}; give a function of params, such as "
             "lambda b: b['B', 'x'] / b['B', 'z'], or use t_test for a linear hypothesis"
         )
-    require_dense(fitted.n_parameters, "delta", "Use t_test for linear functions, or margins")
+    require_dense(fitted.parameters.size, "delta", "Use t_test for linear functions, or margins")
     user = UserFunction(function, fitted.parameters, fitted.index)
-    labels, cautions, doubts = user.labels(fitted.estimate.point), Cautions(), []
+    labels, cautions, uncertainties = user.labels(fitted.estimate.point), Cautions(), []
 
-    def linearise(member: FittedLogit) -> Linearised:
-        values, gradients, doubt = differentiate(user, member.estimate)
-        doubts.append(doubt)
-        worthless = ~(doubt < _WORTHLESS)
+    def linearise(member: Fitted) -> Linearised:
+        values, gradients, uncertainty = differentiate(user, member.estimate)
+        uncertainties.append(uncertainty)
+        worthless = ~(uncertainty < _WORTHLESS)
         gradients[worthless] = np.nan
         return Linearised(np.where(worthless, np.nan, values), gradients)
 
     derived = delta_method(fitted, linearise)
-    doubt = np.where(derived.open, 0, np.max(doubts, axis=0))
+    uncertainty = np.where(derived.open, 0, np.max(uncertainties, axis=0))
     if derived.open.any():
         text = f"{listing(labels[derived.open])} depends on a coefficient that diverges, and is NaN"
         cautions.warn(f"the value {text}; try penalty='firth'", InvalidTestWarning)
-    if (rough := ~(doubt < _NOTICEABLE)).any():
-        worst = doubt[rough].max()
+    if (rough := ~(uncertainty < _NOTICEABLE)).any():
+        worst = uncertainty[rough].max()
         effect = f"off by a share of {worst:.0e}" if worst < _WORTHLESS else "worthless, and NaN"
         cautions.warn(
             f"the result for {listing(labels[rough])} is {effect}: the function is not smooth and "

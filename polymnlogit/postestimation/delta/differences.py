@@ -67,20 +67,20 @@ class UserFunction:
 class Differentiated(NamedTuple):
     values: Array
     gradients: Array  # (values, parameters)
-    doubt: Array  # the likely error of each gradient, as a share of its length
+    uncertainty: Array  # the likely error of each gradient, as a share of its length
 
 
 def differentiate(function: UserFunction, estimate: Estimate) -> Differentiated:
     """In floating point, or in exact fractions if that is better and the function takes them."""
-    scales = row_lengths(estimate.cov_root)
+    scales = row_lengths(estimate.cov_root.matrix)
     # Features are of order 1, so that a longer step would be no small one.
     scales = np.where(scales > 0, np.minimum(scales, 1), 1)
     found = _differentiate(function, estimate.point, scales)
-    if not (found.doubt < _ACCURATE).all():
+    if not (found.uncertainty < _ACCURATE).all():
         with suppress(TypeError, ValueError, AttributeError, ArithmeticError):
             exact = _differentiate(replace(function, exact=True), estimate.point, scales)
-            better = exact.doubt < found.doubt
-            found.values[better], found.gradients[better], found.doubt[better] = (
+            better = exact.uncertainty < found.uncertainty
+            found.values[better], found.gradients[better], found.uncertainty[better] = (
                 part[better] for part in exact
             )
     return found
@@ -103,7 +103,7 @@ def _differentiate(function: UserFunction, point: Array, scales: Array) -> Diffe
             return np.full(len(values), np.nan)
 
     values = function(point).copy()
-    best, doubt = np.full((len(values), len(point)), np.nan), np.full(len(values), np.inf)
+    best, uncertainty = np.full((len(values), len(point)), np.nan), np.full(len(values), np.inf)
     longer, previous = slopes(_FIRST_STEP), best.copy()
     with np.errstate(all="ignore"):
         for length in _FIRST_STEP / _SHRINK ** np.arange(1, _MOST_STEPS):
@@ -111,12 +111,12 @@ def _differentiate(function: UserFunction, point: Array, scales: Array) -> Diffe
             extrapolated = shorter + (shorter - longer) / (_SHRINK**2 - 1)
             error, size = row_lengths(extrapolated - previous), row_lengths(extrapolated)
             # A function that did not change is constant, unless a longer step did change it.
-            still = np.where(best.any(axis=1) & np.isfinite(doubt), np.inf, 0)
+            still = np.where(best.any(axis=1) & np.isfinite(uncertainty), np.inf, 0)
             share = np.where((error == 0) & (size == 0), still, error / size)
             share = np.maximum(share, np.where(size > 0, EPS * np.abs(values) / (length * size), 0))
-            better = share < doubt
-            best[better], doubt[better] = extrapolated[better], share[better]
-            if (doubt < _ACCURATE).all():
+            better = share < uncertainty
+            best[better], uncertainty[better] = extrapolated[better], share[better]
+            if (uncertainty < _ACCURATE).all():
                 break
             longer, previous = shorter, extrapolated
-    return Differentiated(values, best / scales, np.where(np.isfinite(values), doubt, np.inf))
+    return Differentiated(values, best / scales, np.where(np.isfinite(values), uncertainty, np.inf))

@@ -14,8 +14,7 @@ from polymnlogit.common.arguments import one_of, whole_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing, sentences
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import VARIANCE_FLOOR
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
@@ -39,7 +38,7 @@ Obstacle = Callable[[], str | None]
 
 
 def get_density(
-    fitted: FittedLogit, n_components: int | str = "bic", *, method: str = "auto"
+    fitted: Fitted, n_components: int | str = "bic", *, method: str = "auto"
 ) -> ClassDensities:
     """Densities of the variables within each class, whose posterior is this fit's `predict`.
 
@@ -62,6 +61,7 @@ def get_density(
     >>> res.get_density().priors.round(2).tolist()
     [0.58, 0.42]
     """
+    fitted.require_one_table()
     # A penalty fixes the coefficients, so the closed form is then there for the asking.
     waived = method == "gsp" and fitted.validity.penalised
 
@@ -104,7 +104,7 @@ def floor_caution(floor: float) -> str:
 
 
 def fit_densities(
-    fitted: AnyFitted, subclasses: Subclasses, n_components: Any, method: Any, obstacle: Obstacle
+    fitted: Fitted, subclasses: Subclasses, n_components: Any, method: Any, obstacle: Obstacle
 ) -> ClassDensities:
     """The densities of any fit whose classes are made of these subclasses."""
     info, data = fitted.info, fitted.data
@@ -163,7 +163,7 @@ def read_n_components(n_components: Any, info: DataInfo) -> int | None:
 
 
 def _closed_form(
-    fitted: AnyFitted,
+    fitted: Fitted,
     scaling: routes.Scaling,
     count: int | None,
     find_obstacle: Obstacle,

@@ -17,7 +17,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.subclasses import subclass_index
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.postestimation.densities.joint_density import JointDensity, enclosing_levels
@@ -41,7 +41,7 @@ def points_of(frame: pd.DataFrame, names: Sequence[Any]) -> Array:
     return np.array([as_numbers(frame[name], f"column {name!r}") for name in names])
 
 
-def output_at(fitted: AnyFitted, which: str, points: Array) -> Array:
+def output_at(fitted: Fitted, which: str, points: Array) -> Array:
     """A fit's output at points (variables, rows), or -inf where its formula is undefined."""
     info = fitted.info
     frame = pd.DataFrame(dict(zip(info.design.predictors, points, strict=True)))
@@ -79,7 +79,7 @@ class ClassDensities:
     0    0.79        0.09       0.01
     """
 
-    def __init__(self, fitted: AnyFitted, joint: JointDensity, origin: Origin) -> None:
+    def __init__(self, fitted: Fitted, joint: JointDensity, origin: Origin) -> None:
         self._fitted, self._joint, self._origin = fitted, joint, origin
 
     def __repr__(self) -> str:

@@ -7,8 +7,7 @@ from typing import Any
 import pandas as pd
 
 from polymnlogit.common.arguments import whole_number
-from polymnlogit.inference.fitted import AnyFitted
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit, goodness_tests
 from polymnlogit.postestimation.diagnostics.influence import Influence, influence_of
 from polymnlogit.postestimation.diagnostics.observed import new_rows, training_rows
@@ -19,7 +18,7 @@ from polymnlogit.reports.diagnostic_plots import draw_calibration
 _MOST_CELLS = 5000
 
 
-def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
+def goodness_of_fit(fitted: Fitted, *, groups: int = 10) -> GoodnessOfFit:
     """Tests of observed against expected counts. A small p value says that the model is wrong.
 
     Fagerland, Hosmer and Bofin's test groups the rows by the probability of the reference class.
@@ -43,13 +42,14 @@ def goodness_of_fit(fitted: FittedLogit, *, groups: int = 10) -> GoodnessOfFit:
     >>> list(res.goodness_of_fit().summary_frame().index)
     ['Fagerland-Hosmer-Bofin', 'calibrated']
     """
+    fitted.require_one_table()
     most = _MOST_CELLS // len(fitted.info.outcome.classes)
     if whole_number(groups, "groups", least=3) > most:
         raise ValueError(f"groups is {groups}; with these classes, give at most {most:,}")
     return goodness_tests(fitted, groups)
 
 
-def get_influence(fitted: FittedLogit) -> Influence:
+def get_influence(fitted: Fitted) -> Influence:
     """Each row's leverage, and how far the estimates would move without it.
 
     Returns
@@ -64,6 +64,7 @@ def get_influence(fitted: FittedLogit) -> Influence:
     >>> print(round(res.get_influence().leverage.sum(), 6))
     3.0
     """
+    fitted.require_one_table()
     if not fitted.record.penalty.has_errors:
         raise ValueError(
             f"{fitted.record.penalty.name} fits have no influence measures, as their loss is not "
@@ -73,7 +74,7 @@ def get_influence(fitted: FittedLogit) -> Influence:
 
 
 def plot_calibration(
-    fitted: AnyFitted,
+    fitted: Fitted,
     data: Any = None,
     *,
     groups: int = 10,
@@ -112,7 +113,7 @@ def plot_calibration(
 
 
 def score(
-    fitted: AnyFitted,
+    fitted: Fitted,
     data: Any,
     *,
     offset: Any = None,

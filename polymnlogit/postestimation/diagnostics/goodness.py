@@ -12,7 +12,7 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, sentences
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.diagnostics.observed import Observed, training_rows
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
@@ -80,9 +80,9 @@ class GoodnessOfFit:
         return self.summary().as_text()
 
 
-def goodness_tests(fitted: FittedLogit, n_groups: int) -> GoodnessOfFit:
+def goodness_tests(fitted: Fitted, n_groups: int) -> GoodnessOfFit:
     rows, cautions = training_rows(fitted), Cautions()
-    reference, classes = fitted.model.specification.reference, fitted.info.outcome.index
+    reference, classes = fitted.structure.reference, fitted.info.outcome.index
     groups = rows.groups(reference, n_groups)
     observed, expected = (
         pd.DataFrame(cells, columns=classes).groupby(groups + 1).sum().rename_axis("group")
@@ -116,14 +116,14 @@ def goodness_tests(fitted: FittedLogit, n_groups: int) -> GoodnessOfFit:
     return GoodnessOfFit(chosen, table.rename_axis("test"), observed, expected, notes)
 
 
-def _refusal(fitted: FittedLogit, df: float) -> str | None:
+def _refusal(fitted: Fitted, df: float) -> str | None:
     if fitted.totals.fractional and "var_weights" not in fitted.info.weight_kinds:
         return "fractional targets are not counts, unless var_weights holds their numbers of trials"
     saturated = "the model reproduces the counts of its few groups exactly" if df <= 0 else None
     return fitted.validity.goodness_of_fit_refusal or saturated
 
 
-def _residual_covariance(fitted: FittedLogit, groups: Array) -> Array:
+def _residual_covariance(fitted: Fitted, groups: Array) -> Array:
     """Of (O − E) / √E by group and class: the counts' own, less what the estimates absorb.
 
     That is W − C H⁻¹ Cᵀ, where C is the gradient of E.
@@ -147,7 +147,7 @@ def _residual_covariance(fitted: FittedLogit, groups: Array) -> Array:
                 expected[group, cls] += cell.sum()
                 own[group, cls] += covariances.sum(axis=1)
                 slopes[group, cls] += working.chain_rule(rows.gradient(covariances))
-    absorbed = slopes.reshape(expected.size, -1) @ fitted.record.result.cov_root
+    absorbed = fitted.record.result.cov_root.of(slopes.reshape(expected.size, -1))
     scales = np.sqrt(np.where(expected > _NOTHING, expected, np.inf)).ravel()
     return (linalg.block_diag(*own) - absorbed @ absorbed.T) / scales / scales[:, None]
 
@@ -171,7 +171,7 @@ def _test(statistic: float, df: float) -> tuple[float, float, float]:
 
 
 def _tests_of_counts(
-    fitted: FittedLogit, rows: Observed, cautions: Cautions
+    fitted: Fitted, rows: Observed, cautions: Cautions
 ) -> tuple[dict[str, tuple[float, float, float]], bool]:
     """The deviance and Pearson tests against the saturated model, and whether they are reliable."""
     observed, expected = rows.counts, rows.expected

@@ -17,10 +17,10 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, warn
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.likelihood.likelihood import fit_block
-from polymnlogit.numerics.linear import all_finite, as_dense, slices
+from polymnlogit.numerics.families.softmax import fit_block
+from polymnlogit.numerics.linear import slices
 from polymnlogit.reports.diagnostic_plots import draw_influence
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
@@ -50,14 +50,14 @@ class Influence:
         The same in standard errors.
     """
 
-    fitted: FittedLogit
+    fitted: Fitted
     leverage: pd.Series
     cooks_distance: pd.Series
 
     @property
     def dfbeta(self) -> pd.DataFrame:
         fitted = self.fitted
-        root = fitted.parameters.jacobian @ as_dense(fitted.record.result.cov_root)
+        root = fitted.parameters.jacobian @ fitted.record.result.cov_root.dense()
         root[fitted.estimate.diverges(fitted.parameters.jacobian)] = np.nan
         changes = _by_row(fitted, root)[:, 2:]
         return pd.DataFrame(changes, self.leverage.index, fitted.index, copy=False)
@@ -93,11 +93,13 @@ class Influence:
         return draw_influence(self.leverage, self.cooks_distance, ax)
 
 
-def influence_of(fitted: FittedLogit) -> Influence:
+def influence_of(fitted: Fitted) -> Influence:
     fitted.data.require_memory("get_influence")
-    if not all_finite(fitted.record.result.cov_root):
+    if not fitted.record.result.cov_root.is_finite:
         raise ValueError("the fit's information is singular; lower the degree, or use fewer terms")
-    leverage, cooks = _by_row(fitted, np.empty((0, fitted.record.result.cov_root.shape[1]))).T
+    leverage, cooks = _by_row(
+        fitted, np.empty((0, fitted.record.result.cov_root.matrix.shape[1]))
+    ).T
     index = fitted.data.index
     if len(alone := index[np.isnan(cooks)]):
         warn(
@@ -112,9 +114,9 @@ def influence_of(fitted: FittedLogit) -> Influence:
     )
 
 
-def _by_row(fitted: FittedLogit, root: Array) -> Array:
+def _by_row(fitted: Fitted, root: Array) -> Array:
     """The leverage, Cook's distance, and the change in quantities with this root, by row."""
-    whitening = fitted.parameters.working.change(as_dense(fitted.record.result.cov_root))
+    whitening = fitted.parameters.working.change(fitted.record.result.cov_root.dense())
     count = max(fitted.effective_df, 1)
     return fitted.data.by_row(partial(_of_block, fitted.coefficients, whitening, root, count))
 
@@ -145,6 +147,8 @@ def _one_step(coefficients: Array, whitening: Array, block: Block) -> tuple[Arra
     alone = leverage > 1 - _ALONE
     alone[alone] = np.linalg.eigvals(products[alone]).real.max(axis=1) > 1 - _ALONE
     products[alone] = 0
-    pulls = np.linalg.solve(np.eye(len(whitening)) - products, -(residuals / copies).T[:, :, None])
-    pulls[alone] = np.nan
-    return leverage, (pulls * gradients).sum(axis=1)
+    adjusted = np.linalg.solve(
+        np.eye(len(whitening)) - products, -(residuals / copies).T[:, :, None]
+    )
+    adjusted[alone] = np.nan
+    return leverage, (adjusted * gradients).sum(axis=1)

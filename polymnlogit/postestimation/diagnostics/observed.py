@@ -17,7 +17,7 @@ from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.sources import FREQUENCIES, OUTCOME, WEIGHTS, aligned, complete_rows, gather
-from polymnlogit.inference.fitted import AnyFitted
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
@@ -84,7 +84,7 @@ class Observed:
         return pd.DataFrame(columns)
 
 
-def training_rows(fitted: AnyFitted) -> Observed:
+def training_rows(fitted: Fitted) -> Observed:
     """Those that have an outcome."""
     data, size = fitted.data, len(fitted.info.outcome.classes)
     data.require_memory("A comparison of observed and expected counts")
@@ -100,7 +100,7 @@ def _counts_and_frequencies(size: int, block: Block) -> Array:
     return np.vstack([block.weighted(block.targets(size)), frequencies])
 
 
-def new_rows(fitted: AnyFitted, data: Any, options: RowOptions) -> Observed:
+def new_rows(fitted: Fitted, data: Any, options: RowOptions) -> Observed:
     """The rows of a table that have an outcome and a prediction. Warnings count the others."""
     info, model = fitted.info, PredictionModel.of(fitted, options)
     frame, expressions = _as_table(info, data), _outcome_expressions(info)

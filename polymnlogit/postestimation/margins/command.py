@@ -12,7 +12,7 @@ import pandas as pd
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import (
     average_probabilities,
     cell_names,
@@ -32,7 +32,7 @@ _PLACES = ("overall", "mean", "median", "zero", "all")
 
 
 def get_margeff(
-    fitted: FittedLogit,
+    fitted: Fitted,
     at: str = "overall",
     method: str = "dydx",
     atexog: Any = None,
@@ -127,7 +127,7 @@ def get_margeff(
     return Margins(fitted, labelled(fitted, cells), derived, "effect", options, notes, by_row)
 
 
-def _by_row(fitted: FittedLogit, plan: EffectPlan, rows: Any, withheld: Any, reasons: Any) -> Any:
+def _by_row(fitted: Fitted, plan: EffectPlan, rows: Any, withheld: Any, reasons: Any) -> Any:
     """Each row's effects. A point where the formula is undefined spoils only its own."""
     effects = np.mean([plan.by_row(member, rows(member)) for member in fitted.members], axis=0)
     effects[:, withheld.reshape(-1, len(reasons)).T & (reasons != Reason.UNDEFINED)[:, None]] = (
@@ -142,7 +142,7 @@ def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
 
 
 def margins(
-    fitted: FittedLogit,
+    fitted: Fitted,
     *,
     at: Any = None,
     over: Any = None,
@@ -187,7 +187,6 @@ def margins(
     averages = average_probabilities(
         fitted, at, over, data, weights, RowOptions(offset, outside, unseen)
     )
-    assert averages.derived is not None
     notes = [*averages.notes, *margin_notes.reservations(fitted)]
     labels = labelled(fitted, averages.categories)
     return Margins(fitted, labels, averages.derived, "probability", {}, notes)

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from polymnlogit.inference.columns import BOUNDS, TESTS
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
 from polymnlogit.reports.formatting import format_number
@@ -33,7 +33,7 @@ def _subject(kind: str, effects: bool) -> str:
     return {"difference": "Differences of ", "ratio": "Ratios of "}.get(kind, "") + subject
 
 
-def printable(fitted: FittedLogit, table: pd.DataFrame, kind: str) -> pd.DataFrame:
+def printable(fitted: Fitted, table: pd.DataFrame, kind: str) -> pd.DataFrame:
     """Keep the columns that mean something in print, and put a word for each missing estimate."""
     if not fitted.record.penalty.has_errors:
         table = table[["estimate"]]
@@ -57,7 +57,7 @@ def _row_names(cells: pd.DataFrame, effects: bool) -> list[str]:
 
 
 def summary(
-    fitted: FittedLogit,
+    fitted: Fitted,
     table: pd.DataFrame,
     kind: str,
     options: Mapping[str, str],
@@ -87,7 +87,7 @@ def summary(
 
 
 def plot(
-    fitted: FittedLogit,
+    fitted: Fitted,
     table: pd.DataFrame,
     kind: str,
     effects: bool,

@@ -15,7 +15,7 @@ from polymnlogit.design.axes import Categorical, Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_by_column, base_level
 from polymnlogit.execution.rows import Rows
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.quantiles import quantiles
 from polymnlogit.postestimation.engine import Averaging, ScenarioModel
 from polymnlogit.postestimation.estimates import Averages
@@ -45,13 +45,13 @@ class EffectPlan:
     def _sloped(self) -> list[Any]:
         return [term.name for term in self.terms if term.kind == "slope"]
 
-    def averages(self, fitted: FittedLogit, sample: Sample) -> Averages:
+    def averages(self, fitted: Fitted, sample: Sample) -> Averages:
         """(groups, labels, classes). A group is taken at its own means or medians."""
         apart = self.at in ("mean", "median") and len(sample.groups) > 1
         samples = map(sample.only, range(len(sample.groups))) if apart else [sample]
         return Averages.join([self._averages(self._placed(fitted, s)) for s in samples], axis=0)
 
-    def by_row(self, fitted: FittedLogit, sample: Sample) -> Array:
+    def by_row(self, fitted: Fitted, sample: Sample) -> Array:
         """(rows, labels, classes)."""
         averaging, parts = self._placed(fitted, sample), {}
         if names := self._sloped:
@@ -65,7 +65,7 @@ class EffectPlan:
             parts[term.name] = changes
         return np.concatenate([parts[term.name] for term in self.terms], axis=1)
 
-    def _placed(self, fitted: FittedLogit, sample: Sample) -> Averaging:
+    def _placed(self, fitted: Fitted, sample: Sample) -> Averaging:
         design = fitted.info.design
         self.values = typical_values(design, sample, self.at) | self.given
         if self.values:

@@ -8,11 +8,11 @@ import pandas as pd
 
 from polymnlogit.common.messages import listing, sentences
 from polymnlogit.design.basis import Predictor
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.margins.effects import EffectPlan
 
 
-def explanations(fitted: FittedLogit, plan: EffectPlan, grouped: bool) -> list[str]:
+def explanations(fitted: Fitted, plan: EffectPlan, grouped: bool) -> list[str]:
     """Where and how the effects were taken."""
     notes, design, terms, values = [], fitted.info.design, plan.terms, plan.values
     bases = [f"{t.name} = {t.levels[t.base]}" for t in terms if t.kind == "level"]
@@ -62,7 +62,7 @@ def steps(plan: EffectPlan, on_training_rows: bool) -> tuple[list[str], list[str
     return cautions, notes
 
 
-def reservations(fitted: FittedLogit) -> list[str]:
+def reservations(fitted: Fitted) -> list[str]:
     """What holds of any estimate from this fit."""
     validity = fitted.validity
     notes = [*sentences(fitted.record.cautions), *fitted.record.covariance.notes]

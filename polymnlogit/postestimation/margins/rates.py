@@ -3,8 +3,6 @@
 A variable moves the features through each axis that is computed from it. The derivative of a
 feature along an axis is exact: a sum of lower Chebyshev polynomials. Only that of an axis such as
 log(x) along its variable is taken numerically.
-
-With q' the exponents' rates, (log Sₖ)' = uₖ = q'ₖ − Σⱼ Sⱼ q'ⱼ and S'ₖ = Sₖ uₖ.
 """
 
 from __future__ import annotations
@@ -27,17 +25,16 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.engine import (
     Averaging,
     Flags,
+    RowTotals,
     ScenarioModel,
-    feature_sums,
-    mean_row,
     rows_at_once,
     total_weight,
 )
 from polymnlogit.postestimation.estimates import Averages
-from polymnlogit.postestimation.limits import Reason
+from polymnlogit.postestimation.limits import Gaps, Reason
 from polymnlogit.postestimation.margins.slopes import DataRange, slopes
 from polymnlogit.postestimation.samples import Points
-from polymnlogit.postestimation.scales import softmax
+from polymnlogit.postestimation.scales import ScaleSlopes
 from polymnlogit.postestimation.scenarios import at_values
 
 # A rate is zero if it is this share of its terms. Numerical slopes are right to about 1e-7.
@@ -139,6 +136,31 @@ class Slopes(NamedTuple):
     rough: Array  # some row is on a kink or a jump
 
 
+class SlopeSums(NamedTuple):
+    """Weighted sums over some rows. `SlopeModel.block_sums` has the formula."""
+
+    weight: float
+    slopes: Array  # (variables, classes)
+    by_feature: Array  # J′ φᵀ, as (entries × variables, features)
+    by_rate: Array  # J φ′ᵀ, as (entries, rates)
+    steepens: Array  # by variable: whether it separates any classes
+    reasons: Flags  # to withhold each slope
+    gaps: Gaps
+
+
+class _MeanRates(NamedTuple):
+    """What the slopes at the mean row need in place of `SlopeSums`."""
+
+    rows: RowTotals
+    rates: Array
+
+
+class _GroupSums(NamedTuple):
+    sums: Any  # `SlopeSums`, or `_MeanRates`
+    moving: Any  # by rate: whether it is ever not zero
+    rough: Array  # as in `Slopes`
+
+
 @dataclass(frozen=True)
 class SlopeModel:
     """The fit's slopes in a block of rows. It holds no rows, so it can go to workers."""
@@ -165,40 +187,50 @@ class SlopeModel:
 
     @property
     def block_size(self) -> int:
-        n_links = len(self.rates.names) * self.position.scale.n_links
-        return rows_at_once(self.position.scenarios.free, n_links, len(self.rates.feature))
+        n_entries = len(self.rates.names) * self.position.scale.n_entries
+        return rows_at_once(self.position.scenarios.free, n_entries, len(self.rates.feature))
 
-    def log_rates(self, shares: Array, rates: Array) -> Array:
-        """u, as (classes, variables, rows)."""
-        log_rates = (self.exponent_rates @ rates).reshape(len(shares), len(self.rates.names), -1)
-        log_rates -= np.einsum("kvi,ki->vi", log_rates, shares)
-        return log_rates
+    def _slopes(self, exponents: Array, rates: Array) -> ScaleSlopes:
+        shape = len(exponents), len(self.rates.names), -1
+        return self.position.scale.slopes(exponents, (self.exponent_rates @ rates).reshape(shape))
 
     def by_row(self, points: Points) -> Array:
         """(rows, variables, classes)."""
-        shares = softmax(self.position.exponents(0, self.position.block(points))[0])
-        log_rates = self.log_rates(shares, self.rates.at(points)[0])
-        return (log_rates if self.position.scale.log else log_rates * shares[:, None]).T
+        exponents = self.position.exponents(0, self.position.block(points)).exponents
+        rates, _ = self.rates.at(points)
+        return self._slopes(exponents, rates).slopes.T
 
-    def sums(self, block: Block, rates: Array) -> tuple[Any, ...]:
-        """The weight, the slopes, the links' rates by feature, the links by rate, and doubts."""
-        scale, count = self.position.scale, len(self.rates.names)
-        exponents, why, gaps = self.position.exponents(0, block)
-        reasons = np.tile(why | Reason.OMITTED * self.position.needs_omitted(block)[0], (count, 1))
-        if self.unseen is not None:
-            direction, rounding = self.unseen
-            moves = np.abs(direction @ rates) > rounding @ np.abs(rates)
-            reasons[moves.any(axis=1)] |= Reason.OMITTED
+    def block_sums(self, block: Block, rates: Array) -> SlopeSums:
+        """Sum one block's part of the average slopes ∂Pₖ/∂x, and of their gradient.
+
+        With J the Jacobian of P by the exponents, B their coefficients, φ the features and φ′ their
+        `rates`, the slope is J B φ′. Its derivative by B has two parts: J′ φᵀ, where J′ is the rate
+        at which J itself changes with x, and J φ′ᵀ.
+        """
+        exponents, of_classes, gaps = self.position.exponents(0, block)
+        reasons = np.tile(of_classes, (len(self.rates.names), 1))
+        reasons[self._needs_omitted(block, rates)] |= Reason.OMITTED
         steepens, infinite = self._steepness(np.isfinite(exponents), rates)
         reasons[infinite] |= Reason.SEPARATED
-        shares = softmax(exponents)
-        log_rates, links = self.log_rates(shares, rates), block.weighted(scale.links(shares))
-        weights = block.weighted(np.ones_like(shares) if scale.log else shares)
-        values = np.einsum("kvi,ki->vk", log_rates, weights)
-        link_rates = scale.link_rates(log_rates) * links[:, None]
-        by_feature = block.gradient(link_rates.reshape(-1, len(block)))
-        sums = total_weight(block), values, by_feature, links @ rates.T
-        return *sums, steepens, Flags(reasons), gaps
+
+        slopes, entries, entry_rates = self._slopes(exponents, rates)
+        return SlopeSums(
+            weight=total_weight(block),
+            slopes=block.weighted(slopes).sum(axis=2).T,
+            by_feature=block.gradient(block.weighted(entry_rates.reshape(-1, len(block)))),
+            by_rate=block.weighted(entries) @ rates.T,
+            steepens=steepens,
+            reasons=Flags(reasons),
+            gaps=gaps,
+        )
+
+    def _needs_omitted(self, block: Block, rates: Array) -> Array:
+        """By variable, whether some row lies or moves where no training row shows the way."""
+        needs = np.repeat(self.position.needs_omitted(block), len(self.rates.names))
+        if self.unseen is not None:
+            direction, rounding = self.unseen
+            needs |= (np.abs(direction @ rates) > rounding @ np.abs(rates)).any(axis=1)
+        return needs
 
     def _steepness(self, live: Array, rates: Array) -> tuple[Array, Array]:
         """By variable, whether a gap's rate diverges: between any classes, and between live ones.
@@ -214,10 +246,12 @@ class SlopeModel:
         return diverges.any(axis=(0, 2)), (diverges & live[:, None]).any(axis=(0, 2))
 
 
-def _sums(model: SlopeModel, at_means: bool, points: Points) -> tuple[Any, ...]:
+def _sums(model: SlopeModel, at_means: bool, points: Points) -> _GroupSums:
     block, (rates, rough) = model.position.block(points), model.rates.at(points)
-    sums = (*feature_sums(block), rates @ points.weights) if at_means else model.sums(block, rates)
-    return sums, rates.any(axis=1), rough
+    if at_means:
+        mean = _MeanRates(RowTotals.of(block), rates @ points.weights)
+        return _GroupSums(mean, rates.any(axis=1), rough)
+    return _GroupSums(model.block_sums(block, rates), rates.any(axis=1), rough)
 
 
 def average_slopes(averaging: Averaging, model: SlopeModel) -> Slopes:
@@ -225,20 +259,23 @@ def average_slopes(averaging: Averaging, model: SlopeModel) -> Slopes:
     found = averaging.sample.sums(partial(_sums, model, averaging.at_means), model.block_size)
     sums, moving, rough = zip(*found, strict=True)
     if averaging.at_means:
-        sums = tuple(model.sums(mean_row(*s[:3]), s[3][:, None] / s[0]) for s in sums)
+        sums = tuple(
+            model.block_sums(rows.mean_row(), total[:, None] / rows.weight) for rows, total in sums
+        )
     rates, scale, count = model.rates, model.position.scale, len(model.rates.names)
     # A feature is one of the free parts, as no axis is held.
     parts = model.position.scenarios.spread.indices
     quantity = np.concatenate([np.repeat(np.arange(count), len(parts)), rates.variable])
     feature = np.concatenate([np.tile(np.arange(len(parts)), count), rates.feature])
-    unproved, groups = averaging.unproved([group[-1] for group in sums], 1), []
+    unproved, groups = averaging.unproved([group.gaps for group in sums], 1), []
     for group, why in zip(sums, unproved, strict=True):
-        weight, values, by_feature, by_rate, steepens, flags, _ = group
-        links = np.hstack([by_feature[:, parts].reshape(scale.n_links, -1), by_rate]) / weight
-        gradients = scale.gradients(links, quantity, feature, (count, len(parts)))
+        by_feature = group.by_feature[:, parts].reshape(scale.n_entries, -1)
+        entries = np.hstack([by_feature, group.by_rate]) / group.weight
+        gradients = scale.gradients(entries, quantity, feature, (count, len(parts)))
         # A class that the variable splits off has no slope at any row: all its change is a jump.
-        jumps = steepens[:, None] & (abs(gradients).sum(axis=1) == 0).reshape(values.shape)
-        reasons = flags.bits | why | jumps * Reason.SEPARATED
-        groups.append(Averages(values[None] / weight, gradients, reasons[None]))
+        is_flat = (abs(gradients).sum(axis=1) == 0).reshape(group.slopes.shape)
+        reasons = group.reasons.bits | why
+        reasons[group.steepens[:, None] & is_flat] |= Reason.SEPARATED
+        groups.append(Averages(group.slopes[None] / group.weight, gradients, reasons[None]))
     still = np.bincount(rates.variable, np.any(moving, axis=0), count) == 0
     return Slopes(Averages.join(groups, axis=0), still, np.any(rough, axis=0))

@@ -15,7 +15,7 @@ from polymnlogit.common.messages import listing, sentences, warn
 from polymnlogit.inference.columns import BOUNDS, for_frame, for_print
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import EstimateTable, Scale
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.postestimation.estimates import check_size
 from polymnlogit.postestimation.margins import contrasts, display
@@ -42,7 +42,7 @@ class Margins(EstimateTable):
 
     def __init__(
         self,
-        fitted: FittedLogit,
+        fitted: Fitted,
         labels: pd.DataFrame,
         derived: Derived,
         kind: str,
@@ -270,7 +270,7 @@ def heading_of(margins: Margins) -> str:
     return HEADINGS[margins.margeff_options["method"]] if margins.kind == "effect" else margins.kind
 
 
-def labelled(fitted: FittedLogit, cells: pd.DataFrame) -> pd.DataFrame:
+def labelled(fitted: Fitted, cells: pd.DataFrame) -> pd.DataFrame:
     """Repeat some cells for each class, and put the class first. Columns are categorical."""
     outcome = fitted.info.outcome
     classes, rows = np.indices((len(outcome.classes), len(cells))).reshape(2, -1)
@@ -295,7 +295,7 @@ class _OldEffects:
 
 @stored_as("Margins")
 def _margins_of_release_1(
-    fitted: FittedLogit, variables: list[str], effects: _OldEffects, options: Any, notes: list[str]
+    fitted: Fitted, variables: list[str], effects: _OldEffects, options: Any, notes: list[str]
 ) -> Margins:
     values, root, is_open = effects.values, effects.root, effects.open.T.ravel()
     labels = labelled(fitted, pd.DataFrame({"variable": pd.Categorical(variables, variables)}))

@@ -13,7 +13,7 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.design.counterfactuals import axes_of, base_level
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.odds_ratios.ratios import (
     Comparison,
     Setting,
@@ -30,7 +30,7 @@ _MOST_SETTINGS = 1000
 
 
 def odds_ratios(
-    fitted: FittedLogit,
+    fitted: Fitted,
     variable: Any = None,
     *,
     values: Any = None,
@@ -118,7 +118,7 @@ def _varies(predictor: Predictor) -> bool:
 
 
 def _comparison(
-    fitted: FittedLogit, name: Any, values: Any, versus: Any, settings: Sequence[Setting]
+    fitted: Fitted, name: Any, values: Any, versus: Any, settings: Sequence[Setting]
 ) -> Comparison:
     """What the user gave, with the defaults filled in."""
     design, predictor = fitted.info.design, fitted.info.design.predictors[name]
@@ -149,9 +149,9 @@ def _base(design: Design, name: Any) -> Any:
     return predictor.levels[0] if predictor.levels else predictor.typical
 
 
-def _pairs(fitted: FittedLogit, pairs: str) -> list[tuple[int, int]]:
+def _pairs(fitted: Fitted, pairs: str) -> list[tuple[int, int]]:
     """The positions of each class and the one that it is set against, the reference first."""
-    reference = fitted.model.specification.reference
+    reference = fitted.structure.reference
     others = [at for at in range(len(fitted.info.outcome.classes)) if at != reference]
     among_others = list(combinations(others, 2)) if pairs == "all" else []
     return [(at, reference) for at in others] + [(at, base) for base, at in among_others]

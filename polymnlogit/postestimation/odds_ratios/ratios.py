@@ -22,7 +22,7 @@ from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.inference.derived import Derived, linear_functions
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.outputs import beyond_the_span
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
@@ -69,7 +69,7 @@ def is_straight(design: Design, name: Any, settings: Sequence[Setting]) -> bool:
 
 
 def log_ratios(
-    fitted: FittedLogit,
+    fitted: Fitted,
     pairs: Sequence[tuple[int, int]],
     comparisons: Sequence[Comparison],
     settings: Sequence[Setting],
@@ -107,7 +107,7 @@ def _among_all_features(design: Design, comparison: Comparison, setting: Setting
     return sparse.csr_array(changes) @ sparse.eye_array(len(design.features), format="csr")[moving]
 
 
-def _unidentified(fitted: FittedLogit, pairs: Sequence[tuple[int, int]], changes: Any) -> Array:
+def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any) -> Array:
     """(pairs, changes): whether the ratio would differ had other columns been omitted."""
     unseen, parameters = fitted.record.unseen, fitted.parameters
     if unseen is None or not len(unseen):
@@ -115,5 +115,5 @@ def _unidentified(fitted: FittedLogit, pairs: Sequence[tuple[int, int]], changes
     beyond = beyond_the_span(unseen, Block(changes.T.toarray(), np.full(changes.shape[0], -1)))
     # Classes may have terms of their own, but a constraint can carry an omission to any class.
     affected = np.isin(pairs, [parameters.slots[at].cls for at in parameters.omitted]).any(axis=1)
-    linked = bool(fitted.model.specification.equalities or fitted.model.specification.tied)
+    linked = bool(fitted.structure.equalities or fitted.structure.tied)
     return np.outer(affected | linked, beyond)

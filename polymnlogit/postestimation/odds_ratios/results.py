@@ -22,7 +22,7 @@ from polymnlogit.inference.columns import (
 )
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import EstimateTable, Scale
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words, range_to_draw
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
@@ -53,7 +53,7 @@ class _LogRatios(NamedTuple):
 class OddsRatios(EstimateTable):
     """What `odds_ratios` returns. Tests and intervals are formed on the scale of the logarithm."""
 
-    fitted: FittedLogit
+    fitted: Fitted
     pairs: Sequence[tuple[int, int]]  # the positions of a class and the one it is set against
     comparisons: Sequence[Comparison]
     at: dict[Any, list[Any]]

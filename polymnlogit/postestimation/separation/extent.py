@@ -13,7 +13,8 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Categorical
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.separation.constraints import cancelled_product, dead_cells
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.separation.recession import Cone
 from polymnlogit.numerics.separation.signs import signs_on_cone
@@ -34,16 +35,22 @@ class Extent:
     empty_levels: tuple[tuple[str, Any, tuple[int, ...]], ...]
 
 
-def coefficient_limits(data: TrainingData, parameters: ParameterMap, existence: Existence) -> Array:
+def coefficient_limits(
+    family: Family, data: TrainingData, parameters: ParameterMap, existence: Existence
+) -> Array:
     assert existence.cone is not None
-    signs = signs_on_cone(data.blocks, parameters.working, existence.cone, parameters.jacobian)
+    rows = data.blocks.map(family.recession_constraints).cache()
+    signs = signs_on_cone(rows, parameters.working, existence.cone, parameters.jacobian)
     return np.where(
         signs == 0, parameters.reported(existence.point), np.where(signs, signs, 1) * np.inf
     )
 
 
-def dead_cells_of(parameters: ParameterMap, cone: Cone) -> DeadCells:
-    return partial(dead_cells, parameters.working.change(cone.direction), least_gap=cone.tie)
+def dead_cells_of(family: Family, parameters: ParameterMap, existence: Existence) -> DeadCells:
+    cone, working = existence.cone, parameters.working
+    assert cone is not None
+    finite_part, direction = working.coefficients(existence.point), working.change(cone.direction)
+    return partial(family.vanishing_classes, finite_part, direction, cone.tie)
 
 
 def affected_rows(data: TrainingData, dead: DeadCells) -> Array:

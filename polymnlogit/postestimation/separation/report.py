@@ -11,7 +11,8 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, wrapped
 from polymnlogit.inference.cache import Cache
-from polymnlogit.inference.logit import FittedLogit
+from polymnlogit.inference.fitted import Fitted
+from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.postestimation.separation.extent import (
@@ -48,6 +49,7 @@ class Separation:
 
     def __init__(
         self,
+        family: Family,
         model: ModelState[Any],
         parameters: ParameterMap,
         index: pd.Index,
@@ -55,6 +57,7 @@ class Separation:
         cache: Cache,
         results: object = None,
     ) -> None:
+        self._family = family
         self._model, self._parameters, self._index = model, parameters, index
         self._existence, self._cache, self._results = existence, cache, results
         self.kind, self.exists = existence.kind, existence.exists
@@ -75,7 +78,9 @@ class Separation:
             return pd.Series(finite if self.exists else np.nan, self._index)
 
         def compute() -> Array:
-            return coefficient_limits(self._model.data, self._parameters, self._existence)
+            return coefficient_limits(
+                self._family, self._model.data, self._parameters, self._existence
+            )
 
         return pd.Series(self._cache.remember("limits", compute), self._index, copy=True)
 
@@ -90,8 +95,7 @@ class Separation:
 
     @property
     def _dead_cells(self) -> DeadCells:
-        assert self._existence.cone is not None
-        return dead_cells_of(self._parameters, self._existence.cone)
+        return dead_cells_of(self._family, self._parameters, self._existence)
 
     @property
     def observations(self) -> pd.Series:
@@ -135,11 +139,17 @@ class Separation:
         return wrapped(paragraphs(self))
 
 
-def separation_of(fitted: FittedLogit) -> Separation:
+def separation_of(fitted: Fitted) -> Separation:
     """Whether the unpenalised estimate exists, and if not, why."""
     parameters, existence = fitted.unpenalised
     return Separation(
-        fitted.model, parameters, fitted.index, existence, fitted.cache, fitted.results
+        fitted.family,
+        fitted.model,
+        parameters,
+        fitted.index,
+        existence,
+        fitted.cache,
+        fitted.results,
     )
 
 

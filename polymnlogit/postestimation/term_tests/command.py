@@ -17,9 +17,9 @@ from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.rational import Vector, add_multiple
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.derived import linear_functions
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.hypotheses import interactions_of, joint_test_if_possible, wald_table
 from polymnlogit.inference.likelihood_ratio import NO_DESIGN_EFFECT, refitted_ratio
-from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.inference.rao_scott import design_effects, tail_probability
 from polymnlogit.inference.wald import JointTest
@@ -34,7 +34,7 @@ class _Hypothesis(NamedTuple):
     given: Restrictions
 
 
-def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
+def anova(fitted: Fitted, *, test: str | None = None) -> pd.DataFrame:
     """Type II tests: each term, in all classes, after all the terms that do not contain it.
 
     They depend neither on the coding of factors nor on the origin of variables.
@@ -86,7 +86,7 @@ def anova(fitted: FittedLogit, *, test: str | None = None) -> pd.DataFrame:
     return _wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index)
 
 
-def _of_a_penalty(fitted: FittedLogit) -> pd.DataFrame:
+def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
     table = fitted.record.penalty.term_tests(fitted.estimate, fitted.validity.reference_df)
     if table is None:
         raise ValueError(
@@ -98,7 +98,7 @@ def _of_a_penalty(fitted: FittedLogit) -> pd.DataFrame:
     return table.rename_axis(index="term", columns="approximate Wald")
 
 
-def _hypothesis(fitted: FittedLogit, term: str, interactions: list[str]) -> _Hypothesis:
+def _hypothesis(fitted: Fitted, term: str, interactions: list[str]) -> _Hypothesis:
     given, both = without(fitted, interactions), without(fitted, [term, *interactions])
     if given is None or both is None or len(both.matrix) <= len(given.matrix):
         nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
@@ -106,14 +106,14 @@ def _hypothesis(fitted: FittedLogit, term: str, interactions: list[str]) -> _Hyp
     return _Hypothesis(both.beyond(given), given)
 
 
-def _wald_table(fitted: FittedLogit, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
+def _wald_table(fitted: Fitted, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
     table, validity = wald_table(fitted, tests, index), fitted.validity
     if validity.covariance.from_design:
         table["adjusted_pvalue"] = [test.adjusted_pvalue(validity.denominator_df) for test in tests]
     return table.rename_axis(columns="Wald F" if "df_denom" in table else "Wald chi2")
 
 
-def _wald(fitted: FittedLogit, tested: Restrictions, given: Restrictions) -> JointTest:
+def _wald(fitted: Fitted, tested: Restrictions, given: Restrictions) -> JointTest:
     """The statistic of both hypotheses together, less that of `given`."""
     if len(given.matrix):
         together = linear_functions(fitted, np.vstack([tested.matrix, given.matrix]))
@@ -124,7 +124,7 @@ def _wald(fitted: FittedLogit, tested: Restrictions, given: Restrictions) -> Joi
 
 
 def _likelihood_ratios(
-    fitted: FittedLogit, hypotheses: list[_Hypothesis], index: pd.Index
+    fitted: Fitted, hypotheses: list[_Hypothesis], index: pd.Index
 ) -> pd.DataFrame:
     validity, statistics = fitted.validity, []
     with progress("Terms", None, total=len(hypotheses), unit="term") as advance:
@@ -149,7 +149,7 @@ def _likelihood_ratios(
 
 
 def _with_rao_scott(
-    fitted: FittedLogit, hypotheses: list[_Hypothesis], table: pd.DataFrame
+    fitted: Fitted, hypotheses: list[_Hypothesis], table: pd.DataFrame
 ) -> pd.DataFrame:
     df, p_values, means = fitted.validity.reference_df, [], []
     for (tested, given), statistic in zip(hypotheses, table["statistic"], strict=True):
@@ -167,7 +167,7 @@ def _with_rao_scott(
     return table.assign(df_denom=df) if math.isfinite(df) else table
 
 
-def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
+def combination_tests(fitted: Fitted) -> pd.DataFrame:
     """For each pair of classes, the Wald test that no predictor tells them apart.
 
     A large p value says that the data give no reason to keep the two classes separate.
@@ -196,7 +196,7 @@ def combination_tests(fitted: FittedLogit) -> pd.DataFrame:
     return _wald_table(fitted, tests, index)
 
 
-def _slopes(fitted: FittedLogit) -> list[dict[int, Vector]]:
+def _slopes(fitted: Fitted) -> list[dict[int, Vector]]:
     """By class, the coefficient of each feature but the constant, as a sum of reported ones."""
     design = fitted.info.design
     slopes: list[dict[int, Vector]] = [{} for _ in fitted.info.outcome.classes]

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from polymnlogit.design.rational import solve_equalities
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.hypotheses import vanishing
-from polymnlogit.inference.logit import FittedLogit
 from polymnlogit.inference.nesting import Restrictions, Subspace
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.map import ContradictionError, build_map
@@ -18,9 +18,9 @@ from polymnlogit.parameters.map import ContradictionError, build_map
 _DEPENDENT = 1e-6
 
 
-def without(fitted: FittedLogit, terms: Iterable[str]) -> Restrictions | None:
+def without(fitted: Fitted, terms: Iterable[str]) -> Restrictions | None:
     """None if the model's constraints do not let these terms vanish."""
-    specification, parameters = fitted.model.specification, fitted.parameters
+    specification, parameters = fitted.structure, fitted.parameters
     slots = {at for term in terms for at in specification.terms[term]}
     equalities = vanishing(fitted, sorted(slots))
     if not slots or slots >= set(parameters.omitted):
@@ -33,12 +33,11 @@ def without(fitted: FittedLogit, terms: Iterable[str]) -> Restrictions | None:
     solved = solve_equalities([*specification.equalities, *equalities])
     if solved is None:
         return None
-    n_classes = len(fitted.info.outcome.classes)
-    smaller = build_map(fitted.info.design, n_classes, parameters.slots, solved)
+    smaller = build_map(fitted.info.design, fitted.family.n_exponents, parameters.slots, solved)
     return _on_the_rows(fitted, smaller.working)
 
 
-def _on_the_rows(fitted: FittedLogit, smaller: CoefficientMap) -> Restrictions:
+def _on_the_rows(fitted: Fitted, smaller: CoefficientMap) -> Restrictions:
     """What keeps the fit's exponents, on its rows, among those of a smaller model."""
     larger, unseen = fitted.parameters.working, fitted.record.unseen
     assert unseen is not None

@@ -5,10 +5,8 @@ from scipy.integrate import quad
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from polymnlogit.models.gsp.costs import GeneralCost, cross_entropy, quadratic
-from polymnlogit.models.gsp.objective import Perceptron
-from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.models.gsp.costs import GeneralCost, quadratic
+from polymnlogit.numerics.mixtures.perceptron import cross_entropy
 
 
 def general(g):
@@ -29,21 +27,6 @@ def rows():
     targets = rng.random((3, 20))
     targets[:, :10] *= np.eye(3)[rng.integers(3, size=10)].T
     return log_softmax(3 * rng.normal(size=(3, 20)), axis=0), targets
-
-
-@pytest.mark.parametrize("cost", COSTS.values(), ids=COSTS)
-def test_gradient_and_hessian_match_numerical_ones(cost):
-    rng = np.random.default_rng(1)
-    block = Block(rng.normal(size=(3, 20)), rows()[1])
-    perceptron = Perceptron(Subclasses((2, 1, 3)), cost, block)
-    params = rng.normal(size=15)
-    point = perceptron.derivatives(params)
-    for at, move in enumerate(1e-5 * np.eye(15)):
-        up, down = perceptron.derivatives(params + move), perceptron.derivatives(params - move)
-        slope = (perceptron.value(params + move) - perceptron.value(params - move)) / 2e-5
-        assert point.gradient[at] == pytest.approx(slope, abs=1e-8)
-        assert_allclose(point.hessian[at], (up.gradient - down.gradient) / 2e-5, atol=1e-7)
-    assert_allclose(perceptron.scores(params).sum(axis=1) / block.outcome.sum(), point.gradient)
 
 
 @pytest.mark.parametrize(("g", "cost"), [(np.ones_like, quadratic), (np.reciprocal, cross_entropy)])

@@ -7,7 +7,8 @@ import pytest
 import statsmodels.formula.api as smf
 
 import polymnlogit
-from polymnlogit.numerics.solvers.folds import fold_shares, part_of
+from polymnlogit.models.results import fitted_of
+from polymnlogit.numerics.likelihood.folds import fold_shares
 
 DF = polymnlogit.datasets.load("anes96")[:400]
 DF = DF.assign(party=DF.PID // 3)
@@ -70,9 +71,9 @@ def test_a_class_of_one_row_is_never_held_out():
 
 def test_counts_are_dealt_as_whole_individuals():
     counts = pd.DataFrame({"x": [0, 1], "no": [300, 0], "yes": [100, 250]})
-    rows = smf.polymnlogit("no + yes ~ x", counts)._state.data.blocks
-    shares = fold_shares(rows, 5, np.random.default_rng(0))
-    held = np.array([part_of(rows, share).collect()[0].outcome for share in shares])
+    loss = fitted_of(smf.polymnlogit("no + yes ~ x", counts).fit(penalty="ridge")).loss()
+    shares = fold_shares(loss.rows, 5, np.random.default_rng(0))
+    held = np.array([loss.reweighted(share).rows.collect()[0].outcome for share in shares])
     np.testing.assert_allclose(held, held.round())
     np.testing.assert_allclose(held.sum(axis=0), [[300, 0], [100, 250]])
     np.testing.assert_allclose(held / 130, [[[60 / 130, 0], [20 / 130, 50 / 130]]] * 5, atol=0.15)

@@ -8,7 +8,8 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Mixture
 from polymnlogit.numerics.mixtures.starts import SEARCH_ROWS, exchange_clusters, search_sample
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
-from polymnlogit.numerics.optimize.nonconvex import Derivatives, minimize
+from polymnlogit.numerics.optimize.nonconvex import IndefiniteHessian, minimize
+from polymnlogit.numerics.optimize.objective import Derivatives
 from polymnlogit.postestimation.densities.mixture_selection import fit_marginal, select
 
 
@@ -53,12 +54,18 @@ def test_the_search_sample_keeps_a_rare_class_and_the_class_totals():
 
 def test_newton_leaves_a_saddle_for_a_minimum():
     class DoubleWell:
+        mass = 1.0
+
         def value(self, p):
             return (p[0] ** 2 - 1) ** 2 + p[1] ** 2
 
         def derivatives(self, p):
             gradient = np.array([4 * p[0] * (p[0] ** 2 - 1), 2 * p[1]])
-            return Derivatives(self.value(p), gradient, np.diag([12 * p[0] ** 2 - 4, 2]), np.eye(2))
+            return Derivatives(
+                self.value(p),
+                gradient,
+                IndefiniteHessian(np.diag([12 * p[0] ** 2 - 4, 2]), np.eye(2)),
+            )
 
     params, descent = minimize(DoubleWell(), np.array([1e-3, 1.0]), tol=1e-12, maxiter=100)
     assert descent.converged

@@ -70,7 +70,7 @@ def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior):
     point = objective.derivatives(params)
     assert_allclose(point.gradient, differences(objective.value, params), rtol=1e-6, atol=1e-8)
     hessian = differences(lambda at: objective.value_and_gradient(at)[1], params)
-    assert_allclose(point.hessian, hessian, rtol=1e-6, atol=1e-7)
+    assert_allclose(point.hessian.matrix, hessian, rtol=1e-6, atol=1e-7)
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)

@@ -13,9 +13,7 @@ from statsmodels.tools.numdiff import approx_fprime
 from statsmodels.tools.sm_exceptions import ValueWarning
 
 import polymnlogit
-from polymnlogit import GSP, PolyMNLogit, datasets
-from polymnlogit.models.results import fitted_of
-from polymnlogit.postestimation.averages import average_probabilities
+from polymnlogit import PolyMNLogit, datasets
 
 EMMEANS = json.loads(Path(__file__).with_name("emmeans.json").read_text())
 ANES = datasets.load("anes96")
@@ -246,13 +244,6 @@ def test_a_float32_column_is_set_and_labelled_as_it_prints():
     assert_same(res.margins(at={"dose": np.unique(data.dose)}), observed)
     wide = fit("vote ~ np.log(dose)", data.astype({"dose": float})).get_margeff()
     assert_same(fit("vote ~ np.log(dose)", data).get_margeff(), wide, rtol=1e-6)
-
-
-def test_another_family_gets_averages_without_errors():
-    res = GSP.from_formula("vote ~ selfLR + age", ANES, subclasses=1).fit()
-    averages = average_probabilities(fitted_of(res), {"selfLR": [2, 6]})
-    np.testing.assert_allclose(averages.values[1], res.predict(ANES.assign(selfLR=6)).mean())
-    assert np.isnan(averages.bounds()).all()
 
 
 def test_a_plot_draws_the_tables_numbers(res):

@@ -1,0 +1,48 @@
+"""The saved record of a fit, which is the same for every family."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.inference.estimate import Estimate
+from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.numerics.totals import Totals
+from polymnlogit.parameters.identification import moments_of
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.penalties.base import Penalty
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
+
+
+@stored_as("LogitFit")
+@dataclass(frozen=True)
+class Fit:
+    """What a fit found."""
+
+    parameters: ParameterMap
+    result: SolverResult
+    estimate: Estimate  # with the covariance that was asked for
+    totals: Totals | None  # None if they are left to the cache
+    method: str
+    penalty: Penalty
+    covariance: CovarianceInfo
+    cautions: tuple[str, ...]  # what was warned of, for the summary to repeat
+    unseen: Array | None  # with omitted columns: the combinations of features that no row shows
+    members: tuple[Fit, ...] = ()  # the fits to each imputation, if this pools them
+    details: Any = None  # a record of what only this family's results show
+
+
+def likelihood_of(
+    family: Family, data: TrainingData, parameters: ParameterMap, totals: Totals | None = None
+) -> Likelihood:
+    """The loss of these rows as a function of the free parameters."""
+    design = data.info.design
+    constant = design.features.index(()) if () in design.features else None
+    return Likelihood(
+        family, data.blocks, parameters.working, moments_of(design), design.levels, constant, totals
+    )

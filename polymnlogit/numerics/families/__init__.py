@@ -1,0 +1,1 @@
+"""What turns a row's exponents into the probabilities of its classes."""

@@ -1,0 +1,79 @@
+"""Cross-validation: dealing the rows into folds, and the one loop over them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.execution.rows import Rows
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.cells import anchors
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+
+
+def fold_shares(
+    rows: Rows[Block], n_folds: int, rng: np.random.Generator, groups: Array | None = None
+) -> Array:
+    """The share of each row (folds, rows), or of each count (folds, classes, rows), held out.
+
+    Each class is dealt evenly among the folds. A frequency or a count stands for so many
+    individuals, who go to the folds one by one. The rows of one of the `groups` stay together.
+    """
+    each_fold = np.arange(n_folds)[:, None]
+    if groups is not None:
+        distinct, numbers = np.unique(groups, return_inverse=True)
+        return rng.permutation(len(distinct))[numbers] % n_folds == each_fold
+    blocks = rows.collect()
+    if (counts := _individuals(blocks)) is not None:
+        dealt = rng.multinomial(counts, np.full(n_folds, 1 / n_folds))
+        return np.moveaxis(dealt, -1, 0) / np.maximum(counts, 1)
+    classes = np.concatenate([anchors(block) for block in blocks])
+    folds = np.empty(len(classes), dtype=np.intp)
+    folds[np.lexsort((rng.random(len(classes)), classes))] = np.arange(len(classes)) % n_folds
+    return folds == each_fold
+
+
+def _individuals(blocks: list[Block]) -> Array | None:
+    """How many each row, or each count, stands for. None if each row is one."""
+    counts = None
+    if blocks[0].frequencies is not None:
+        frequencies = np.concatenate([np.asarray(block.frequencies) for block in blocks])
+        counts = np.maximum(frequencies.round(), 1)
+    if blocks[0].outcome.ndim == 2:
+        targets = np.concatenate([block.outcome for block in blocks], axis=1)
+        if not (targets % 1).any() and targets.sum(axis=0).max() > 1:
+            counts = targets if counts is None else targets * counts
+    return None if counts is None else counts.astype(np.int64)
+
+
+class HeldOut(NamedTuple):
+    """What the folds lost, each under the fits to all the others."""
+
+    losses: Array  # (folds, candidates)
+    masses: Array  # (folds,): the weight that each held out
+
+
+def cross_validate(
+    loss: Likelihood, shares: Array, fit: Callable[[Likelihood], Iterable[Array]]
+) -> HeldOut:
+    """Hold out each of the folds `shares` in turn. One with no rows, or with all, is passed over.
+
+    `fit` is given the likelihood of the other rows, and yields the features' coefficients for each
+    candidate, such as each strength of a penalty. It must not start from the estimate on all rows:
+    whatever a fold's own rows leave open would keep what it had learned from those held out.
+    """
+    losses, masses = [], []
+    for share in shares:
+        training, held_out = loss.reweighted(1.0 - share), loss.reweighted(share)
+        if training.rows.collect() and held_out.rows.collect():
+            losses.append([held_out.value_at(coefficients) for coefficients in fit(training)])
+            masses.append(held_out.mass)
+    if len(masses) < 2:
+        raise ValueError(
+            "there are too few rows, or groups of rows, in each class to cross-validate; give "
+            "alpha a number, or choose by AIC or BIC"
+        )
+    return HeldOut(np.array(losses), np.array(masses))

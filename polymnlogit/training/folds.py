@@ -1,0 +1,27 @@
+"""The folds of the training rows, for every cross-validation."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.likelihood.folds import fold_shares
+from polymnlogit.training.data import TrainingData
+
+
+def checked_folds(data: TrainingData, count: int, rng: np.random.Generator) -> Array:
+    """The `fold_shares` of these rows, in `count` folds.
+
+    The last rows of a class are never held out. No fit to the others could predict them, and
+    their loss would outweigh all the rest.
+    """
+    data.require_memory("Cross-validation")
+    if count > (size := max(data.sample_size, data.info.n_rows)):
+        raise ValueError(f"folds is {count}, but there are only {size:g} rows; use fewer")
+    shares = fold_shares(data.blocks, count, rng, data.fold_groups)
+    n_classes = len(data.info.outcome.classes)
+    observed = np.hstack([block.observed(n_classes) for block in data.blocks.collect()])
+    for share in shares:
+        lost = ~(observed & (share < 1)).any(axis=1)
+        share *= ~observed[lost].any(axis=0)
+    return shares
