@@ -59,12 +59,14 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
 def _estimate(
     problem: Problem, solved: Solved, request: Request, refits: bool
 ) -> tuple[Estimate, CovarianceInfo]:
-    data, loss, point, root = (
-        problem.data,
-        problem.loss,
-        solved.result.point,
-        solved.result.cov_root,
-    )
+    """Give the point the covariance that was asked for, from the solver's inverse Hessian.
+
+    That is the bread of a sandwich, and the rows' scores are its filling. It stands as it is if
+    there can be no errors. If the solver formed no Hessian, that is put off until its first use,
+    unless it is needed now or the rows will be gone by then.
+    """
+    data, loss = problem.data, problem.loss
+    point, root = solved.result.point, solved.result.cov_root
     if not solved.penalty.has_errors:
         return Estimate(point, root), CovarianceInfo(Nonrobust.kind, "none")
     if root.is_missing:
@@ -86,6 +88,7 @@ def _estimate(
         info = replace(info, label="Bayesian")
     elif solved.bias_root is not None:
         matrix = np.hstack([matrix, solved.bias_root()])  # a robust covariance leaves out the bias
+    # Where the residuals vanish a robust error is noise. One below this floor is given as NaN.
     floor = None
     if not info.trusts_the_model:
         floor = bread * (_LEAST_RESIDUAL * math.sqrt(loss.mass / data.info.nobs))

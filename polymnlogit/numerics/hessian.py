@@ -75,7 +75,10 @@ class FactoredHessian(Hessian):
         return solve_root(self.root, solve_root(self.root, right, transposed=True))
 
     def newton_step(self, gradient: Array, value: float) -> Array:
-        """Where H is nearly singular, the parts of g that are mere rounding are left out."""
+        """Solve H s = −g, by the SVD of the scaled root where H is nearly singular.
+
+        The parts of g along its singular vectors that are mere rounding are then left out.
+        """
         if condition(self.root) < _TAME:
             return -self.solve(gradient)
         norms = np.linalg.norm(self.root, axis=0)

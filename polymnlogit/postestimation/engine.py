@@ -170,7 +170,7 @@ def total_weight(block: Block) -> float:
 
 @dataclass(frozen=True)
 class Averaging:
-    """Means of S, or with `log` of log S. With `at_means`, their values at the mean row instead."""
+    """Means of P, or with `log` of log P. With `at_means`, their values at the mean row instead."""
 
     fitted: Fitted
     sample: Sample
@@ -224,26 +224,37 @@ class Averaging:
         return Averages.join([self._averages(some) for some in scenarios])
 
     def _averages(self, scenarios: Scenarios) -> Averages:
-        model, count = self.model(scenarios), len(scenarios)
-        sums = self.sample.sums(partial(_sums, model, self.at_means), model.block_size)
+        """Average P over each group of rows in each scenario, with the gradients.
+
+        These are the predictive margins of Graubard and Korn (1999), "Predictive margins with
+        survey data": Σ w P / Σ w, with some variables held. Their gradient by the coefficients is
+        Σ w J ⊗ φ / Σ w, for the Jacobian J of P by the exponents. Each feature φ is a held part,
+        which is a number in each scenario, times a free part, which varies over the rows. So the
+        pass sums J times the free parts, and the held parts multiply those sums afterwards.
+        """
+        model, n_scenarios = self.model(scenarios), len(scenarios)
+        groups = self.sample.sums(partial(_sums, model, self.at_means), model.block_size)
         if self.at_means:
-            sums = [model.sums(group.mean_row()) for group in sums]
-        weights, totals, entries, flags, gaps = zip(*sums, strict=True)
-        weight = np.array(weights)[:, None]
-        reasons = np.array([some.bits for some in flags]) | self.unproved([*gaps], count)
+            groups = [model.sums(group.mean_row()) for group in groups]
+        weights = np.array([group.weight for group in groups])[:, None]
+        values = np.array([group.values for group in groups]) / weights[:, None]
+
+        reasons = np.array([group.reasons.bits for group in groups])
+        reasons |= self.unproved([group.gaps for group in groups], n_scenarios)
         reasons[self._exclusions.broken_by(scenarios)] |= Reason.IMPOSSIBLE
 
-        spread = scenarios.spread.tocoo()
-        scenario, part = np.divmod(spread.col.astype(np.intp), len(scenarios.free.features))
-        # (entries, groups, entries of the spread)
-        by_feature = np.array(entries).transpose(2, 0, 1, 3)[:, :, scenario, part]
+        # A held part that is not zero belongs to a feature, a scenario and a free part.
+        held = scenarios.spread.tocoo()
+        scenario, free_part = np.divmod(held.col.astype(np.intp), len(scenarios.free.features))
+        sums = np.array([group.entries for group in groups]).transpose(2, 0, 1, 3)
+        means = sums[:, :, scenario, free_part] * held.data / weights  # (entries, groups, held)
         gradients = model.scale.gradients(
-            (by_feature * spread.data / weight).reshape(len(by_feature), -1),
-            (np.arange(len(weight))[:, None] * count + scenario).ravel(),
-            np.tile(spread.row.astype(np.intp), len(weight)),
-            (len(weight) * count, spread.shape[0]),
+            entries=means.reshape(len(means), -1),
+            quantity=(np.arange(len(groups))[:, None] * n_scenarios + scenario).ravel(),
+            feature=np.tile(held.row.astype(np.intp), len(groups)),
+            shape=(len(groups) * n_scenarios, held.shape[0]),
         )
-        return Averages(np.array(totals) / weight[:, None], gradients, reasons)
+        return Averages(values, gradients, reasons)
 
     def unproved(self, gaps: list[Gaps], count: int) -> Array:
         """(groups, scenarios, 1): the reason, where a class falls behind in only some limits."""

@@ -41,6 +41,9 @@ class RowTerms(NamedTuple):
 class Family(ABC):
     """A subclass must give log P and two of its derivatives. The rest has defaults.
 
+    A row with weight w and targets y has the loss −w Σₖ yₖ log Pₖ, so its `residuals` follow from
+    the `jacobian`, and its `curvature` from the `jacobian_rate`.
+
     It sees arrays only, with the rows last, and holds no data, so it can go to Dask's workers.
     """
 
@@ -68,7 +71,7 @@ class Family(ABC):
 
     @abstractmethod
     def jacobian_rate(self, exponents: Array, rates: Array) -> Array:
-        """How fast the `jacobian` changes when the exponents change at these `rates`."""
+        """Σᵢ rᵢ ∂² log Pₖ / ∂qⱼ∂qᵢ: the `jacobian`'s slope along the `rates` r (exponents, rows)."""
 
     def exponents(self, coefficients: Array, block: Block) -> Array:
         """Those of a block, with its offsets, for the features' coefficients."""
@@ -99,7 +102,11 @@ class Family(ABC):
         return -np.einsum("kn,kjn->jn", targets, self.jacobian(exponents))
 
     def curvature(self, exponents: Array, block: Block) -> Curvature:
-        """The pair weights −∂² loss / ∂qⱼ∂qₖ."""
+        """The pair weights −∂² loss / ∂qⱼ∂qₖ, for j < k.
+
+        Only differences of exponents matter, so each row of a row's Hessian sums to zero, and
+        these give its diagonal too.
+        """
         targets, weights = block.weighted(block.targets(self.n_classes)), []
         for j, unit in enumerate(np.eye(self.n_exponents)[:-1]):
             rate = self.jacobian_rate(exponents, np.broadcast_to(unit[:, None], exponents.shape))
@@ -107,7 +114,7 @@ class Family(ABC):
         return PairCurvature(np.vstack(weights), self.n_exponents)
 
     def terms(self, exponents: Array, block: Block) -> RowTerms:
-        """The three above together, for a family that can share their work."""
+        """The loss, residuals and curvature together, for a family that can share their work."""
         loss, residuals = self.loss(exponents, block), self.residuals(exponents, block)
         return RowTerms(block, loss, residuals, partial(self.curvature, exponents, block))
 
@@ -141,8 +148,9 @@ class Family(ABC):
         return type(self).recession_constraints is not Family.recession_constraints
 
     def recession_constraints(self, block: Block) -> Block:
-        """Rows for a softmax of the same exponents, whose loss never rises just where ours does.
+        """Recode a block as rows of a softmax that has the same directions of recession.
 
+        Those are the directions in which the exponents can go for ever without raising the loss.
         Whether an estimate exists depends on those directions alone. So a family that gives this
         gets the softmax's proof of existence, and one that does not is "not checked".
         """

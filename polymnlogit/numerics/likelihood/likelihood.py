@@ -42,12 +42,12 @@ class Likelihood:
     family: Family
     rows: Rows[Block]
     coefficient_map: CoefficientMap
-    moments: Moments | None = None  # for the moment trick
+    moments: Moments | None = None  # to get the Hessian from sums of fewer products
     levels: Levels | None = None  # to count empty cells, and to eliminate a large factor
     constant: int | None = None  # the position of the feature 1, where `Family.start` goes
     known_totals: Totals | None = None
 
-    secants: ClassVar[int] = 0
+    secants: ClassVar[int] = 0  # the Hessian is exact, so Newton's method need not correct it
     is_penalised: ClassVar[bool] = False
 
     @property
@@ -140,6 +140,11 @@ class Likelihood:
         return loss, coefficient_map.chain_rule(gradient)
 
     def derivatives(self, point: Array) -> Derivatives:
+        """Compute the loss, its gradient and its Hessian by θ, in one pass over the rows.
+
+        A row has the features φ, and the derivatives r and W of its loss by the exponents. With
+        the coefficient map's matrix D, the gradient is Dᵀ Σ r ⊗ φ and the Hessian Dᵀ (Σ W ⊗ φφᵀ) D.
+        """
         self._require_dense()
         coefficients = self.coefficient_map.coefficients(point)
         loss, gradient, information = expansion(self.family, self.rows, coefficients, self.moments)

@@ -68,11 +68,19 @@ class LineSearch:
     def _line(
         self, point: Array, here: Derivatives, step: Array
     ) -> tuple[float, Derivatives | None]:
-        """The length to take, 0 for none, and the derivatives there if they are known."""
+        """Choose the multiple of `step` to take, 0 for none, with the derivatives there if known.
+
+        The full step s stands if it meets Armijo's condition, f(θ + s) ≤ f(θ) + c gᵀs, to within
+        rounding. If it does not, it is cut back. If it gains more than a parabola would, the loss
+        is on an exponential tail, as under separation, and the step is lengthened. See Nocedal and
+        Wright (2006), Numerical Optimization, chapter 3.
+        """
         objective, promised = self._objective, float(-here.gradient @ step)
-        if not 0 <= promised <= _MOST_PROMISED * max(abs(here.value), 1e-300):
+        size_of_loss = max(abs(here.value), 1e-300)
+        if not 0 <= promised <= _MOST_PROMISED * size_of_loss:
             return 0.0, None
         noise = _NOISE * abs(here.value) + rounding_noise(point, here.value)
+        # If the full step is likely to stand, the same pass gives the next step's Hessian.
         there = objective.derivatives(point + step) if self._expect_full_step else None
         value, gradient = (
             (there.value, there.gradient) if there else objective.value_and_gradient(point + step)
@@ -80,11 +88,14 @@ class LineSearch:
         if not value <= here.value - _SUFFICIENT_DECREASE * promised + noise:
             ends = _Trial(0.0, here.value, -promised), _Trial(1.0, value, float(gradient @ step))
             return self._backtrack(point, step, *ends), None
-        length, on_a_tail = 1.0, here.value - value > _TAIL_GAIN * promised + noise
+        on_a_tail = here.value - value > _TAIL_GAIN * promised + noise
         # While the boundaries are still being placed, a longer step strands rows on the wrong side.
-        on_a_tail &= not _LITTLE_OF_IT < promised / max(abs(here.value), 1e-300) < _ALL_OF_IT
-        # Going further saves iterations under separation, until there is nothing left to gain.
-        while on_a_tail and length < _LONGEST and promised / np.exp(length) > EPS * objective.mass:
+        still_placing = _LITTLE_OF_IT < promised / size_of_loss < _ALL_OF_IT
+        if not on_a_tail or still_placing:
+            return 1.0, there
+        length = 1.0
+        # A tail has about promised × exp(−length) left to gain. Double while that shows.
+        while length < _LONGEST and promised / np.exp(length) > EPS * objective.mass:
             further = objective.value(point + 2 * length * step)
             if not further < value - noise:
                 break

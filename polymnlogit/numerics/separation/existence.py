@@ -54,7 +54,18 @@ class Existence:
 
 
 def judge(objective: Likelihood, solution: Solution) -> Existence:
-    """The verdict, starting from where Newton's method stopped."""
+    """Decide whether a softmax's estimate exists, starting from where Newton's method stopped.
+
+    The kinds are those of Albert and Anderson (1984), "On the existence of maximum likelihood
+    estimates in logistic regression models". Each attempt tries three proofs:
+
+    - Separation is complete if the point itself puts every row's own class strictly ahead.
+    - The estimate exists if the gradient is small enough beside the Hessian to be `certified`.
+    - There is separation if linear programs find a cone whose limiting model has an estimate.
+
+    If none holds, Newton's method goes on for the next attempt. After the last, the verdict is
+    "undetermined".
+    """
     for attempt, guess in enumerate(_GUESSES):
         # Only a loss that has all but vanished is worth this pass.
         vanished = solution.derivatives.value < VANISHED * objective.mass
@@ -68,8 +79,11 @@ def judge(objective: Likelihood, solution: Solution) -> Existence:
             return existence
         if proved := _proved_minimum(objective, solution):
             return _at_minimum("none", proved)
-        worth_trying = not flat and (attempt or solution.stop != "maxiter")
-        if worth_trying and (existence := _proved_separation(objective, solution.point, guess)):
+        # A fit that was merely cut short goes on before it pays for linear programs.
+        cut_short = attempt == 0 and solution.stop == "maxiter"
+        if not (flat or cut_short) and (
+            existence := _proved_separation(objective, solution.point, guess)
+        ):
             return existence
         solution = _go_on(objective, solution)
     return _at_minimum("undetermined", _refined(solution))

@@ -65,7 +65,8 @@ class Limit:
 
         The two spans add up. The direction is d₂ + t d₁, where d₁ is this cone's and d₂ the
         further one's. Since d₂ ignores the cells that d₁ killed, it may bring them back, so t is
-        large enough that t gap(d₁) + gap(d₂) stays clearly positive in each of them.
+        large enough that t gap(d₁) + gap(d₂) stays clearly positive in each of them. A gap is how
+        far a cell's class falls behind its row's own class along a direction.
         """
         if further is None or not len(further.pivots):
             return self.cone
@@ -76,6 +77,7 @@ class Limit:
 
         first, second = self.cone.direction, self.embedded(further.direction)
         needed = partial(_gaps_to_stay_dead, self.whole.coefficient_map.change(second), tie)
+        # Nor may t d₁ be shorter than d₂, or it could be lost in the rounding of their sum.
         as_long = np.abs(second).max() / np.abs(first).max()
         multiple = max(self._least_multiple(needed), as_long)
         return Cone(

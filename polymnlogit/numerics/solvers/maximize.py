@@ -47,7 +47,13 @@ def maximize(
 ) -> SolverResult:
     """Maximise a likelihood, with any penalty. Without one, prove whether the maximum exists.
 
-    A family that is not convex gets the local maximum that `start` leads to, and no proof.
+    The solvers minimise the `objective`, which is minus that. The first case that applies decides:
+
+    1. A family that is not convex gets the local maximum that `start` leads to, and no proof.
+    2. A penalised fit, or a family without `recession_constraints`, is simply run to its end.
+    3. Any other family but the softmax borrows the verdict on its `recession_problem`.
+    4. A softmax with a large factor is fitted by level, if that route can prove its verdict.
+    5. Any other softmax has a dense Hessian, and is searched for separation on the way.
     """
     controls, loss = controls or Controls(), objective.likelihood
     if not loss.family.is_convex:
@@ -82,16 +88,17 @@ class _Separated(NamedTuple):
 def _fit_softmax(loss: Likelihood, start: Array | None, controls: Controls) -> SolverResult:
     """Fit a softmax without a penalty.
 
-    Cells that are known to die slow Newton's method. So whenever a cone of recession turns up, the
-    fit goes on in that cone's limiting model. The last model's result is then carried back
-    through each limit in turn.
+    Newton's method is slow while separation drives some probabilities to zero. So whenever a cone
+    of recession turns up, the fit goes on in that cone's `Limit`, the model without those cells.
+    The last model's result is then carried back through each limit in turn.
     """
     log, limits = Log(controls), list[Limit]()
     while isinstance(outcome := _fit_or_find_cone(loss, start, controls, log), _Separated):
-        limits.append(limit := Limit(loss, outcome.cone))
+        limit = Limit(loss, outcome.cone)
+        limits.append(limit)
         loss, controls = limit.loss, replace(controls, nearby_hessian=None)
         start = None if outcome.start is None else limit.reduced(outcome.start)
-        if controls.report is not None:
+        if controls.report is not None:  # a callback is shown points of the whole model
             log.translate(limit.embedded, limit.approached(np.zeros(loss.size)))
     if limits and controls.method != "newton" and outcome.existence is not None:
         # The limits must not depend on where another method stopped.

@@ -132,8 +132,8 @@ def _split_by_term(
         for component in _subsets(feature):
             contributors.setdefault(component, []).append(at)
 
-    highest: dict[int, Component] = {}  # by column
-    curved_in: dict[str, list[int]] = {}
+    highest: dict[int, Component] = {}  # for each column, all the bases that it involves
+    curved_in: dict[str, list[int]] = {}  # for each term, the bases along which it is smoothed
     for term, columns in terms.items():
         features_of_term = []
         for column in columns:

@@ -115,7 +115,12 @@ class _Gaussian:
 
 @dataclass(frozen=True)
 class Expansion:
-    """The criterion near a fit, whose covariance (H + Σ λS)⁻¹ is `cov_root` times its transpose.
+    """Minus the log of the marginal likelihood near a fit, as a function of the log strengths.
+
+    With a quadratic loss the posterior is normal, about `point`, with the covariance (H + Σ λS)⁻¹
+    that is `cov_root` times its transpose. The marginal likelihood is the posterior's normalising
+    constant over the prior's. New strengths change both only through the prior's rows, so all the
+    work is on the distribution of those rows.
 
     `span` is the prior's `row_span`. `log_det_slope`, which exact strengths need, is the gradient
     of ½ log det(H + Σ λS) by θ.
@@ -155,7 +160,7 @@ class Expansion:
 
     @cached_property
     def _before_data(self) -> _Gaussian | None:
-        """The prior itself, if its rows are dependent."""
+        """The prior itself, if its rows are dependent. Otherwise each row adds ½ log λ."""
         if self.span is None:
             return None
         basis = np.linalg.qr(np.sqrt(self.strengths)[self.prior.groups, None] * self.span)[0]

@@ -99,7 +99,12 @@ class Tuner:
         return tuned._replace(result=from_the_limit(limit, tuned.result, verdict.kind))
 
     def _alternate(self, strengths: Array, start: Array) -> Tuned:
-        """Fit, move the log strengths as far as that fit's expansion says is best, and repeat."""
+        """Choose the strengths λ and fit θ in turn, until the strengths no longer move.
+
+        Each round minimises the penalised loss at the present λ. The `Expansion` about that fit
+        then proposes the change of log λ that maximises the marginal likelihood, and predicts the
+        next fit. `_pace` scales the proposal, and no strength goes below its `weakest`.
+        """
         log, weakest = Log(self.controls), strengths * _WEAKEST
         last_change = last_step = np.zeros(len(strengths))
         span, unfinished = None, None
@@ -193,6 +198,8 @@ def _with_verdict(tuned: Tuned, kind: Kind) -> Tuned:
 def _pace(change: Array, before: Array, step: Array) -> float:
     """The multiple of a proposed change to take, from what the last step did to the proposal.
 
+    The last `step` s turned the proposal `before` it into `change`. If proposals are linear in the
+    log strengths, they reach zero at the multiple sᵀs / sᵀ(before − change).
     This secant damps strengths that swing to and fro, and hurries those that crawl.
     """
     answered = step @ (before - change)

@@ -205,7 +205,7 @@ class SlopeModel:
 
         With J the Jacobian of P by the exponents, B their coefficients, φ the features and φ′ their
         `rates`, the slope is J B φ′. Its derivative by B has two parts: J′ φᵀ, where J′ is the rate
-        at which J itself changes with x, and J φ′ᵀ.
+        at which J itself changes with x, and J φ′ᵀ. The scale holds J as its distinct *entries*.
         """
         exponents, of_classes, gaps = self.position.exponents(0, block)
         reasons = np.tile(of_classes, (len(self.rates.names), 1))
@@ -255,7 +255,11 @@ def _sums(model: SlopeModel, at_means: bool, points: Points) -> _GroupSums:
 
 
 def average_slopes(averaging: Averaging, model: SlopeModel) -> Slopes:
-    """The slopes of S or of log S, by group."""
+    """Average the slopes of P or of log P over each group of rows, with their gradients.
+
+    One pass adds up `SlopeModel.block_sums`. Each column of its two parts, J′ φᵀ and J φ′ᵀ, belongs
+    to one variable and one feature, and is added to that variable's gradient at that feature.
+    """
     found = averaging.sample.sums(partial(_sums, model, averaging.at_means), model.block_size)
     sums, moving, rough = zip(*found, strict=True)
     if averaging.at_means:
@@ -265,13 +269,14 @@ def average_slopes(averaging: Averaging, model: SlopeModel) -> Slopes:
     rates, scale, count = model.rates, model.position.scale, len(model.rates.names)
     # A feature is one of the free parts, as no axis is held.
     parts = model.position.scenarios.spread.indices
-    quantity = np.concatenate([np.repeat(np.arange(count), len(parts)), rates.variable])
+    # The variable and the feature of each column: first those of J′ φᵀ, then those of J φ′ᵀ.
+    variable = np.concatenate([np.repeat(np.arange(count), len(parts)), rates.variable])
     feature = np.concatenate([np.tile(np.arange(len(parts)), count), rates.feature])
     unproved, groups = averaging.unproved([group.gaps for group in sums], 1), []
     for group, why in zip(sums, unproved, strict=True):
         by_feature = group.by_feature[:, parts].reshape(scale.n_entries, -1)
         entries = np.hstack([by_feature, group.by_rate]) / group.weight
-        gradients = scale.gradients(entries, quantity, feature, (count, len(parts)))
+        gradients = scale.gradients(entries, variable, feature, (count, len(parts)))
         # A class that the variable splits off has no slope at any row: all its change is a jump.
         is_flat = (abs(gradients).sum(axis=1) == 0).reshape(group.slopes.shape)
         reasons = group.reasons.bits | why
