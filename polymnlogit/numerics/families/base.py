@@ -71,7 +71,7 @@ class Family(ABC):
 
     @abstractmethod
     def jacobian_rate(self, exponents: Array, rates: Array) -> Array:
-        """Σᵢ rᵢ ∂² log Pₖ / ∂qⱼ∂qᵢ: the `jacobian`'s slope along the `rates` r (exponents, rows)."""
+        """Σᵢ rᵢ ∂² log Pₖ / ∂qⱼ∂qᵢ: the `jacobian`'s slope along `rates` r (exponents, rows)."""
 
     def exponents(self, coefficients: Array, block: Block) -> Array:
         """Those of a block, with its offsets, for the features' coefficients."""
@@ -104,8 +104,8 @@ class Family(ABC):
     def curvature(self, exponents: Array, block: Block) -> Curvature:
         """The pair weights −∂² loss / ∂qⱼ∂qₖ, for j < k.
 
-        Only differences of exponents matter, so each row of a row's Hessian sums to zero, and
-        these give its diagonal too.
+        Only differences of exponents matter, so the Hessian's columns sum to zero, and these
+        give its diagonal too.
         """
         targets, weights = block.weighted(block.targets(self.n_classes)), []
         for j, unit in enumerate(np.eye(self.n_exponents)[:-1]):

@@ -77,7 +77,7 @@ class Limit:
 
         first, second = self.cone.direction, self.embedded(further.direction)
         needed = partial(_gaps_to_stay_dead, self.whole.coefficient_map.change(second), tie)
-        # Nor may t d₁ be shorter than d₂, or it could be lost in the rounding of their sum.
+        # And t d₁ is at least as long as d₂, so that it is not lost in their sum.
         as_long = np.abs(second).max() / np.abs(first).max()
         multiple = max(self._least_multiple(needed), as_long)
         return Cone(
