@@ -1,4 +1,4 @@
-"""Building the design from a formula's factors and the statistics of their columns."""
+"""Building the design from a formula's factors or a sparse matrix, and the columns' statistics."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from typing import Any
+
+import numpy as np
 
 from polymnlogit.common.limits import MAX_COLUMNS, check_columns
 from polymnlogit.common.messages import listing, warn
@@ -16,11 +18,12 @@ from polymnlogit.design.basis import Column, Design, Predictor
 from polymnlogit.design.coding import AxisId, Product, coded_terms, term_name
 from polymnlogit.design.column_stats import ColumnStats, LevelWeights, Numbers
 from polymnlogit.design.rational import ONE
-from polymnlogit.formula.evaluation import Scope
+from polymnlogit.formula.evaluation import Scope, column_code
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression, Factor
 from polymnlogit.formula.terms import Term
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, ROUNDING
+from polymnlogit.frames.sparse_rows import SPARSE
 from polymnlogit.numerics.levels import Feature
 
 # Squares of features must stay finite, so a feature may reach 10 to this power.
@@ -183,3 +186,29 @@ def _expand(
         }
         columns.append(Column(column.name, expansion, powers))
     return tuple(features), tuple(columns)
+
+
+def sparse_design(names: Sequence[str], intercept: str, stats: ColumnStats) -> Design:
+    """Make each column of a sparse matrix a term and a feature, scaled but never centred.
+
+    The one called `intercept`, if any, is the constant.
+    """
+    expression = Expression("exog", column_code(SPARSE), "numbers", SPARSE)
+    seen = stats.found[ValueKey(expression.code, False)]
+    sizes = np.maximum(seen.high, -seen.low)
+    scales = 2.0 ** np.floor(np.log2(np.where(sizes > 0, sizes, 1)))
+    exact = cache(Fraction)
+    axes: list[Variable] = []
+    features: list[Feature] = []
+    columns = []
+    for at, (name, scale) in enumerate(zip(names, scales.tolist(), strict=True)):
+        if name == intercept:
+            features.append(())
+            columns.append(Column(name, {at: ONE}, {}))
+        else:
+            features.append(((len(axes), 1),))
+            columns.append(Column(name, {at: exact(scale)}, {len(axes): 1}))
+            axes.append(Variable(name, expression, at, 0.0, scale, 1))
+    terms: dict[str, tuple[int, ...]] = {name: (at,) for at, name in enumerate(names)}
+    predictors = {SPARSE: Predictor(math.nan)}
+    return Design(Scope(), predictors, tuple(axes), tuple(features), tuple(columns), (terms,))

@@ -1,4 +1,4 @@
-"""What a fitted model computes for each row of a block."""
+"""What a fitted model computes for each row of a block, and the labels of subclasses."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.mixtures.subclasses import Subclasses
+from polymnlogit.training.data import DataInfo
 
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
 
@@ -39,3 +41,10 @@ def beyond_the_span(unseen: Array, block: Block) -> Array:
     """As (1, rows): whether combinations that were zero in every training row are not here."""
     sizes = _CLEARLY_NONZERO * np.sqrt(block.features.squared_lengths())
     return np.atleast_2d((np.abs(block.change(unseen)) > sizes).any(axis=0))
+
+
+def subclass_index(info: DataInfo, subclasses: Subclasses) -> pd.MultiIndex:
+    """(class, subclass), with subclasses numbered from 1 within their class."""
+    numbers = np.concatenate([np.arange(count) for count in subclasses.counts])
+    levels = [info.outcome.index, pd.RangeIndex(1, max(subclasses.counts) + 1)]
+    return pd.MultiIndex(levels, [subclasses.owner, numbers], names=["class", "subclass"])

@@ -15,9 +15,8 @@ from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.base import CovarianceInfo
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.outputs import Output
+from polymnlogit.inference.outputs import Output, subclass_index
 from polymnlogit.inference.record import Fit
-from polymnlogit.inference.subclasses import subclass_index
 from polymnlogit.models.coefficient_tables import exponent_tables
 from polymnlogit.models.results import ClassResults
 from polymnlogit.models.summary import Fact

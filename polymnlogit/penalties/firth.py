@@ -9,7 +9,7 @@ from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.likelihood.firth import FirthLoss
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.objective import ConvexObjective
-from polymnlogit.numerics.solvers.firth import maximize_firth
+from polymnlogit.numerics.solvers.maximize import maximize_firth
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.storage.schema import stored_as

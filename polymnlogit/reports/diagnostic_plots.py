@@ -1,8 +1,8 @@
-"""Drawings of calibration and of influence."""
+"""Drawings of calibration, of influence, and of the held-out loss along a penalty's path."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ _MOST_LABELLED = 5
 _LABEL_SIZE = 0.1, 0.04
 # More points than this would make a PDF slow to open.
 _MOST_VECTOR_POINTS = 5000
+_MOST_TICKS = 8
 
 
 def draw_calibration(
@@ -73,3 +74,25 @@ def _neighbours(x: Array, y: Array, chosen: Array) -> list[list[int]]:
         else:
             groups.append([at])
     return groups
+
+
+def plot_path(table: pd.DataFrame, choices: Mapping[str, float], ax: Any = None) -> Any:
+    """The held-out loss with its standard error, and along the top the number of columns."""
+    ax = figures.axes(ax)
+    alphas, error, spread = table.index.to_numpy(), table["cv_error"], table["cv_se"]
+    band = ax.fill_between(
+        alphas, error - spread, error + spread, color=figures.colour(0), alpha=0.2, linewidth=0
+    )
+    ax.plot(alphas, error, marker=".", markersize=3, **figures.line_style(0))
+    lines = [
+        ax.axvline(alpha, **figures.line_style(at)) for at, alpha in enumerate(choices.values(), 1)
+    ]
+    ax.set_xscale("log")
+    shown = np.unique(np.linspace(0, len(alphas) - 1, _MOST_TICKS).astype(int))
+    top = ax.secondary_xaxis("top")
+    top.set_xticks(alphas[shown], [str(count) for count in table["columns"].iloc[shown]])
+    top.set_xticks([], minor=True)
+    top.set_xlabel("columns used")
+    figures.label_axes(ax, "alpha", "held-out log loss")
+    figures.add_legend(ax, [band, *lines], ["± 1 standard error", *choices])
+    return ax

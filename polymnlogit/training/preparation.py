@@ -11,9 +11,8 @@ import pandas as pd
 
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Design, Predictor
-from polymnlogit.design.building import build_design
+from polymnlogit.design.building import build_design, sparse_design
 from polymnlogit.design.collector import collector_paused
-from polymnlogit.design.sparse_columns import sparse_design
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import Scope, column_code, columns_in

@@ -1,4 +1,4 @@
-"""Running a fit of a logical model, and telling the user what happened."""
+"""Fitting a logical model, from several starts if need be, and telling the user what happened."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, eigh
 from statsmodels.tools.sm_exceptions import (
     CollinearityWarning,
     ConvergenceWarning,
@@ -18,19 +18,21 @@ from polymnlogit.common.arguments import generator
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing, warn
 from polymnlogit.execution.progress import progress
+from polymnlogit.execution.rows import LocalRows
 from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.models.fitting import recorded
 from polymnlogit.models.logical.family import Gates
 from polymnlogit.models.logical.gates import REMEDIES, gate_model, joint_kind, one_sided_advice
 from polymnlogit.models.logical.record import Gate, LogicalDetails, joined, method_in_words
-from polymnlogit.models.logical.search import best_of, random_starts
-from polymnlogit.models.logical.specification import Logic
+from polymnlogit.models.logical.rules import Logic
 from polymnlogit.models.options import Options, Request
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.covariance_root import DenseRoot
 from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion, Penalised
 from polymnlogit.numerics.optimize.controls import Controls
+from polymnlogit.numerics.optimize.nonconvex import stiffened
 from polymnlogit.numerics.separation.conclusion import SolverResult, with_verdict
 from polymnlogit.numerics.solvers.local import local_minimum
 from polymnlogit.numerics.solvers.maximize import maximize
@@ -46,6 +48,10 @@ _STARTS = 8
 _START_TOL = 1e-6
 # A gate takes part in the flat directions if this share of one's squared length is in it.
 _INVOLVED = 1e-4
+# Starts are compared on about this many rows, which is plenty to tell one minimum from another.
+_SCREEN_ROWS = 10_000
+# Losses per unit of weight that differ by less than this belong to the same minimum.
+_SAME = 1e-9
 
 
 def fit_logical(
@@ -140,7 +146,7 @@ class _Search:
     def __call__(self, objective: Criterion, first: Array | None) -> SolverResult:
         self.starts = self.starts or self._make_starts(objective)
         starts = self.starts if first is None else [first, *self.starts[1:]]
-        found = best_of(objective, starts, self.controls)
+        found = _best_of(objective, starts, self.controls)
         return found if found.flat is None else replace(found, flat=self._whole_gates(found.flat))
 
     def _make_starts(self, objective: Criterion) -> list[Array]:
@@ -158,7 +164,7 @@ class _Search:
             starts.append(self.problem.parameters.point_of(coefficients))
             # A separated gate is saturated, and may leave the descent no slope to follow.
             count = count or (1 if result.flat is None else None)
-        return starts + random_starts(loss, (count or _STARTS) - len(starts), self.rng)
+        return starts + _random_starts(loss, (count or _STARTS) - len(starts), self.rng)
 
     def _whole_gates(self, flat: Array) -> Array:
         """A basis of all the parameters of each gate that takes part in the flat directions."""
@@ -212,3 +218,39 @@ def _report(
         raise PerfectSeparationError(message.replace(" results.separation.summary() explains.", ""))
     if options.on_separation == "warn":
         warn(message, SeparationWarning)
+
+
+def _random_starts(loss: Likelihood, count: int, rng: np.random.Generator) -> list[Array]:
+    """Points at which each gate's exponent has a root mean square of about 1."""
+    sizes, axes = eigh(stiffened(loss.squared_change / loss.mass))
+    n_gates = loss.family.n_exponents - 1
+    scales = np.sqrt(n_gates / len(sizes) / np.maximum(sizes, 1e-16 * sizes[-1]))
+    return [axes @ (scales * rng.standard_normal(len(sizes))) for _ in range(count)]
+
+
+def _best_of(objective: Criterion, starts: Sequence[Array], controls: Controls) -> SolverResult:
+    """Descend from each start, and keep the first of the best.
+
+    Large data try the starts on some of the rows. The best end there is then a start for all,
+    unless it has diverged: a few rows may be separated when all are not.
+    """
+    if len(starts) == 1:
+        return local_minimum(objective, starts[0], controls)
+    screen, least = _on_fewer_rows(objective), np.inf
+    for start in starts:
+        found = local_minimum(screen, start, controls)
+        if (value := objective.value(found.point) / objective.mass) < least - _SAME:
+            least, best, origin = value, found, start
+        if least < _SAME:  # The loss is never negative, so this cannot be bettered.
+            break
+    if screen is objective:
+        return best
+    return local_minimum(objective, best.point if best.flat is None else origin, controls)
+
+
+def _on_fewer_rows(objective: Criterion) -> Criterion:
+    loss = objective.likelihood
+    if loss.totals.n_rows <= 2 * _SCREEN_ROWS:
+        return objective
+    rows = LocalRows[Block](loss.rows.sample(_SCREEN_ROWS / loss.totals.n_rows))
+    return objective.on_rows(rows, loss.on_rows(rows).mass / loss.mass)

@@ -13,7 +13,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, wrapped
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.frames.sources import OUTCOME
-from polymnlogit.models.logical.specification import Logic
+from polymnlogit.models.logical.rules import Logic
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.separation.existence import Kind
 from polymnlogit.postestimation.separation.report import Separation, causes, divergence

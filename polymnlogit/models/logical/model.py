@@ -19,8 +19,7 @@ from polymnlogit.models.building import rows_from_arrays, rows_from_formula
 from polymnlogit.models.logical.family import Gates
 from polymnlogit.models.logical.fitting import fit_logical
 from polymnlogit.models.logical.results import LogicalLogitResults
-from polymnlogit.models.logical.rules import parse_rules
-from polymnlogit.models.logical.specification import Logic
+from polymnlogit.models.logical.rules import Logic, parse_rules
 from polymnlogit.models.options import Options, Request
 from polymnlogit.models.penalties import read_ridge
 from polymnlogit.models.pooling import fit_or_pool

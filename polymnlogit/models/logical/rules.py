@@ -15,12 +15,14 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
+from polymnlogit.storage.schema import stored_as
 
 # A rule's truth table has 2 ** gates entries: a megabyte at this limit.
 MAX_GATES = 20
@@ -214,3 +216,18 @@ def _expand(table: Array) -> Iterator[tuple[int, ...]]:
         branches = [(0, on)] if np.array_equal(off, on) else [(1, on), (-1, off)]
         for sign, rest in branches:
             yield from ((sign, *case) for case in _expand(rest))
+
+
+@stored_as("Logic")
+@dataclass(frozen=True)
+class Logic:
+    """What a logical model saves of its rules."""
+
+    rules: dict[int, str]  # by the class's position, in the user's order, which orders the gates
+    right_sides: tuple[int, ...]  # each gate's, in the design
+
+    @cached_property
+    def parsed(self) -> Rules:
+        """With the cases in the order of the classes."""
+        parsed = parse_rules(self.rules)
+        return Rules(parsed.gates, tuple(parsed.cases[at] for at in np.argsort(list(self.rules))))

@@ -19,7 +19,7 @@ from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.parameters.specification import coefficient_index
 from polymnlogit.penalties.elastic_net.penalty import ElasticNet, checked_path, point_and_zeros
-from polymnlogit.reports.path_plot import plot_path
+from polymnlogit.reports.diagnostic_plots import plot_path
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
 from polymnlogit.training.folds import checked_folds

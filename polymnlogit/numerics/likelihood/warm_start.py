@@ -19,10 +19,11 @@ from polymnlogit.numerics.optimize.newton import (
     TOLERANCE,
     Iteration,
     Observer,
+    Secant,
     Solution,
     minimize,
+    secant_step,
 )
-from polymnlogit.numerics.optimize.secants import Secant, secant_step
 
 _FRACTION = 1 / 8
 # A subsample needs this many rows, and this many for each parameter, to give a useful Hessian.

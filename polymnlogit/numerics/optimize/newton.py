@@ -1,19 +1,21 @@
-"""Newton's method with backtracking and damping, for convex objectives."""
+"""Newton's method with backtracking and damping, for convex objectives.
+
+Secants can correct a Hessian that is only roughly right.
+"""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.optimize.line_search import LineSearch
 from polymnlogit.numerics.optimize.objective import ConvexObjective, Derivatives, rounding_noise
-from polymnlogit.numerics.optimize.secants import Secant, secant_step
 
 Stop = Literal["converged", "flat", "stalled", "maxiter"]
 
@@ -115,3 +117,28 @@ class _Progress:
             self._idle += 1
         self._value = min(self._value, value)  # or rounding's ups and downs would count as gains
         return "flat" if self._idle >= self._patience else None
+
+
+class Secant(NamedTuple):
+    """A change `s` of the point, and the change `y` of the gradient that came with it."""
+
+    s: Array
+    y: Array
+
+
+def secant_step(
+    solve: Callable[[Array], Array], gradient: Array, secants: Sequence[Secant]
+) -> Array:
+    """Take the L-BFGS step. `solve(g)` is the step −H⁻¹g of the Hessian that is corrected.
+
+    This is the two-loop recursion of Nocedal (1980), "Updating quasi-Newton matrices with limited
+    storage".
+    """
+    factors = []
+    for s, y in reversed(secants):
+        factors.append(s @ gradient / (s @ y))
+        gradient = gradient - factors[-1] * y
+    step = solve(gradient)
+    for (s, y), factor in zip(secants, reversed(factors), strict=True):
+        step -= (factor + y @ step / (s @ y)) * s
+    return step

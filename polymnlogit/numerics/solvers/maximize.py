@@ -9,7 +9,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.by_level.fitting import maximize_by_level
-from polymnlogit.numerics.likelihood.firth import FirthLoss
+from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.likelihood.warm_start import (
@@ -27,6 +27,7 @@ from polymnlogit.numerics.separation.conclusion import (
     conclude,
     from_the_limit,
     with_verdict,
+    without_verdict,
 )
 from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
 from polymnlogit.numerics.separation.existence import VANISHED, finished
@@ -40,6 +41,9 @@ from polymnlogit.numerics.solvers.scipy_methods import minimize_with_scipy
 # Newton's method crawls where far rows wall in a separation. After this many steps, linear
 # programs look for one.
 _PATIENCE = 100
+# Secants finish nearly all of Firth's fits well within this many steps. The rest, which have rows
+# of high leverage, go on with the exact Hessian.
+_SECANT_STEPS = 100
 
 
 def maximize(
@@ -188,7 +192,7 @@ def _newton(
     elif (hessian := controls.nearby_hessian) is not None:
         warm = refined_start(objective, start, hessian, tol=controls.tol, maxiter=passes)
     if warm is None:
-        return _descend(objective, better_start(objective, start, log), controls, log)
+        return _descend(objective, _better_start(objective, start, log), controls, log)
     solution = _descend(objective, warm, controls, log)
     if solution.stop in ("flat", "stalled"):
         # Separation, most likely: only Newton's own path is free of the order of the rows.
@@ -201,7 +205,7 @@ def _descend(objective: Criterion, start: Array, controls: Controls, log: Log) -
     return minimize(objective, start, tol=controls.tol, maxiter=log.iterations_left, observe=log)
 
 
-def better_start(objective: Criterion | FirthLoss, given: Array | None, log: Log) -> Array:
+def _better_start(objective: Criterion | FirthLoss, given: Array | None, log: Log) -> Array:
     """From a start that is worse than the objective's own, the first step goes straight there."""
     own = objective.start()
     if given is None:
@@ -212,3 +216,18 @@ def better_start(objective: Criterion | FirthLoss, given: Array | None, log: Log
         return given
     log(Iteration(given, value, np.nan, 0.0))
     return own
+
+
+def maximize_firth(loss: Likelihood, start: Array | None, controls: Controls) -> SolverResult:
+    """Fit with Firth's penalty. The covariance is the inverse of the plain information."""
+    penalised, log = FirthLoss(loss), Log(controls)
+    start = _better_start(penalised, start, log)
+    exact_is_affordable = loss.size <= ExactFirthLoss.most_parameters
+    steps = min(log.iterations_left, _SECANT_STEPS) if exact_is_affordable else log.iterations_left
+    solution = minimize(penalised, start, tol=controls.tol, maxiter=steps, observe=log)
+    if solution.stop != "converged" and exact_is_affordable and log.iterations_left:
+        log.resume()
+        exact, steps = ExactFirthLoss(loss), log.iterations_left
+        solution = minimize(exact, solution.point, tol=controls.tol, maxiter=steps, observe=log)
+        solution = replace(solution, derivatives=penalised.derivatives(solution.point))
+    return without_verdict(loss, solution, log)

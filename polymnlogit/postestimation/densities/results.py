@@ -18,15 +18,15 @@ from polymnlogit.common.messages import listing
 from polymnlogit.frames.columns import as_numbers
 from polymnlogit.frames.sources import gather
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.subclasses import subclass_index
+from polymnlogit.inference.outputs import subclass_index
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.postestimation.densities.joint_density import JointDensity, enclosing_levels
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions, on_new_rows
 from polymnlogit.prediction.predict import predict
 from polymnlogit.prediction.tables import new_frame
-from polymnlogit.reports import density_plots, figures
-from polymnlogit.reports.plots import Labels
+from polymnlogit.reports import figures
+from polymnlogit.reports.plots import Labels, draw_contours, draw_curves
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
@@ -259,12 +259,10 @@ class ClassDensities:
             notes.insert(0, "Contours enclose {1:.0%} and {0:.0%} of a class.".format(*_CONTOURS))
         labels = Labels(list(self._classes), self._outcome, names, " ".join(notes))
         if len(shown) == 1:
-            density_plots.draw_curves(ax, labels, grid[0], values)
+            draw_curves(ax, labels, grid[0], values)
         else:
             levels = [enclosing_levels(density, _CONTOURS) for density in values]
-            density_plots.draw_contours(
-                ax, labels, grid, values.reshape(-1, *mesh.shape[1:]), levels
-            )
+            draw_contours(ax, labels, grid, values.reshape(-1, *mesh.shape[1:]), levels)
         return figures.figure_of(ax)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from fractions import Fraction
 from itertools import combinations
 from typing import NamedTuple
@@ -14,17 +15,27 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarni
 
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import listing, warn
-from polymnlogit.design.rational import Vector, add_multiple
+from polymnlogit.design.rational import Vector, add_multiple, solve_equalities
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.hypotheses import interactions_of, joint_test_if_possible, wald_table
+from polymnlogit.inference.hypotheses import (
+    interactions_of,
+    joint_test_if_possible,
+    vanishing,
+    wald_table,
+)
 from polymnlogit.inference.likelihood_ratio import NO_DESIGN_EFFECT, refitted_ratio
-from polymnlogit.inference.nesting import Restrictions
+from polymnlogit.inference.nesting import Restrictions, Subspace
 from polymnlogit.inference.rao_scott import design_effects, tail_probability
 from polymnlogit.inference.wald import JointTest
+from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.constraints import Equality
-from polymnlogit.postestimation.term_tests.submodels import without
+from polymnlogit.parameters.map import ContradictionError, build_map
+
+# A smaller model's columns that are dependent to within this share count once. It is above the
+# rounding with which the fit itself omits a column.
+_DEPENDENT = 1e-6
 
 
 class _Hypothesis(NamedTuple):
@@ -99,7 +110,7 @@ def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
 
 
 def _hypothesis(fitted: Fitted, term: str, interactions: list[str]) -> _Hypothesis:
-    given, both = without(fitted, interactions), without(fitted, [term, *interactions])
+    given, both = _without(fitted, interactions), _without(fitted, [term, *interactions])
     if given is None or both is None or len(both.matrix) <= len(given.matrix):
         nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
         return _Hypothesis(nothing, nothing)
@@ -212,3 +223,35 @@ def _equal(one: dict[int, Vector], other: dict[int, Vector]) -> list[Equality]:
     for feature, vector in other.items():
         add_multiple(differences.setdefault(feature, {}), Fraction(-1), vector)
     return [(vector, Fraction(0)) for vector in differences.values()]
+
+
+def _without(fitted: Fitted, terms: Iterable[str]) -> Restrictions | None:
+    """Restrict the fit to the model without these terms. None if its constraints forbid that."""
+    specification, parameters = fitted.structure, fitted.parameters
+    slots = {at for term in terms for at in specification.terms[term]}
+    equalities = vanishing(fitted, sorted(slots))
+    if not slots or slots >= set(parameters.omitted):
+        try:
+            return Restrictions(*parameters.restrictions(equalities))
+        except ContradictionError:
+            return None
+    # An omitted column that stays may take the place of one that goes, as a state's does for
+    # its region's.
+    solved = solve_equalities([*specification.equalities, *equalities])
+    if solved is None:
+        return None
+    smaller = build_map(fitted.info.design, fitted.family.n_exponents, parameters.slots, solved)
+    return _on_the_rows(fitted, smaller.working)
+
+
+def _on_the_rows(fitted: Fitted, smaller: CoefficientMap) -> Restrictions:
+    """What keeps the fit's exponents, on its rows, among those of a smaller model."""
+    larger, unseen = fitted.parameters.working, fitted.record.unseen
+    assert unseen is not None
+    both = [larger.matrix.toarray(), smaller.matrix.toarray(), smaller.shift - larger.shift]
+    by_class = np.column_stack(both).reshape(*larger.shape, -1)
+    seen = (by_class - unseen.T @ (unseen @ by_class)).reshape(len(larger.shift), -1)
+    points = np.linalg.lstsq(seen[:, : larger.size], seen[:, larger.size :], rcond=None)[0]
+    basis = points[:, :-1][:, np.linalg.norm(points[:, :-1], axis=0) > _DEPENDENT]
+    rank = int(np.linalg.matrix_rank(basis, _DEPENDENT)) if basis.size else 0
+    return Subspace(points[:, -1], basis).restrictions(rank)
