@@ -73,14 +73,3 @@ def check_slow_coefficients(count: int) -> None:
             f"coefficients, and need {_information_size(count)} for their information matrix; the "
             f"limit is {MAX_PARAMETERS:,}. Use fewer terms or classes"
         )
-
-
-def check_parameters(count: int) -> None:
-    """Refuse work that would hold the information matrix of too many parameters."""
-    if count > MAX_PARAMETERS:
-        raise ValueError(
-            f"the model would have {count:,} coefficients, and need {_information_size(count)} for "
-            f"their information matrix; the limit is {MAX_PARAMETERS:,}. Use fewer terms or "
-            "classes. penalty='elastic_net' needs no such matrix, nor does penalty='ridge' with a "
-            "number for alpha, if it is standardised and every class has every term"
-        )

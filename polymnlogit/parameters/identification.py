@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import check_parameters
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.information import Moments
+from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.rank import Dependence
 from polymnlogit.numerics.solvers import routes
 from polymnlogit.parameters.map import ParameterMap, Slot, build_map
@@ -23,6 +23,11 @@ from polymnlogit.training.data import TrainingData
 _DEPENDENT, _AT_MOST = 1e-12, 1e-7
 _IN_FLOAT32 = 2e-6  # a sum of columns that was rounded to seven digits
 
+WITHOUT_A_MATRIX = (
+    "Use fewer terms or classes. penalty='elastic_net' needs no such matrix, nor does "
+    "penalty='ridge' with a number for alpha, if it is standardised and every class has every term"
+)
+
 
 def identified_map(
     data: TrainingData, n_classes: int, slots: Sequence[Slot], solved: Echelon | None = None
@@ -30,7 +35,7 @@ def identified_map(
     """The map that holds at zero each column that depends on earlier ones."""
     design = data.info.design
     if routes.large_factor(design.levels, n_classes) is None:
-        check_parameters(len(slots))
+        require_dense(len(slots), "this model", WITHOUT_A_MATRIX)
     return build_map(design, n_classes, slots, solved, _dependence(data))
 
 

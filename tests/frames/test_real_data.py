@@ -205,6 +205,9 @@ def test_huge_models_are_refused_with_their_size():
         fit("b ~ C(y)", many)
     with pytest.raises(ValueError, match="coefficients, and need"):
         fit("C(y) ~ poly(b, 30)", many[:900])
+    linear = pd.DataFrame(np.random.default_rng(0).normal(size=(1800, 11))).add_prefix("x")
+    with pytest.raises(ValueError, match="dense matrix of the 10,788 parameters.*elastic_net"):
+        fit(f"C(y) ~ {' + '.join(linear)}", linear.assign(y=np.arange(1800) % 900))
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ import pandas as pd
 
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.limits import check_parameters
 from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.likelihood.folds import cross_validate
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Penalised
+from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.quadratic import QuadraticTerm, on_contrasts
+from polymnlogit.parameters.identification import WITHOUT_A_MATRIX
 from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
@@ -99,7 +100,7 @@ class Ridge(Penalty):
         is_given = not isinstance(self.alpha, str)
         if is_given and self.standardize and (found := solve_wide(problem, self.alpha)):
             return Solved(found, self)
-        check_parameters(problem.parameters.size)
+        require_dense(problem.parameters.size, "this model", WITHOUT_A_MATRIX)
         term = ridge_term(problem.data, problem.parameters, problem.loss, self.standardize)
         if is_given:
             return self._at(self.alpha, problem, term)
