@@ -36,6 +36,11 @@ def coefficient_table(
     fitted: Fitted, limits: Callable[[], Array], alpha: float, eform: bool, method: str
 ) -> pd.DataFrame:
     """The named columns, those of any pooling, and a "note". `limits` are under separation."""
+    if eform and not fitted.family.has_log_odds:
+        raise ValueError(
+            "eform=True needs coefficients that are log odds, and this model's are not; use "
+            "margins, and contrast them with scale='ratio'"
+        )
     table = _wald_table(fitted, limits, alpha)
     if one_of(method, "method", METHOD_NOTES) == "profile":
         table = profile_table(fitted, table, alpha)

@@ -81,6 +81,7 @@ class ScenarioModel:
     recession: Recession | None  # in the features
     receding: Array  # (2, classes, scenarios, free parts): its direction and its probe
     proved: bool  # whether the rows are training rows, whose limits the fit has settled
+    open: tuple[Array, Array] | None  # as `limits.open_direction` gives it
 
     @property
     def block_size(self) -> int:
@@ -97,6 +98,10 @@ class ScenarioModel:
             np.zeros(self.scale.n_classes, dtype=int),
             self.receding[:, :, at],
         )
+        if self.open is not None:
+            along, rounding = (part[:, at] for part in self.open)
+            if (np.abs(block.change(along)) > block.term_sizes(rounding)).any():
+                reasons |= Reason.SEPARATED
         if self.recession is None or not probe.any():
             return InTheLimit(exponents, reasons, Gaps())
         if not probe[:, 1:].any():  # as for a level that lacks a class: one row tells of all
@@ -190,10 +195,18 @@ class Averaging:
         return Recession.of(self.fitted)
 
     @cached_property
+    def open(self) -> tuple[Array, Array] | None:
+        return limits.open_direction(self.fitted)
+
+    @cached_property
     def _receding_axes(self) -> set[int]:
-        if self.recession is None:
+        if self.recession is not None:
+            probe = self.recession.probe
+        elif self.open is not None:
+            probe, _ = self.open
+        else:
             return set()
-        moved = np.flatnonzero(self.recession.probe.any(axis=0)).tolist()
+        moved = np.flatnonzero(probe.any(axis=0)).tolist()
         return {axis for at in moved for axis, _ in self.design.features[at]}
 
     @cached_property
@@ -215,8 +228,12 @@ class Averaging:
             scale_of(self.fitted.family, self.log),
             self.sample.is_training and not changed,
         )
+        # Without these constraints, as for a gate that some classes ignore, no row is settled.
+        is_settled, open_parts = proved and self.fitted.family.has_recession_constraints, None
+        if self.open is not None and not is_settled:
+            open_parts = spread(self.open[0]), spread(self.open[1], sizes=True)
         return ScenarioModel(
-            scenarios, scale, coefficients, unseen, self.recession, receding, proved
+            scenarios, scale, coefficients, unseen, self.recession, receding, proved, open_parts
         )
 
     def of(self, scenarios: list[Scenarios]) -> Averages:

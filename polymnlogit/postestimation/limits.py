@@ -92,6 +92,27 @@ class Recession:
         return Recession(change(cone.direction), probe, basis, max(cone.tie, _CANCELLED))
 
 
+def open_direction(fitted: Fitted) -> tuple[Array, Array] | None:
+    """For any other family: coefficients (exponents, features) along which a row may go either way.
+
+    Also each one's share of rounding. An exponent that diverges along one ray, whatever the others
+    do, takes each row to a known side, and is left out. In a wider cone a row that moves is taken
+    to have no one limit, although it may have.
+    """
+    cone, working = fitted.estimate.cone, fitted.parameters.working
+    if cone is None or fitted.family.is_softmax or cone.shape[1] == 1:
+        return None
+    spans = as_dense(working.matrix @ cone).reshape(*working.shape, -1)
+    spans = spans - spans[0]
+    direction = spans @ _mixture(cone.shape[1])
+    rounding = _CANCELLED * (np.abs(direction) + np.abs(direction).max())
+    ranks = np.array([np.linalg.matrix_rank(span, rounding.max()) for span in spans])
+    # Scores that need not sum to 1 can all vanish, and their ratios then depend on the rays' speeds.
+    if ranks.sum() == cone.shape[1] and fitted.family.is_likelihood:
+        direction[ranks == 1] = 0
+    return direction, rounding
+
+
 def limit_of_rows(
     direction: Array, probe: Array, tie: float, block: Block
 ) -> tuple[Array, Array, Array] | None:

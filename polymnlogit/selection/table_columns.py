@@ -55,7 +55,8 @@ def _of_coefficients(results: ClassResults, eform: bool, alpha: float) -> TableC
         (fitted.exponent_heading(tuple(label)) + fitted.versus, term)
         for *label, term in table.index
     ]
-    kind = _RATIO if eform else "log odds"
+    scale = "log odds" if fitted.family.has_log_odds else "coefficients"
+    kind = _RATIO if eform else scale
     column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))
     return column._replace(facts=column.facts | _fit_statistics(results))
 

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 import pandas as pd
+from families.probit import Probit
 from scipy.special import softmax
 
-from families.probit import Probit
 from polymnlogit import GSP, JNDDE, LogicalLogit, PolyMNLogit
 
 

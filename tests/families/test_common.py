@@ -1,10 +1,12 @@
 """What the results of every family must do."""
 
 import pickle
+import re
 from dataclasses import replace
 from pathlib import Path
 
 import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -18,7 +20,7 @@ from polymnlogit.models.results import fitted_of
 
 matplotlib.use("Agg")
 
-NEW = simulated(30, seed=1)
+NEW = simulated(30, seed=1).assign(times=1)
 every_family = pytest.mark.parametrize("name", CASES)
 
 
@@ -130,12 +132,10 @@ def test_an_offset_multiplies_the_odds_of_its_class(name):
     scores["B"] *= np.exp(2)
     expected = scores.div(scores.sum(axis=1), axis=0)
     assert_allclose(results.predict(NEW, offset={"B": 2}), expected)
-    assert_allclose(results.get_prediction(NEW, offset={"B": 2}).predicted, expected)
-
-    margins = results.margins(data=NEW, offset={"B": 2}).tidy()
-    values, errors = by_the_delta_method(results, lambda r: r.predict(NEW, offset={"B": 2}).mean())
-    assert_allclose(margins.estimate, values)
-    assert_allclose(margins.std_err, errors, rtol=1e-5)
+    prediction = results.get_prediction(NEW, offset={"B": 2})
+    _, errors = by_the_delta_method(results, lambda moved: moved.predict(NEW, offset={"B": 2}))
+    assert_allclose(prediction.predicted, expected)
+    assert_allclose(np.ravel(prediction.se), errors, rtol=1e-5, atol=1e-9)
 
 
 def first(results):
@@ -164,30 +164,30 @@ COMMANDS = {
 }
 # Those that may refuse. Every other public name is tried without arguments.
 OPTIONAL = {
-    "profile": lambda r, new: r.conf_int(method="profile"),
-    "percentile": lambda r, new: r.conf_int(method="percentile"),
-    "eform": lambda r, new: polymnlogit.table([r], eform=True),
+    "conf_int": lambda r, new: r.conf_int(method="profile"),
+    "summary_frame": lambda r, new: r.summary_frame(eform=True, method="percentile"),
     "compare_lr_test": lambda r, new: r.compare_lr_test(r),
     "t_test_pairwise": lambda r, new: r.t_test_pairwise("x"),
     "with_covariance": lambda r, new: r.with_covariance(r.cov_params()),
-    "polynomial": lambda r, new: r.polynomial("B", ["x", "z"]) if hasattr(r, "polynomial") else 0,
-    "get_density": lambda r, new: None,  # slow, and tested with the densities
+    "polynomial": lambda r, new: r.polynomial("B", ["x", "z"]),
 }
-NOT_COMMANDS = {"save", "load", "remove_data", "initialize", "fits", "fmi"}
+REMEDY = re.compile(r"[;.] \w+ |needs? ")
+# These have tests of their own, or are statsmodels' hook.
+NOT_TRIED = {"save", "load", "remove_data", "fits", "fmi", "get_density", "initialize"}
 
 
 @pytest.fixture(autouse=True)
 def close_figures():
     yield
-    matplotlib.pyplot.close("all") if hasattr(matplotlib, "pyplot") else None
+    plt.close("all")
 
 
 def works_or_refuses(command, *arguments):
-    """A refusal is the package's own, and gives a cause and then a remedy."""
+    """A refusal says what to do instead."""
     try:
         command(*arguments)
     except (ValueError, NotImplementedError) as error:
-        assert any(mark in str(error) for mark in ("; ", ". ")), repr(error)
+        assert REMEDY.search(str(error)), repr(error)
 
 
 def use(results, attribute):
@@ -204,10 +204,10 @@ def test_the_common_commands_work(name):
 @every_family
 def test_any_other_command_works_or_refuses_with_a_reason(name):
     results = fitted(name)
-    for command in OPTIONAL.values():
-        if command is not OPTIONAL["with_covariance"] or hasattr(results, "with_covariance"):
+    for attribute, command in OPTIONAL.items():
+        if hasattr(results, attribute):
             works_or_refuses(command, results, NEW)
-    for attribute in sorted({*dir(results)} - {*COMMANDS, *OPTIONAL, *NOT_COMMANDS}):
+    for attribute in sorted({*dir(results)} - {*COMMANDS, *OPTIONAL, *NOT_TRIED}):
         if not attribute.startswith("_"):
             works_or_refuses(use, results, attribute)
 

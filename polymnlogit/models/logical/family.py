@@ -29,6 +29,7 @@ class Gates(Family):
     """
 
     is_convex = False
+    has_log_odds = True
 
     def __init__(self, rules: Rules, *, normalize: bool) -> None:
         super().__init__(len(rules.cases), 1 + len(rules.gates))

@@ -52,6 +52,8 @@ class Family(ABC):
     # Whether log odds are differences of exponents. Firth's penalty, the elastic net, odds ratios
     # and several short cuts rest on that.
     is_softmax: ClassVar[bool] = False
+    # Whether the exponents are log odds, of classes or their parts, so that exp(coef) is a ratio.
+    has_log_odds: ClassVar[bool] = False
 
     def __init__(self, n_classes: int, n_exponents: int) -> None:
         self.n_classes, self.n_exponents = n_classes, n_exponents

@@ -31,6 +31,7 @@ class Softmax(Family):
     """The multinomial logit."""
 
     is_softmax = True
+    has_log_odds = True
 
     def __init__(self, n_classes: int) -> None:
         super().__init__(n_classes, n_classes)

@@ -42,6 +42,7 @@ class Perceptron(Family):
     """There is an exponent for each subclass, and the loss is a `cost` of log P."""
 
     is_convex = False
+    has_log_odds = True
 
     def __init__(self, subclasses: Subclasses, cost: Cost = cross_entropy) -> None:
         super().__init__(len(subclasses.counts), len(subclasses))

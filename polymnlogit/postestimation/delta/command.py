@@ -65,7 +65,7 @@ def delta(fitted: Fitted, function: Callable[[pd.Series], Any]) -> DeltaResults:
     uncertainty = np.where(derived.open, 0, np.max(uncertainties, axis=0))
     if derived.open.any():
         text = f"{listing(labels[derived.open])} depends on a coefficient that diverges, and is NaN"
-        cautions.warn(f"the value {text}; try penalty='firth'", InvalidTestWarning)
+        cautions.warn(f"the value {text}; try penalty='firth' or 'ridge'", InvalidTestWarning)
     if (rough := ~(uncertainty < _NOTICEABLE)).any():
         worst = uncertainty[rough].max()
         effect = f"off by a share of {worst:.0e}" if worst < _WORTHLESS else "worthless, and NaN"
@@ -75,4 +75,5 @@ def delta(fitted: Fitted, function: Callable[[pd.Series], Any]) -> DeltaResults:
             "the variable, or use margins or odds_ratios",
             PrecisionWarning,
         )
-    return DeltaResults(derived, labels, tuple(sentences(cautions.texts)))
+    notes = sentences([*fitted.record.cautions, *cautions.texts])
+    return DeltaResults(derived, labels, tuple(notes))
