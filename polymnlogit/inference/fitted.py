@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import sentences
 from polymnlogit.inference import goodness
 from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
 from polymnlogit.inference.derived import linear_functions
@@ -254,6 +255,13 @@ class Fitted:
         scale = self.info.weight_scale
         columns = {"error": (value + self.totals.saturated) / scale, "decrement": decrement / scale}
         return pd.DataFrame({**columns, "step": step}).rename_axis("iteration")
+
+    @property
+    def why_no_errors(self) -> str | None:
+        """If the fit of a mixture has no covariance, what it said of that."""
+        if self.family.is_convex or not self.estimate.cov_root.is_missing:
+            return None
+        return " ".join(sentences(self.record.cautions)) or "The fit has no standard errors."
 
     @property
     def separation_kind(self) -> str | None:

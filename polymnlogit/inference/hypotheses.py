@@ -26,7 +26,7 @@ from polymnlogit.parameters.map import ContradictionError
 _USUAL_LEVEL = 0.05
 _DIVERGING = (
     "the hypothesis involves a coefficient that diverges under separation, so it has no Wald "
-    "test; use compare_lr_test, conf_int(method='profile') or penalty='firth'"
+    "test; use compare_lr_test, conf_int(method='profile') or penalty='firth' or 'ridge'"
 )
 
 
@@ -57,7 +57,9 @@ def warn_of_many_restrictions(validity: Validity, tests: Iterable[JointTest]) ->
 def _warn_of_unsound_tests(fitted: Fitted, tests: Sequence[JointTest]) -> None:
     warn_of_many_restrictions(fitted.validity, tests)
     singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
-    if any(test.df and np.isnan(test.statistic) for test in tests):
+    if fitted.why_no_errors:
+        warn(fitted.why_no_errors, InvalidTestWarning)
+    elif any(test.df and np.isnan(test.statistic) for test in tests):
         warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
 
 
@@ -72,7 +74,9 @@ def t_test(fitted: Fitted, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastR
     rows = [combine(vector, parameters.rows) for vector, _ in equalities]
     fixed = [sum(f * parameters.fixed.get(at, 0) for at, f in v.items()) for v, _ in equalities]
     derived = linear_functions(fitted, as_sparse(rows, parameters.size), np.array(fixed, float))
-    if derived.open.any():
+    if fitted.why_no_errors:
+        warn(fitted.why_no_errors, InvalidTestWarning)
+    elif derived.open.any():
         warn(_DIVERGING, InvalidTestWarning)
     effects, errors, df = derived.values, derived.errors, derived.wald.df
     errors[[bool(v) and v.keys() <= set(parameters.omitted) for v, _ in equalities]] = np.nan

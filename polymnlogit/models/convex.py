@@ -268,6 +268,11 @@ class ConvexModel(ClassModel):
         )
         if cov_type is not None and not request.penalty.has_errors:
             raise ValueError(f"penalty={penalty!r} gives no standard errors; leave cov_type out")
+        if self._family.n_classes != len(self.classes):
+            raise ValueError(
+                f"{type(self).__name__} is for {self._family.n_classes} classes, but the outcome "
+                f"has {len(self.classes)}; merge classes, or use another model"
+            )
         if request.penalty.needs_softmax and not self._family.is_softmax:
             raise ValueError(
                 f"penalty={penalty!r} is for the multinomial logit alone; use 'ridge' or 'smooth'"

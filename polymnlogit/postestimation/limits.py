@@ -107,7 +107,7 @@ def open_direction(fitted: Fitted) -> tuple[Array, Array] | None:
     direction = spans @ _mixture(cone.shape[1])
     rounding = _CANCELLED * (np.abs(direction) + np.abs(direction).max())
     ranks = np.array([np.linalg.matrix_rank(span, rounding.max()) for span in spans])
-    # Scores that need not sum to 1 can all vanish, and their ratios then depend on the rays' speeds.
+    # Scores that need not sum to 1 can all vanish, and then the rays' speeds set their ratios.
     if ranks.sum() == cone.shape[1] and fitted.family.is_likelihood:
         direction[ranks == 1] = 0
     return direction, rounding

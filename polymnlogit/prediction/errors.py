@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.special import log_expit
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
@@ -59,6 +60,8 @@ def get_prediction(
     """
     if not transform and fitted.info.formula is not None:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")
+    if fitted.why_no_errors:
+        warn(fitted.why_no_errors)
     options = RowOptions(offset, outside, unseen)
     if exog is not None:
         return with_errors(

@@ -208,3 +208,8 @@ def test_no_coefficient_is_called_a_relative_risk_ratio():
     for command in (PLAIN.summary, PLAIN.summary_frame):
         with pytest.raises(ValueError, match="eform"):
             command(eform=True)
+
+
+def test_an_outcome_with_more_classes_than_the_family_is_refused():
+    with pytest.raises(ValueError, match="for 2 classes, but the outcome has 3"):
+        Probit.from_formula("y ~ x", DATA).fit()

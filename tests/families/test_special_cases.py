@@ -100,10 +100,11 @@ def test_without_a_covariance_there_are_estimates_and_a_reason(reason):
         assert table.tidy()[["std_err", "p_value", "ci_lower"]].isna().all(axis=None)
         assert reason in " ".join(str(table.summary()).split())
     assert reason in " ".join(str(polymnlogit.table([results])).split())
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    for test in (results.t_test, results.wald_test):
+        with pytest.warns(Warning, match=reason):
+            assert np.isnan(test({results.params.index[1]: 1}).pvalue)
+    with pytest.warns(Warning, match=reason):
         prediction = results.get_prediction(DATA[:3])
-        assert np.isnan(results.t_test({results.params.index[1]: 1}).pvalue)
     assert_allclose(prediction.predicted, results.predict(DATA[:3]))
     assert np.isnan(np.asarray(prediction.se)).all()
 
@@ -132,7 +133,16 @@ def test_a_separated_gate_gives_the_logits_limit_or_no_number(kind):
         lambda r: r.get_margeff("mean"),
         lambda r: r.get_margeff(method="eydx"),
     ]
-    for at, command in enumerate(commands):
+    for command in commands:
         found, expected = (command(r).tidy()[["estimate", "std_err"]] for r in (ours, logit))
-        assert_allclose(found, expected.where(found.notna()), atol=1e-5, err_msg=str(at))
+        assert_allclose(found, expected.where(found.notna()), atol=1e-5)
     assert "separated" in str(ours.margins().summary())
+
+
+def test_a_gate_that_diverges_along_one_ray_keeps_its_margins():
+    data = SEPARATED["a level lacks a class"]
+    ours = LogicalLogit.from_formula(BINARY, data, rules=ONE_GATE).fit(on_separation="ignore")
+    logit = PolyMNLogit.from_formula(BINARY, data).fit(on_separation="ignore")
+    for command in (lambda r: r.margins(at={"x": [0, 1]}), lambda r: r.get_margeff()):
+        found, expected = (command(r).tidy()[["estimate", "std_err"]] for r in (ours, logit))
+        assert_allclose(found, expected, atol=1e-6, equal_nan=False)

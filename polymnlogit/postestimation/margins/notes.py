@@ -73,6 +73,8 @@ def reservations(fitted: Fitted) -> list[str]:
             "The fit is separated. These are its limits, and the errors take the probabilities "
             "that vanish there as known. A slope does not count the jump where a class vanishes."
         )
+        if not fitted.family.is_softmax:
+            notes[-1] += " An estimate that vanishes, or whose limit is not proved, is left out."
     if not fitted.record.penalty.has_errors:
         notes.append("This penalty shrinks effects, and gives no standard errors.")
     elif validity.approximate_tests:
