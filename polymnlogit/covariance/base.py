@@ -89,6 +89,14 @@ class Covariance(ABC):
         """What can be said of it before it is computed."""
         return CovarianceInfo(self.kind, self.kind)
 
+    def settled(self, data: TrainingData) -> Covariance:
+        """The same, with its clusters read and its seeds drawn, to be saved and computed again."""
+        return self
+
+    def of_imputation(self, position: int) -> Covariance:
+        """The same, for one of several imputations."""
+        return self
+
     @abstractmethod
     def compute(self, equations: EstimatingEquations) -> CovarianceResult: ...
 

@@ -21,10 +21,19 @@ from polymnlogit.covariance.base import (
 from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.sandwich import cluster_info, require_clusters, warn_of_few_clusters
 from polymnlogit.frames.sources import FREQUENCIES
+from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
 # Of each refit, in standard errors. The draws' own noise is thirty times that, even with 500.
 _ACCURACY = 1e-3
+
+
+@stored_as("Seeds")
+@dataclass(frozen=True, eq=False)
+class Seeds:
+    """One for each replicate, so that neither threads nor a second run can change the result."""
+
+    values: Array
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,14 @@ class Bootstrap(Covariance):
     def __post_init__(self) -> None:
         whole_number(self.n, "n in cov_kwds", least=2)
 
+    def settled(self, data: TrainingData) -> Covariance:
+        return replace(self, groups=data.settled_groups(self.groups), rng=self._seeds())
+
+    def _seeds(self) -> Seeds:
+        if isinstance(self.rng, Seeds):
+            return self.rng
+        return Seeds(generator(self.rng).integers(2**63, size=self.n))
+
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         data, info = equations.data, CovarianceInfo(self.kind, f"bootstrap ({self.n:,})")
         data.require_memory("The bootstrap")
@@ -54,8 +71,7 @@ class Bootstrap(Covariance):
             info = replace(
                 cluster_info(count), kind=info.kind, label=info.label, facts=(("Clusters", count),)
             )
-        # A seed for each replicate, so that the threads cannot change the result.
-        seeds = generator(self.rng).integers(2**63, size=self.n)
+        seeds = self._seeds().values
         found = refit_all(
             equations, self.n, lambda at: draw(generator(seeds[at])), "the bootstrap", _ACCURACY
         )

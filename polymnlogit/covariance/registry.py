@@ -21,6 +21,8 @@ from polymnlogit.covariance.base import (
 from polymnlogit.covariance.bootstrap import Bootstrap
 from polymnlogit.covariance.sandwich import HC0, HC1, Cluster
 from polymnlogit.covariance.survey import Survey
+from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.data import TrainingData
 
 COVARIANCES: dict[str, Any] = {
     option.kind: option for option in (Nonrobust, HC0, HC1, Cluster, Bootstrap, Survey)
@@ -57,15 +59,34 @@ def read_covariance(
                 f"cov_kwds has {key!r}, which cov_type={spelled!r} does not take; "
                 + "; ".join(taken)
             )
-    return _Requested(chosen(**options), use_t)
+    return Requested.of(chosen(**options), use_t)
 
 
-@dataclass(frozen=True)
-class _Requested(Covariance):
+@stored_as("RequestedCovariance")
+@dataclass(frozen=True, eq=False)
+class Requested(Covariance):
     """Any covariance, with what all share: the user's `use_t`, and the trace for AIC."""
 
-    chosen: Covariance
-    use_t: Any
+    cov_type: str
+    cov_kwds: dict[str, Any]
+    use_t: bool | None
+    # For pooled fits, that of each imputation, whose rows and clusters may differ.
+    imputations: tuple[Covariance, ...] = ()
+
+    @staticmethod
+    def of(chosen: Covariance, use_t: Any) -> Requested:
+        options = {key: getattr(chosen, key) for key in _keywords(chosen)}
+        return Requested(chosen.kind, options, None if use_t is None else bool(use_t))
+
+    @property
+    def chosen(self) -> Covariance:
+        return COVARIANCES[self.cov_type](**self.cov_kwds)
+
+    def settled(self, data: TrainingData) -> Covariance:
+        return Requested.of(self.chosen.settled(data), self.use_t)
+
+    def of_imputation(self, position: int) -> Covariance:
+        return self.imputations[position] if self.imputations else self
 
     @property
     def info(self) -> CovarianceInfo:

@@ -21,6 +21,7 @@ from polymnlogit.covariance.base import (
 from polymnlogit.covariance.scores import cluster_sizes
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.training.data import ClusterNumbers, TrainingData
 
 # Cluster standard errors tend to be too small with fewer clusters than this.
 _FEW_CLUSTERS = 30
@@ -70,6 +71,11 @@ class Cluster(Covariance):
             raise ValueError(
                 "cov_type='cluster' needs cov_kwds={'groups': a column's name or values}"
             )
+
+    def settled(self, data: TrainingData) -> Covariance:
+        if not data.in_memory:
+            return self
+        return replace(self, groups=[data.settled_groups(way) for way in _ways(self.groups)])
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         data, ways = equations.data, _ways(self.groups)
@@ -137,7 +143,10 @@ def _ways(groups: Any) -> list[Any]:
     elif isinstance(groups, np.ndarray) and groups.ndim == 2:
         ways = list(groups.T)
     elif isinstance(groups, list | tuple) and len(groups) <= 3:
-        columns = all(isinstance(way, str) or pd.api.types.is_list_like(way) for way in groups)
+        columns = all(
+            isinstance(way, str | ClusterNumbers) or pd.api.types.is_list_like(way)
+            for way in groups
+        )
         ways = list(groups) if columns else ways
     if not 1 <= len(ways) <= 2:
         raise ValueError(f"groups has {len(ways)} columns; cluster in one way or in two")

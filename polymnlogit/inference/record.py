@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.covariance.base import CovarianceInfo
+from polymnlogit.covariance.base import Covariance, CovarianceInfo
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
@@ -35,6 +35,14 @@ class Fit:
     unseen: Array | None  # with omitted columns: the combinations of features that no row shows
     members: tuple[Fit, ...] = ()  # the fits to each imputation, if this pools them
     details: Any = None  # a record of what only this family's results show
+    # The covariance that was asked for, which can be computed again on the same rows. None
+    # without the rows, for a covariance that the user gave, and in files of releases 1 and 2.
+    requested: Covariance | None = None
+
+    def without_rows(self) -> Fit:
+        """The record without what it knows of single rows, which is their clusters."""
+        members = tuple(member.without_rows() for member in self.members)
+        return replace(self, requested=None, members=members)
 
 
 def likelihood_of(

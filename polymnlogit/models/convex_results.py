@@ -126,7 +126,7 @@ class ConvexResults(ClassResults):
         if fit.covariance.design_trace is not None:
             info = replace(info, design_trace=design_trace(fit.result.cov_root.dense(), root))
         estimate = Estimate(fit.estimate.point, DenseRoot(root), fit.estimate.cone)
-        fit = replace(fit, estimate=estimate, covariance=info)
+        fit = replace(fit, estimate=estimate, covariance=info, requested=None)
         return self.model._results(fit, Cache(dict(self._cache.values)))
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:

@@ -42,6 +42,7 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
     Without `refits`, the covariances that need them are refused.
     """
     parameters = solved.parameters or problem.parameters
+    request = replace(request, covariance=request.covariance.settled(problem.data))
     estimate, covariance = _estimate(problem, solved, request, refits)
     if estimate.floor is not None:
         unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
@@ -57,6 +58,7 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
         covariance=covariance,
         cautions=problem.cautions.texts,
         unseen=unseen_combinations(problem.data) if parameters.omitted else None,
+        requested=request.covariance,
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.messages import Cautions
+from polymnlogit.covariance.registry import Requested
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.pooling import between_root, within_root
@@ -29,7 +30,8 @@ def fit_or_pool(fit_one: FitOne, model: ModelState[Any], request: Request) -> Fi
     each = replace(request, options=quiet, is_imputation=True)
     with progress("Imputations", request.options.disp, total=len(tables), unit="fit") as advance:
         for at, data in enumerate(tables):
-            members.append(fit_one(replace(model, info=data.info, rows=data), each))
+            own = replace(each, covariance=request.covariance.of_imputation(at))
+            members.append(fit_one(replace(model, info=data.info, rows=data), own))
             _check(members[-1], members[0], at)
             advance("")
     return _pooled(members, tables)
@@ -54,8 +56,13 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
         draws=None,
         facts=(("Imputations", m), *own.facts),
     )
+    requested = first.requested
+    if isinstance(requested, Requested):
+        each = tuple(member.requested or requested for member in members)
+        requested = replace(requested, imputations=each)
     return replace(
         first,
+        requested=requested,
         result=result,
         estimate=Estimate(point, DenseRoot(root)),
         covariance=covariance,

@@ -437,6 +437,7 @@ class ClassResults(LikelihoodModelResults):
         self._outlive_rows()
         # A new model, so that other fits of the same one keep their rows.
         self.model = self._model_of(replace(self._state, rows=None))
+        self._fit = self._fit.without_rows()
 
     def save(self, path: Any, remove_data: bool = False) -> None:
         """Write a file for `polymnlogit.load`, whole or not at all.
@@ -464,7 +465,8 @@ class ClassResults(LikelihoodModelResults):
             self._outlive_rows()
         cache = self._cache.beside_rows() if state.has_local_rows else self._cache
         model = saving.model_contents(type(self.model), state)
-        return model | saving.results_contents(type(self), self._fit, cache)
+        fit = self._fit if state.has_local_rows else self._fit.without_rows()
+        return model | saving.results_contents(type(self), fit, cache)
 
 
 @stored_as("Fitted")

@@ -45,6 +45,9 @@ SCHEMA: dict[str, dict[str, str]] = {
     "CoefficientMap": _fields("matrix shift shape"),
     "Cone": _fields("basis pivots direction tie"),
     "CovarianceInfo": _fields("kind label df notes use_t facts from_design design_trace draws"),
+    "RequestedCovariance": _fields("cov_type cov_kwds use_t imputations"),
+    "ClusterNumbers": _fields("values"),
+    "Seeds": _fields("values"),
     "DeferredRoot": _fields("compute"),
     "DenseRoot": _fields("values"),
     "NoRoot": _fields("n_parameters"),
@@ -56,7 +59,8 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Verdict": _fields("kind point loss cone", factor="cov_root"),
     "SharedRows": _fields("distinct which shifts"),
     "LogitFit": _fields(
-        "parameters estimate totals method penalty covariance cautions unseen members details",
+        "parameters estimate totals method penalty covariance cautions unseen members details "
+        "requested",
         maximum="result",
     ),
     "Maximum": _fields(

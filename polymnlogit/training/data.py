@@ -65,6 +65,14 @@ class DataInfo:
         return "weights" in self.weight_kinds
 
 
+@stored_as("ClusterNumbers")
+@dataclass(frozen=True, eq=False)
+class ClusterNumbers:
+    """Each fitted row's cluster, from 0 up. It stands for `groups` once those have been read."""
+
+    values: Array
+
+
 class TrainingData:
     """The training rows. `with_groups` reads a Dask frame again, with a column of clusters."""
 
@@ -149,8 +157,17 @@ class TrainingData:
 
     def group_numbers(self, groups: Any) -> Array:
         """Each row's cluster, from 0 up. `groups` is a column's name or values."""
+        if isinstance(groups, ClusterNumbers):
+            return groups.values.astype(np.intp)
         column = aligned(groups, self.source.data, "groups").iloc[self.frame.index]
         return pd.factorize(_complete_groups(column))[0]
+
+    def settled_groups(self, groups: Any) -> Any:
+        """`groups` in a form that needs no table of the user's, and can be saved with the rows."""
+        if groups is None or not self.in_memory:
+            return groups
+        numbers = self.group_numbers(groups)
+        return ClusterNumbers(numbers.astype(np.min_scalar_type(numbers.max())))
 
     def numbered(self, numbers: Array) -> Rows[Block]:
         """The blocks, which must be local, with these numbers for their rows' clusters."""

@@ -123,6 +123,7 @@ class JNDDEProblem:
         best, family, total = found.best, found.family, found.block.outcome.sum()
         network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
         usable = best.descent.converged and not best.floored
+        covariance = covariance.settled(self.data)
         computed = self._covariance(found, network, covariance) if usable else None
         cautions = self._warn_of(found)
         if usable and computed is None:
@@ -171,6 +172,7 @@ class JNDDEProblem:
             cautions=cautions.texts,
             unseen=None,
             details=details,
+            requested=covariance,
         )
 
     def _warn_of(self, found: Found) -> Cautions:
