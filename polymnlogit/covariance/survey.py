@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, warn
+from polymnlogit.common.messages import listing, sentences, warn
 from polymnlogit.covariance.base import (
     Covariance,
     CovarianceInfo,
@@ -20,10 +20,10 @@ from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.scores import cluster_sizes
 from polymnlogit.frames.sources import WEIGHTS, describe
 from polymnlogit.training.survey_structure import (
-    UNIT,
     Linearisation,
     ReplicateWeights,
     replicate_key,
+    unit_key,
 )
 
 # A replicate that adds less than this share to the span of the others adds no degree of freedom.
@@ -32,6 +32,10 @@ _DEPENDENT = 1e-5
 _PLAUSIBLE_TOTAL = 3.0
 # Surveys number the PSUs 1, 2 or 3 in each stratum. Fewer than this in all suggests such labels.
 _FEW_PSUS = 5
+# If a smaller share of the PSUs is sampled, later stages add less than that share to the variance.
+_NOTICEABLE_SHARE = 0.1
+# Adjusting for non-response seldom raises the weights by more than this factor.
+_SUBSAMPLED = 1.5
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,54 @@ def _described(
 
 
 def _linearised(equations: EstimatingEquations, design: Linearisation) -> CovarianceResult:
-    """Σₕ (1 − fₕ) nₕ / (nₕ − 1) Σᵢ (tₕᵢ − t̄ₕ)(tₕᵢ − t̄ₕ)ᵀ, for the PSUs' sums of scores t.
+    """The sandwich whose middle is the design's variance of the total of the scores.
 
-    A PSU without fitted rows has t = 0, and still counts in nₕ.
+    That is a sum over the stages (Särndal, Swensson and Wretman 1992, Model Assisted Survey
+    Sampling, chapter 4). A later stage counts only as far as the earlier ones have an `fpc`.
     """
-    rows = equations.data.grouped_by_extra(UNIT).cache()
+    stages = [design, *(stage for stage in design.later_stages if np.any(stage.reached))]
+    parts = [_stage_variance(equations, stage) for stage in stages]
+    notes = [note for part in parts for note in part.notes]
+    notes += _unstated_stage(equations, stages[-1], parts[-1])
+
+    first = parts[0]
+    used = np.unique(design.stratum_of_unit[first.units])
+    n_psus = int(first.n_rows.sum()) if design.rows_are_psus else len(first.units)
+    if n_psus < design.sizes.sum():
+        notes.append(
+            f"The fitted rows lie in {n_psus:,} of the design's {int(design.sizes.sum()):,} PSUs. "
+            "The others count in the variance, but not in the degrees of freedom."
+        )
+    if all(part.is_census for part in parts):
+        notes.append("By fpc every PSU was sampled, so there is no sampling error and no test.")
+    if len(design.sizes) == 1 and design.sizes[0] < _FEW_PSUS:
+        warn(
+            f"the design has only {n_psus} PSUs, so the standard errors are rough. If the labels "
+            "of psu repeat across strata, give SurveyDesign the strata too"
+        )
+    facts: list[tuple[str, Any]] = [("Strata", len(used)), ("PSUs", n_psus)]
+    info = _described(equations, "survey, linearised", n_psus - len(used), facts, notes)
+    middle = np.sum([part.middle for part in parts], axis=0)
+    return CovarianceResult(equations.whitened.sandwich_root(middle), info)
+
+
+class _StageVariance(NamedTuple):
+    """One stage's part of the middle matrix, and the units that hold fitted rows."""
+
+    middle: Array
+    units: Array
+    n_rows: Array  # in each of `units`
+    is_census: bool
+    notes: list[str]
+
+
+def _stage_variance(equations: EstimatingEquations, design: Linearisation) -> _StageVariance:
+    """Σₕ πₕ (1 − fₕ) nₕ / (nₕ − 1) Σᵢ (tₕᵢ − t̄ₕ)(tₕᵢ − t̄ₕ)ᵀ, for the units' sums of scores t.
+
+    πₕ is the chance that the earlier stages reach the stratum. A unit without fitted rows has
+    t = 0, and still counts in nₕ.
+    """
+    rows = equations.data.grouped_by_extra(unit_key(design.stage)).cache()
     units, n_rows = cluster_sizes(rows)
     used = np.unique(design.stratum_of_unit[units])
     factors, notes = _stratum_factors(design, used)
@@ -88,42 +135,53 @@ def _linearised(equations: EstimatingEquations, design: Linearisation) -> Covari
         middle = scores.by_row(rows)
     # A lonely PSU is measured from the grand mean, which for scores is zero.
     middle -= (totals.T * np.where(design.sizes > 1, 1 / design.sizes, 0)) @ totals
+    return _StageVariance(middle, units, n_rows, not factors[used].any(), notes)
 
-    n_psus = int(n_rows.sum()) if design.rows_are_psus else len(units)
-    if n_psus < design.sizes.sum():
-        notes.append(
-            f"The fitted rows lie in {n_psus:,} of the design's {int(design.sizes.sum()):,} PSUs. "
-            "The others count in the variance, but not in the degrees of freedom."
-        )
-    if not factors[used].any():
-        notes.append("By fpc every PSU was sampled, so there is no sampling error and no test.")
-    if len(design.sizes) == 1 and design.sizes[0] < _FEW_PSUS:
-        warn(
-            f"the design has only {n_psus} PSUs, so the standard errors are rough. If the labels "
-            "of psu repeat across strata, give SurveyDesign the strata too"
-        )
-    facts: list[tuple[str, Any]] = [("Strata", len(used)), ("PSUs", n_psus)]
-    info = _described(equations, "survey, linearised", n_psus - len(used), facts, notes)
-    return CovarianceResult(scores.sandwich_root(middle), info)
+
+def _unstated_stage(
+    equations: EstimatingEquations, last: Linearisation, part: _StageVariance
+) -> list[str]:
+    """Warn if the weights show that rows were sampled within units that `fpc` takes as whole."""
+    chances, data = last.chances[part.units], equations.data
+    if last.rows_are_psus or (part.n_rows == 1).all() or chances.max() < _NOTICEABLE_SHARE:
+        return []
+    # The weights would total this if every row of a sampled unit had been taken.
+    implied = (part.n_rows / np.where(chances > 0, chances, np.nan)).sum()
+    if not data.sample_size / data.info.weight_scale > _SUBSAMPLED * implied:
+        return []
+    caution = (
+        "the weights are larger than fpc implies, as when rows were sampled within the PSUs. That "
+        "stage is not in the design, so the errors may be too small. List every stage, as in "
+        "psu=['school', 'pupil'], fpc=['schools', 'pupils'], or leave fpc out"
+    )
+    warn(caution)
+    return sentences([caution])
 
 
 def _stratum_factors(design: Linearisation, used: Array) -> tuple[Array, list[str]]:
-    """(1 − f) n / (n − 1) for each stratum, and a note on those with one PSU."""
+    """π (1 − f) n / (n − 1) for each stratum, and a note on those with one PSU."""
     factors = (1 - design.fractions) * design.sizes / np.maximum(design.sizes - 1, 1)
-    lonely = used[(design.sizes[used] == 1) & (design.fractions[used] < 1)]
+    factors *= design.reached
+    lonely = used[(design.sizes[used] == 1) & (factors[used] > 0)]
     if not len(lonely):
         return factors, []
     names = listing(design.strata[at] for at in lonely)
-    if design.lonely == "raise" or len(lonely) == len(used):
+    place, unit = ("stratum", "PSU")
+    if design.stage > 1:
+        place, unit = ("cluster", f"unit of stage {design.stage}")
+    needs_others = design.stage == 1 or design.lonely == "average"
+    if design.lonely == "raise" or (needs_others and len(lonely) == len(used)):
         raise ValueError(
-            f"stratum {names} has only one PSU, so its variance cannot be estimated. Merge it with "
-            "a similar stratum, or give SurveyDesign lonely='certainty', 'adjust' or 'average'"
+            f"{place} {names} has only one {unit}, so its variance cannot be estimated. Merge it "
+            f"with a similar {place}, or give SurveyDesign lonely='certainty', 'adjust' or "
+            "'average'"
         )
     if design.lonely != "adjust":
         factors[lonely] = 0
     if design.lonely == "average":
         factors *= len(used) / (len(used) - len(lonely))
-    return factors, [f"Stratum {names} has one PSU, and is treated by lonely={design.lonely!r}."]
+    note = f"{place.title()} {names} has one {unit}, and is treated by lonely={design.lonely!r}."
+    return factors, [note]
 
 
 def _replicated(equations: EstimatingEquations, design: ReplicateWeights) -> CovarianceResult:
@@ -149,11 +207,6 @@ def _replicated(equations: EstimatingEquations, design: ReplicateWeights) -> Cov
 
 
 def _check_replicates(weights: Array, full: Array) -> None:
-    if (negative := (weights < 0).any(axis=1)).any():
-        raise ValueError(
-            f"replicates[{negative.argmax()}] has negative weights, which no likelihood can take; "
-            "set them to 0, as they are rare, or state the design by strata and psu"
-        )
     ratio = weights.sum(axis=1).mean() / full.sum()
     if not 1 / _PLAUSIBLE_TOTAL < ratio < _PLAUSIBLE_TOTAL:
         raise ValueError(

@@ -17,6 +17,7 @@ from polymnlogit.inference.record import Fit
 from polymnlogit.models.options import Request
 from polymnlogit.numerics.covariance_root import DenseRoot, NoRoot, root_from
 from polymnlogit.numerics.hessian import FactoredHessian, Hessian
+from polymnlogit.numerics.likelihood.negative_weights import less_rows
 from polymnlogit.numerics.linear import has_dense_route, triangular_root
 from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.parameters.identification import unseen_combinations
@@ -124,9 +125,9 @@ class Refitter:
         return FactoredHessian(triangular_root(np.linalg.inv(root.matrix)))
 
     def __call__(self, factors: Array, accuracy: float | None) -> Replicate:
-        if not factors.any():
+        if not (factors > 0).any():
             return Replicate(None, "have no rows")
-        loss, start = self.problem.loss.reweighted(factors), self.solved.result.point
+        loss, start = self.problem.loss.reweighted(factors.clip(0)), self.solved.result.point
         if not loss.totals.class_totals.all():
             return Replicate(None, "lose a class")
         # The decrement is the squared distance from the minimum, in standard errors.
@@ -143,6 +144,10 @@ class Refitter:
             search=None,
         )
         result = self.solved.penalty.solve(again).result
+        if result.converged and (factors < 0).any():
+            negative = self.problem.loss.reweighted((-factors).clip(0))
+            point = less_rows(loss, negative, result.point, result.cov_root.dense())
+            return Replicate(point, "have too much negative weight" if point is None else "")
         if result.converged:
             return Replicate(result.point)
         if result.flat is None and (result.existence is None or result.existence.exists):

@@ -36,7 +36,9 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Variable": _fields("name part center scale degree", quantity="expression"),
     "SparseRows": _fields("matrix"),
     # Surveys
-    "Linearisation": _fields("strata sizes fractions stratum_of_unit rows_are_psus lonely"),
+    "Linearisation": _fields(
+        "strata sizes fractions stratum_of_unit rows_are_psus lonely stage reached later_stages"
+    ),
     "ReplicateWeights": _fields("method scales mse"),
     "SurveyDesign": _fields(
         "weights strata psu fpc lonely replicates method scale rscales rho mse"

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polymnlogit.common.messages import rows_phrase
+from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.design.column_stats import column_stats
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows
@@ -39,6 +39,11 @@ class _Stack(Source):
 
 def read_imputations(frames: Any) -> list[pd.DataFrame]:
     """The argument `frames`, checked."""
+    if hasattr(frames, "next_sample"):
+        raise TypeError(
+            "frames is a MICEData, which imputes without end; give a list of its tables, as in "
+            "[imputer.next_sample().copy() for _ in range(20)]"
+        )
     if hasattr(frames, "columns") or not isinstance(frames, Iterable):
         raise TypeError(
             "frames must be a list of tables, one for each imputation; from a long table, take "
@@ -68,7 +73,19 @@ def prepare_imputations(
         _one_table(stacked, at, table.source, len(tables)) for at, table in enumerate(tables)
     )
     first.other_imputations = tuple(others)
+    _check_repeats([first, *others])
     return first
+
+
+def _check_repeats(tables: Sequence[TrainingData]) -> None:
+    """Warn if the model sees the same rows in every table, which leaves no variance between."""
+    first, *others = (table.frame for table in tables)
+    if all(first.equals(frame) for frame in others):
+        warn(
+            f"the {len(tables)} imputations are the same in all that the model uses, so the errors "
+            "make no allowance for imputing. If values were imputed there, draw them at random, "
+            "and copy each table: statsmodels' next_sample() returns one frame again and again"
+        )
 
 
 def _one_table(stacked: TrainingData, position: int, source: Source, m: int) -> TrainingData:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +11,11 @@ import pandas as pd
 
 from polymnlogit.common.arguments import one_of, positive_number
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, rows_phrase
-from polymnlogit.execution.cluster import DaskRows, is_dask_frame
+from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.frames.columns import as_frame, as_numbers
 from polymnlogit.frames.sources import aligned
 from polymnlogit.storage.schema import stored_as
+from polymnlogit.training.survey_stages import read_stages
 from polymnlogit.training.survey_structure import (
     UNIT,
     Linearisation,
@@ -26,6 +25,8 @@ from polymnlogit.training.survey_structure import (
 
 _METHODS = ("brr", "fay", "jackknife", "sdr", "bootstrap")
 _LONELY = ("raise", "certainty", "adjust", "average")
+# Calibrating the replicates adds a little to the variance of a row's weight. More is a wrong scale.
+_MOST_INFLATION = 1.1
 
 
 @stored_as("SurveyDesign")
@@ -39,12 +40,13 @@ class SurveyDesign:
     Parameters
     ----------
     weights : column, optional
-        Sampling weights.
+        Sampling weights. By default they follow from `fpc`, or are equal.
     strata, psu : column, optional
         PSUs are nested in strata, so their labels may repeat. By default each row is a PSU.
     fpc : column, optional
         The number of PSUs in the population of the row's stratum, or, if none is above 1, the share
-        of them that was sampled.
+        of them that was sampled. For several stages, `psu`, `fpc` and `strata` take lists, with
+        the first stage first. A stage that `psu` leaves out samples the rows.
     lonely : {"raise", "certainty", "adjust", "average"}
         A stratum with one PSU is an error, adds no variance, adds its squared distance from the
         grand mean, or adds the average of the other strata.
@@ -54,7 +56,7 @@ class SurveyDesign:
         With R replicates, `scale` is then 1/R, 1/(R (1 − rho)²), (R − 1)/R, 4/R or 1/(R − 1).
     scale, rscales : float and array_like, optional
         The variance is scale × Σ rscales × squared deviation. With `rscales`, the jackknife's
-        scale is 1.
+        scale is 1. A stratified jackknife needs them: (n − 1)/n for a stratum of n PSUs.
     rho : float, optional
         Fay's coefficient.
     mse : bool
@@ -96,7 +98,7 @@ class SurveyDesign:
 class SurveyRows(NamedTuple):
     """A design on a table."""
 
-    table: Any  # the user's, with a column of units if it is a Dask frame
+    table: Any  # the user's, with columns of units if it is a Dask frame
     per_row: dict[str, Any]  # the weights, and the units or replicates
     columns: list[str]  # those of the table that the design names
     structure: Linearisation | ReplicateWeights | None
@@ -118,33 +120,24 @@ def read_survey(design: Any, table: Any, weights: Mapping[str, Any]) -> SurveyRo
     if design.replicates is not None:
         for at, column in enumerate(_replicate_columns(design.replicates)):
             per_row[replicate_key(at)[1:-1]] = column
+        if design.method == "jackknife" and not _given(design, "scale", "rscales"):
+            _require_unstratified(design, table)
         return SurveyRows(table, per_row, [], _replicate_weights(design))
 
     stated = {name: getattr(design, name) for name in _given(design, "strata", "psu", "fpc")}
-    names = [column for column in stated.values() if isinstance(column, str)]
-    if not is_dask_frame(table):
-        labels = _labels(as_frame(table), stated)
-        units = _count_units(labels)
-        per_row[UNIT[1:-1]] = _unit_numbers(units.index, labels)
-        return SurveyRows(table, per_row, names, _linearisation(design, units))
-    if len(names) < len(stated):
-        raise NotImplementedError("with a Dask frame, strata, psu and fpc must be columns' names")
-    _labels(table._meta, stated)  # names a missing column at once
-    parts = DaskRows[pd.DataFrame](
-        table[list(dict.fromkeys(names)) or table.columns[:1].tolist()].to_delayed()
-    )
-    units = parts.map(partial(_labels, stated=stated)).map_reduce(_count_units, _merge_units)
-    table = table.map_partitions(
-        _with_units, units.index, stated, meta=table._meta.assign(**{UNIT: 0})
-    )
-    return SurveyRows(table, {**per_row, UNIT[1:-1]: UNIT}, names, _linearisation(design, units))
+    sample = read_stages(table, stated, design.lonely, needs_weights=design.weights is None)
+    per_row |= {key[1:-1]: values for key, values in sample.per_row.items()}
+    return SurveyRows(sample.table, per_row, sample.columns, sample.structure)
 
 
 def require_one_design(samples: Sequence[SurveyRows]) -> None:
     """Refuse imputations of a table that put a row in different strata or PSUs."""
-    first, *others = (sample.per_row.get(UNIT[1:-1]) for sample in samples)
+    first, *others = (
+        [units for name, units in sample.per_row.items() if name.startswith(UNIT[1:-1])]
+        for sample in samples
+    )
     for at, units in enumerate(others, 1):
-        if first is not None and not np.array_equal(first, np.asarray(units)):
+        if not np.array_equal(first, units):
             raise ValueError(
                 f"frames[{at}] has other strata or PSUs than frames[0]; keep the design's columns "
                 "and the order of the rows the same in every imputation"
@@ -184,54 +177,32 @@ def _replicate_weights(design: SurveyDesign) -> ReplicateWeights:
     return ReplicateWeights(method, scale * np.broadcast_to(rscales, count), bool(design.mse))
 
 
-def _labels(frame: pd.DataFrame, stated: Mapping[str, Any]) -> pd.DataFrame:
-    """Each row's stratum, PSU and correction, with 0 for those that the design lacks."""
-    labels = pd.DataFrame(0, pd.RangeIndex(len(frame)), ["strata", "psu", "fpc"])
-    for name, values in stated.items():
-        column = aligned(values, frame, name).reset_index(drop=True)
-        if count := int(column.isna().sum()):
-            raise ValueError(
-                f"{name} is missing in {rows_phrase(count)}; fill it in, or drop those rows if "
-                "they are no part of the sample"
-            )
-        labels[name] = as_numbers(column, name) if name == "fpc" else column
-    return labels
+def _require_unstratified(design: SurveyDesign, table: Any) -> None:
+    """Refuse the scale (R − 1)/R for replicates that it does not suit.
 
+    Let a replicate multiply a row's weight by f. Under the right scale, scale × Σ (f − 1)² is 1 for
+    every row. In a stratum of n PSUs the unstratified scale makes it about n/(n − 1).
+    """
+    if is_dask_frame(table):  # the fit refuses it
+        return
+    frame = as_frame(table)
 
-def _count_units(labels: pd.DataFrame) -> pd.Series:
-    """The rows of each unit."""
-    return labels.groupby(list(labels), observed=True, sort=False).size()
+    def numbers(column: Any, name: str) -> Array:
+        return as_numbers(aligned(column, frame, name), name)
 
-
-def _merge_units(left: pd.Series, right: pd.Series) -> pd.Series:
-    if not (len(left) and len(right)):
-        return left if len(left) else right
-    return pd.concat([left, right]).groupby(level=[0, 1, 2], observed=True, sort=False).sum()
-
-
-def _unit_numbers(units: pd.MultiIndex, labels: pd.DataFrame) -> Array:
-    return units.get_indexer(pd.MultiIndex.from_frame(labels))
-
-
-def _with_units(
-    part: pd.DataFrame, units: pd.MultiIndex, stated: Mapping[str, str]
-) -> pd.DataFrame:
-    return part.assign(**{UNIT: _unit_numbers(units, _labels(part, stated))})
-
-
-def _linearisation(design: SurveyDesign, units: pd.Series) -> Linearisation:
-    stratum, labels = pd.factorize(units.index.get_level_values("strata"))
-    strata, rows_are_psus = tuple(labels.tolist()), design.psu is None
-    sizes = np.bincount(stratum, units if rows_are_psus else None) * 1.0
-    stated, fpc = units.index.get_level_values("fpc").to_numpy(dtype=float), np.zeros(len(strata))
-    fpc[stratum] = stated
-    if varying := [strata[at] for at in np.unique(stratum[fpc[stratum] != stated])]:
-        raise ValueError(f"fpc varies within stratum {listing(varying)}; give one value a stratum")
-    are_counts = (fpc > 1).any()
-    if wrong := [strata[at] for at in np.flatnonzero(fpc < (sizes if are_counts else 0))]:
+    full = np.ones(len(frame)) if design.weights is None else numbers(design.weights, "weights")
+    replicates = np.array([numbers(c, "replicate") for c in _replicate_columns(design.replicates)])
+    left_out = (replicates == 0).any(axis=0) & np.isfinite(replicates).all(axis=0) & (full > 0)
+    if not left_out.any():
+        return
+    factors, count = replicates[:, left_out] / full[left_out], len(replicates)
+    if not np.isclose(factors.mean(), 1, atol=0.5):  # they are multipliers, as the fit will say
+        return
+    by_row = (count - 1) / count * ((factors - 1) ** 2).sum(axis=0)
+    inflation = np.minimum(by_row, 2).mean()  # no stratum gives more than 2
+    if inflation > _MOST_INFLATION:
         raise ValueError(
-            f"fpc is less than the PSUs sampled in stratum {listing(wrong)}; give the number of "
-            "PSUs in each stratum's population, or in every row the share that was sampled"
+            "the replicates look like those of a stratified jackknife, whose errors the default "
+            f"scale would make about {inflation**0.5 - 1:.0%} too large. Give rscales, which is "
+            "(n - 1)/n for a replicate from a stratum of n PSUs, or the survey's own scale"
         )
-    fractions = sizes / fpc if are_counts else fpc
-    return Linearisation(strata, sizes, fractions, stratum, rows_are_psus, design.lonely)

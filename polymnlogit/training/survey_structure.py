@@ -8,8 +8,13 @@ from typing import Any
 from polymnlogit.common.arrays import Array
 from polymnlogit.storage.schema import stored_as
 
-# The reserved name of the column that numbers each row's unit.
+# The reserved name of the column that numbers each row's unit at the first stage.
 UNIT = "<unit>"
+
+
+def unit_key(stage: int) -> str:
+    """The same for any stage, counted from 1."""
+    return UNIT if stage == 1 else f"<unit {stage}>"
 
 
 def replicate_key(position: int) -> str:
@@ -22,7 +27,8 @@ def replicate_key(position: int) -> str:
 class Linearisation:
     """The strata and PSUs of the whole sample, whichever of its rows are fitted.
 
-    A unit is a PSU. If every row is a PSU of its own, a unit is a stratum.
+    A unit is a PSU. If every row is a PSU of its own, a unit is a stratum. A later stage of
+    sampling is described in the same words: its strata lie within the units of the stage before.
     """
 
     strata: tuple[Any, ...]  # their labels
@@ -31,6 +37,14 @@ class Linearisation:
     stratum_of_unit: Array
     rows_are_psus: bool
     lonely: str
+    stage: int = 1
+    reached: Array | float = 1.0  # each stratum's chance of being sampled by the earlier stages
+    later_stages: tuple[Linearisation, ...] = ()
+
+    @property
+    def chances(self) -> Array:
+        """Each unit's chance of being sampled, by this stage and the earlier ones."""
+        return (self.reached * self.fractions)[self.stratum_of_unit]
 
 
 @stored_as("ReplicateWeights")

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
 from oracles import fit
+from statsmodels.imputation.mice import MICEData
 
 import polymnlogit
 from polymnlogit import SurveyDesign, fit_imputed
@@ -52,6 +53,7 @@ def test_transforms_are_learned_from_all_the_imputations():
     assert_allclose(centred.fits[2].params, fit(f"y ~ I(z - {mean})", FRAMES[2]).params)
 
 
+@pytest.mark.filterwarnings("ignore:the . imputations are the same")
 def test_identical_imputations_lose_no_information():
     one, pooled = fit("y ~ x", DATA), fit_imputed("y ~ x", [DATA] * 3)
     assert_allclose([pooled.params, pooled.bse], [one.params, one.bse])
@@ -115,6 +117,7 @@ def test_one_restriction_from_few_imputations_gets_its_t_test(survey):
     assert_allclose(res.anova().pvalue["z"], res.pvalues.iloc[1])
 
 
+@pytest.mark.filterwarnings("ignore:the . imputations are the same")
 def test_compare_says_what_to_do_with_pooled_fits():
     with pytest.raises(ValueError, match="is pooled.*anova or wald_test"):
         polymnlogit.compare([fit_imputed(f"y ~ {terms}", FRAMES) for terms in ("x", "x + z")])
@@ -131,3 +134,15 @@ def test_plots_say_whose_rows_they_show():
 def test_default_odds_ratios_do_not_depend_on_the_order_of_the_imputations():
     one, other = (fit_imputed("y ~ poly(z, 2)", f).odds_ratios() for f in (FRAMES, FRAMES[::-1]))
     assert_allclose(one.summary_frame().rrr, other.summary_frame().rrr)
+
+
+def test_an_imputer_that_reuses_its_frame_is_noticed():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"y": rng.integers(0, 2, 80) * 1.0, "x": rng.normal(size=80)})
+    imputer = MICEData(data.assign(x=data.x.mask(data.index < 20)))
+    with pytest.raises(TypeError, match=r"next_sample\(\).copy\(\)"):
+        polymnlogit.fit_imputed("y ~ x", imputer)
+    with pytest.warns(UserWarning, match="3 imputations are the same"):
+        polymnlogit.fit_imputed("y ~ x", [imputer.next_sample() for _ in range(3)])
+    copies = [imputer.next_sample().copy() for _ in range(3)]
+    assert polymnlogit.fit_imputed("y ~ x", copies).fmi.iloc[1] > 0
