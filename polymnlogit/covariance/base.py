@@ -36,10 +36,12 @@ class EstimatingEquations:
     refit: Refit | None = None
     point: Array | None = None  # the estimate, if there is a `refit`
     disp: bool | None = None  # whether refits show progress
+    n_fitted: int | None = None  # the fit's parameters, if these estimates are functions of them
 
     @property
     def n_parameters(self) -> int:
-        return len(self.inverse_hessian_root)
+        """For small-sample corrections."""
+        return len(self.inverse_hessian_root) if self.n_fitted is None else self.n_fitted
 
     @property
     def whitened(self) -> WhitenedScores:

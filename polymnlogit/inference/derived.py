@@ -49,6 +49,7 @@ class Linearised(NamedTuple):
     # A mask of those that separation leaves open, which is to say without an estimate. By default,
     # those that change along a direction in which the likelihood rises for ever.
     open: Array | None = None
+    root: Array | None = None  # of their covariance, if θ is not all that they vary with
 
 
 @stored_as("Derived")
@@ -173,11 +174,11 @@ def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Der
     """
     estimates, roots, is_open = [], [], np.zeros(1, dtype=bool)
     for member in fitted.members:
-        values, gradients, open_here = linearise(member)
+        values, gradients, open_here, root = linearise(member)
         estimate = member.estimate
         is_open = is_open | (estimate.unsettled(gradients) if open_here is None else open_here)
         estimates.append(values)
-        roots.append(estimate.known_root(gradients))
+        roots.append(estimate.known_root(gradients) if root is None else root)
     for root in roots:
         root[is_open] = np.nan
     values = np.where(is_open, np.nan, estimates)

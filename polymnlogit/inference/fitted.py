@@ -12,6 +12,7 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
+from polymnlogit.covariance.scores import Scores
 from polymnlogit.inference import goodness
 from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
 from polymnlogit.inference.derived import linear_functions
@@ -25,6 +26,7 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.covariance_root import DeferredRoot
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.linear import as_dense
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.numerics.totals import Totals, block_totals
@@ -207,6 +209,22 @@ class Fitted:
         if self.estimate.cov_root.is_sparse:
             return block.sparse_row_gradients(slopes) @ working.matrix
         return working.chain_rule(block.row_gradients(slopes)).T
+
+    @property
+    def models_the_variables(self) -> bool:
+        """Whether the likelihood covers the variables, and not just the classes given them."""
+        return False
+
+    def influence_on(self, gradients: Array) -> Scores:
+        """The function of a block that gives G H⁻¹ sᵢ, as (functions, rows).
+
+        That is how far each row moves the functions of θ that have the gradients G.
+        """
+        root = self.record.result.cov_root
+        # The scores are those of the loss, which falls as the likelihood rises.
+        weights = -as_dense(root.matrix @ as_dense(root.of(gradients)).T)
+        scores = self.loss().scores(self.estimate.point)
+        return lambda block: (scores(block).T @ weights).T
 
     # How the fit went, and what may be said of it.
 

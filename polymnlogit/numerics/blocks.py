@@ -32,6 +32,7 @@ class Block:
     frequencies : (rows,), the part of the weights that repeats rows, or None for ones
     groups : (rows,) cluster numbers, or None
     available : (classes, rows), false where a class cannot occur, or None if all can
+    positions : (rows,) among the training rows, or None
     """
 
     _features: Array | SparseFeatures
@@ -41,6 +42,7 @@ class Block:
     frequencies: Array | None = None
     groups: Array | None = None
     available: Array | None = None
+    positions: Array | None = None
 
     def __len__(self) -> int:
         return self._features.shape[1]
@@ -76,6 +78,7 @@ class Block:
             self.frequencies,
             self.groups,
             self.available,
+            self.positions,
         ]
 
     def targets(self, n_classes: int) -> Array:

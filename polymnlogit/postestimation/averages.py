@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,7 +21,8 @@ from polymnlogit.inference.estimate_table import probability_bounds
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.engine import Averaging
 from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
-from polymnlogit.postestimation.samples import Sample, crossed
+from polymnlogit.postestimation.row_sampling import Quantities, row_sampling
+from polymnlogit.postestimation.samples import Points, Sample, crossed
 from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.postestimation.scenarios import at_values, checked_values
 from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, RowOptions
@@ -56,6 +57,7 @@ def average_probabilities(
     data: Any = None,
     weights: Any = None,
     options: RowOptions = DEFAULT_OPTIONS,
+    rows: str | None = None,
 ) -> AverageProbabilities:
     """With the arguments of `margins`. It warns of any that have no value."""
     design = fitted.info.design
@@ -79,7 +81,9 @@ def average_probabilities(
         for caution in first.cautions:
             warn(caution)
         notes = [*first.notes, *first.cautions, *_extrapolated(design, checked)]
-        derived, reasons = derive(fitted, first, sample, partial(_on_grid, grid))
+        sampling = row_sampling(fitted, first, Quantities([set(grid)] * n_points), rows)
+        derived, reasons = derive(fitted, first, sample, _OnGrid(grid), sampling)
+    notes += sampling.notes
     notes += announce(cell_names(cells), reasons, "margin")
     return AverageProbabilities(cells, derived.values.reshape(-1, len(cells)).T, derived, notes)
 
@@ -140,5 +144,18 @@ def _extrapolated(design: Design, values: Mapping[Any, Sequence[Any]]) -> list[s
     return [f"Some values of {listing(beyond)} lie beyond the training rows."] if beyond else []
 
 
-def _on_grid(grid: Mapping[Any, list[Any]], fitted: Fitted, sample: Sample) -> Averages:
-    return Averaging(fitted, sample).of(at_values(fitted.info.design, sample.example, grid))
+@dataclass(frozen=True)
+class _OnGrid:
+    """The probabilities at each point of a grid, which lists the points' values by variable."""
+
+    grid: Mapping[Any, list[Any]]
+
+    def averages(self, fitted: Fitted, sample: Sample) -> Averages:
+        scenarios = at_values(fitted.info.design, sample.example, self.grid)
+        return Averaging(fitted, sample).of(scenarios)
+
+    def of_rows(self, fitted: Fitted, sample: Sample, chosen: Array) -> Callable[[Points], Array]:
+        grid = {name: [values[at] for at in chosen] for name, values in self.grid.items()}
+        return Averaging(fitted, sample).of_rows(
+            at_values(fitted.info.design, sample.example, grid)
+        )

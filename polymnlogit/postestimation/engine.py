@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -240,6 +241,10 @@ class Averaging:
         """A quantity for each scenario."""
         return Averages.join([self._averages(some) for some in scenarios])
 
+    def of_rows(self, scenarios: list[Scenarios]) -> Callable[[Points], Array]:
+        """The function that gives some rows' own values, as (rows, scenarios, classes)."""
+        return partial(_side_by_side, [self.model(some) for some in scenarios])
+
     def _averages(self, scenarios: Scenarios) -> Averages:
         """Average P over each group of rows in each scenario, with the gradients.
 
@@ -281,6 +286,10 @@ class Averaging:
             proofs = limits.stay_positive(self.fitted, [gaps[g].found[at] for g, at in places])
             reasons[tuple(np.array(places)[~np.array(proofs)].T)] = Reason.SEPARATED
         return reasons
+
+
+def _side_by_side(models: list[ScenarioModel], points: Points) -> Array:
+    return np.concatenate([model.by_row(points) for model in models], axis=1)
 
 
 def _sums(model: ScenarioModel, at_means: bool, points: Points) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from polymnlogit.common.messages import listing, warn
 from polymnlogit.inference.derived import Derived, Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.limits import Reason
+from polymnlogit.postestimation.row_sampling import RowSampling
+from polymnlogit.postestimation.sampled_errors import Averaged, sampled_root
 from polymnlogit.postestimation.samples import Sample
 
 # The root of the joint covariance has a number for each estimate and parameter: 1 GB of them.
@@ -76,7 +78,8 @@ def derive(
     fitted: Fitted,
     sample: Sample,
     sample_of: Callable[[Fitted], Sample],
-    compute: Callable[[Fitted, Sample], Averages],
+    averaged: Averaged,
+    sampling: RowSampling,
 ) -> tuple[Derived, Array]:
     """The estimates class by class, and for each (group, quantity) the reasons to withhold some."""
     reasons = []
@@ -85,7 +88,7 @@ def derive(
         rows = sample if member is fitted else sample_of(member)
         if not rows.groups.equals(sample.groups):
             raise ValueError("over must make the same groups in every imputation; merge rare ones")
-        averages = compute(member, rows)
+        averages = averaged.averages(member, rows)
         values = averages.values.reshape(-1, averages.values.shape[2])
         order = np.arange(values.size).reshape(values.shape).T.ravel()
         gradients = averages.gradients[order] @ member.parameters.working.matrix
@@ -97,9 +100,13 @@ def derive(
         reasons.append(why.reshape(values.T.shape))
         if gradients.nnz > _DENSE * np.prod(gradients.shape):
             gradients = gradients.toarray()
-        return Linearised(values.T.ravel(), gradients, why > 0)
+        linear = Linearised(values.T.ravel(), gradients, why > 0)
+        if not sampling.sampled.any():
+            return linear
+        return linear._replace(root=sampled_root(member, rows, averaged, linear, sampling))
 
     derived = delta_method(fitted, linearise)
+    derived = replace(derived, validity=sampling.validity(derived.validity))
     return derived, np.bitwise_or.reduce(np.concatenate(reasons))
 
 

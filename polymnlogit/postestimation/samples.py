@@ -33,7 +33,7 @@ class Points:
     offset: Array | None = None  # (classes, rows)
     groups: Array | None = None  # (rows,): numbers from 0, or None if all are in group 0
     new_levels: NewLevels = field(default_factory=NewLevels)  # those that all these rows have
-    positions: Array | None = None  # (rows,): in the user's table, if they come from one
+    positions: Array | None = None  # (rows,): in the user's table, or among the training rows
 
     def __len__(self) -> int:
         return len(self.evaluated)

@@ -89,7 +89,8 @@ def _training_parts(data: TrainingData, wanted: Wanted) -> Rows[Part]:
     if data.in_memory:
         (evaluated,) = whole.collect()
         columns = [_training_column(data, *pair) for pair in wanted]
-        return LocalRows([(_training_points(info, evaluated), columns)])
+        points = replace(_training_points(info, evaluated), positions=np.arange(len(evaluated)))
+        return LocalRows([(points, columns)])
     keys = [key for _, key in wanted]
     others = [key for key in keys if not isinstance(key, str) or key not in info.design.predictors]
     if len(others) > 1 or not all(isinstance(key, str) for key in others):

@@ -33,6 +33,8 @@ from polymnlogit.training.survey_structure import UNIT, Linearisation, Replicate
 
 T = TypeVar("T")
 
+_POSITIONS = ValueKey("<position>", False)
+
 
 @stored_as("Facts")
 @dataclass(frozen=True)
@@ -102,6 +104,12 @@ class TrainingData:
         return TrainingData(
             replace(self.info, **changes), self.whole, self.source, self.with_groups
         )
+
+    def with_positions(self) -> TrainingData:
+        """The same local rows, in blocks that know which rows they hold however they are cut."""
+        (whole,) = self.whole.collect()
+        numbered = whole.with_values({_POSITIONS: np.arange(len(whole))})
+        return TrainingData(self.info, LocalRows([numbered]), self.source)
 
     @cached_property
     def sample_size(self) -> float:
@@ -284,4 +292,5 @@ def encode(info: DataInfo, evaluated: FactorValues) -> Block:
         None if weights is None else weights * info.weight_scale,
         offset,
         evaluated.values.get(ValueKey(FREQUENCIES, False)),
+        positions=evaluated.values.get(_POSITIONS),
     )

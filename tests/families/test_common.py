@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -226,3 +227,21 @@ def test_old_files_get_the_commands(version, name, ending):
     margins = results.margins(data=new).tidy()
     assert_allclose(margins.estimate, values)
     assert_allclose(margins.std_err, errors, rtol=1e-4)
+
+
+@every_family
+def test_sampled_errors_are_those_of_the_clusters_numerical_influence(name):
+    case, clusters = CASES[name], DATA.psu % 10
+    by_cluster = {"groups": clusters, "use_correction": False}
+    robust = case.fit_options | {"cov_type": "cluster", "cov_kwds": by_cluster, "use_t": True}
+
+    def margins(factors, options=case, **rows):
+        results = options.fit(DATA.assign(w=DATA.w * factors), weights="w")
+        return results.margins(at={"z": 2}, **rows)
+
+    steps = [0.01 * (clusters == at) for at in range(10)]
+    influence = [(margins(1 + h).margeff - margins(1 - h).margeff)[0] / 0.02 for h in steps]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # so few clusters keep the test quick
+        found = margins(1, replace(case, fit_options=robust), rows="sampled").margeff_se[0]
+    assert_allclose(found, np.linalg.norm(influence, axis=0), rtol=2e-3)

@@ -11,7 +11,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing
-from polymnlogit.covariance.base import Covariance, CovarianceResult, EstimatingEquations
+from polymnlogit.covariance.base import Covariance, EstimatingEquations
+from polymnlogit.covariance.scores import Scores
 from polymnlogit.design.axes import Variable
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.record import Fit
@@ -26,8 +27,8 @@ from polymnlogit.models.subclasses import (
 )
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import joint
-from polymnlogit.numerics.mixtures.gaussian import Mixture
-from polymnlogit.numerics.mixtures.joint_family import Network
+from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
+from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import Descent, regular_inverse_root
 from polymnlogit.parameters.map import build_map
@@ -93,13 +94,11 @@ def linear_axes(info: DataInfo) -> list[Variable]:
     return [axes[name] for name in names]
 
 
-class JNDDEProblem:
+class ScaledRows:
     """The rows in standardised variables, and the way back."""
 
-    def __init__(
-        self, data: TrainingData, specification: Specification, request: JNDDEOptions
-    ) -> None:
-        self.data, self.specification, self.request = data, specification, request
+    def __init__(self, data: TrainingData, specification: Specification) -> None:
+        self.data, self.specification = data, specification
         design, axes = data.info.design, linear_axes(data.info)
         self._features = [design.features.index(((design.axes.index(a), 1),)) for a in axes]
         self._working = Scaling(*np.array([(axis.center, axis.scale) for axis in axes]).T)
@@ -113,6 +112,57 @@ class JNDDEProblem:
         points = self._working.undo(block.dense()[self._features])
         return points, weighted_targets(len(self.data.info.outcome.classes), block)
 
+    def _to_features(self, n_subclasses: int) -> Array:
+        """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""
+        features, scaling = self.data.info.design.features, self.scaling
+        one = np.zeros((len(features), 1 + len(self._features)))
+        one[features.index(())] = np.r_[1, scaling.apply(self._working.centre[:, None])[:, 0]]
+        one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
+        return np.kron(np.eye(n_subclasses)[:, 1:], one)
+
+    def _equations(
+        self, family: JointFamily, network: Network, unlabelled_weight: float
+    ) -> EstimatingEquations | None:
+        """In the free natural parameters. None if their information is singular."""
+
+        def scaled(block: Block) -> Block:
+            points, targets = self._read(block)
+            targets[-1] *= unlabelled_weight
+            return Block(self.scaling.apply(points), targets)
+
+        root = regular_inverse_root(*joint.information(family, network, scaled(self._rows)))
+        if root is None:
+            return None
+        return EstimatingEquations(
+            self.data, lambda block: joint.scores(family, network, scaled(block)), root
+        )
+
+    def influence_on(self, gradients: Array, fit: Fit, subclasses: Subclasses) -> Scores:
+        """As `Fitted.influence_on`, by the scores of the joint likelihood."""
+        centre, scale = self.scaling.centre, self.scaling.scale
+        mixture = fit.details.mixture.rescaled(-centre / scale, 1 / scale)
+        network, shape = (
+            Network.from_joint(mixture, subclasses),
+            Shape(self.specification.covariance),
+        )
+        family = JointFamily(len(centre), len(network.central), subclasses, shape)
+        equations = self._equations(family, network, fit.details.unlabelled_weight)
+        assert equations is not None  # or the fit would have had no errors
+        to_working = self._to_features(len(subclasses))[list(fit.parameters.pivots)]
+        root = equations.inverse_hessian_root
+        weights = gradients @ to_working @ root[-len(to_working) :] @ root.T
+        return lambda block: weights @ equations.scores(block)
+
+
+class JNDDEProblem(ScaledRows):
+    """The search for a fit to those rows, and its record."""
+
+    def __init__(
+        self, data: TrainingData, specification: Specification, request: JNDDEOptions
+    ) -> None:
+        super().__init__(data, specification)
+        self.request = request
+
     def find(self, search: StartOptions, advance: Callable[[float], None]) -> Found:
         individuals = self.data.sample_size / self.block.outcome.sum()
         given = self.specification
@@ -124,7 +174,8 @@ class JNDDEProblem:
         network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
         usable = best.descent.converged and not best.floored
         covariance = covariance.settled(self.data)
-        computed = self._covariance(found, network, covariance) if usable else None
+        equations = self._equations(family, network, found.unlabelled_weight) if usable else None
+        computed = None if equations is None else covariance.compute(equations)
         cautions = self._warn_of(found)
         if usable and computed is None:
             cautions.note(SINGULAR_INFORMATION)
@@ -216,26 +267,3 @@ class JNDDEProblem:
                 f"the covariances are shrunk toward a diagonal one{widened}. So there are no p "
                 "values, and the errors and intervals leave that bias out"
             )
-
-    def _to_features(self, n_subclasses: int) -> Array:
-        """The matrix from the free rows (b, w) to all subclasses' coefficients of the features."""
-        features, scaling = self.data.info.design.features, self.scaling
-        one = np.zeros((len(features), 1 + len(self._features)))
-        one[features.index(())] = np.r_[1, scaling.apply(self._working.centre[:, None])[:, 0]]
-        one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
-        return np.kron(np.eye(n_subclasses)[:, 1:], one)
-
-    def _covariance(
-        self, found: Found, network: Network, covariance: Covariance
-    ) -> CovarianceResult | None:
-        """Of the free natural parameters."""
-        cov_root = regular_inverse_root(*joint.information(found.family, network, found.block))
-        if cov_root is None:
-            return None
-
-        def scores(block: Block) -> Array:
-            points, targets = self._read(block)
-            targets[-1] *= found.unlabelled_weight
-            return joint.scores(found.family, network, Block(self.scaling.apply(points), targets))
-
-        return covariance.compute(EstimatingEquations(self.data, scores, cov_root))

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
+from polymnlogit.covariance.scores import Scores
+from polymnlogit.models.jndde.fitting import ScaledRows
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassResults
 from polymnlogit.models.summary import Fact, summarize
@@ -32,6 +35,14 @@ class FittedJNDDE(FittedSubclasses):
     def has_criteria(self) -> bool:
         """Its AIC and BIC cover the variables too, and cannot stand beside another family's."""
         return False
+
+    @property
+    def models_the_variables(self) -> bool:
+        return True
+
+    def influence_on(self, gradients: Array) -> Scores:
+        rows = ScaledRows(self.data, self.model.specification)
+        return rows.influence_on(gradients, self.record, self.family.subclasses)
 
 
 @saved_as("JNDDEResults")

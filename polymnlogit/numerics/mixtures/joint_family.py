@@ -79,6 +79,15 @@ class Network:
         central = Mixture(np.zeros(1), means[:1], covariance)
         return Network(central, np.column_stack([biases, weights]), subclasses)
 
+    @staticmethod
+    def from_joint(joint: Mixture, subclasses: Subclasses) -> Network:
+        """The network whose `joint` is this mixture."""
+        count = len(joint) // len(subclasses)
+        parts = joint.log_weights, joint.means, joint.covariances
+        first_components = Network.from_tied(Mixture(*(p[::count] for p in parts)), subclasses)
+        central = Mixture(*(part[:count] for part in parts))
+        return Network(central, first_components.coefficients, subclasses)
+
 
 class JointFamily:
     """The networks of one size and shape, as vectors of natural parameters."""

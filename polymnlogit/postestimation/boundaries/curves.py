@@ -127,7 +127,7 @@ class Curves:
         """As `_at_held_values`, with the variables that the user did not set as they are."""
         at = {name: [value] for name, value in self.section.chosen.items()}
         at |= {**self.by, self.section.variables[0]: places}
-        averages = average_probabilities(self.fitted, at)
+        averages = average_probabilities(self.fitted, at, rows="fixed" if alpha is None else None)
         bounds = [averages.values * np.nan] * 2 if alpha is None else averages.bounds(alpha)
         return self._by_group(averages.values, *bounds)
 

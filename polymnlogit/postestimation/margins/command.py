@@ -24,6 +24,7 @@ from polymnlogit.postestimation.margins import notes as margin_notes
 from polymnlogit.postestimation.margins.effects import EffectPlan, given_values
 from polymnlogit.postestimation.margins.results import HEADINGS, Margins, labelled, unused_name
 from polymnlogit.postestimation.margins.terms import chosen_terms, list_terms
+from polymnlogit.postestimation.row_sampling import row_sampling
 from polymnlogit.postestimation.samples import crossed
 from polymnlogit.postestimation.sampling import sample_of
 from polymnlogit.prediction.new_rows import RowOptions
@@ -45,6 +46,7 @@ def get_margeff(
     offset: Any = None,
     outside: str = "extrapolate",
     unseen: str = "raise",
+    rows: str | None = None,
 ) -> Margins:
     """The effect of each variable on each class's probability, through all its terms.
 
@@ -71,6 +73,8 @@ def get_margeff(
         As in `margins`: the groups to average within, and other weights for the rows.
     offset, outside, unseen
         For a table in `atexog`, as in `margins`. With ``at="all"`` a row that is left out has NaN.
+    rows : {"fixed", "sampled"}, optional
+        As in `margins`. Only ``at="overall"`` averages over the rows, so only it can be "sampled".
 
     Returns
     -------
@@ -99,11 +103,11 @@ def get_margeff(
             fitted.data.require_memory("at='all'")
         weights = 1  # which keeps a table's rows of weight 0
     row_options = RowOptions(offset, outside, unseen)
-    rows = partial(
+    read = partial(
         sample_of, data=table, over=over, weights=weights, options=row_options, argument="atexog"
     )
     with threads(), np.errstate(all="ignore"):
-        sample = rows(fitted)
+        sample = read(fitted)
         # Whether a variable is a dummy or a count is a fact of the training rows.
         terms = list_terms(design, cache(partial(sample_of, fitted)), dummy=dummy, count=count)
         if not terms:
@@ -111,8 +115,9 @@ def get_margeff(
         given = given_values(design, atexog) if isinstance(atexog, Mapping) else {}
         plan = EffectPlan(chosen_terms(terms, variables), at, method, given)
         check_size(fitted, len(plan.labels) * len(sample.groups), "Choose some by variables=")
-        derived, reasons = derive(fitted, sample, rows, plan.averages)
-        by_row = _by_row(fitted, plan, rows, derived.open, reasons) if at == "all" else None
+        sampling = row_sampling(fitted, sample, plan.quantities, rows)
+        derived, reasons = derive(fitted, sample, read, plan, sampling)
+        by_row = _by_row(fitted, plan, read, derived.open, reasons) if at == "all" else None
 
     name = unused_name(sample.groups, "variable", "effect of")
     cells = crossed(sample.groups, name, plan.labels)
@@ -120,16 +125,16 @@ def get_margeff(
     flat, rough = margin_notes.steps(plan, table is None and not plan.values)
     for caution in (*sample.cautions, *flat):
         warn(caution)
-    notes = [] if at == "all" else [*sample.notes, *sample.cautions]
+    notes = [] if at == "all" else [*sample.notes, *sample.cautions, *sampling.notes]
     notes += [*margin_notes.explanations(fitted, plan, over is not None), *flat, *rough]
     notes += [*announce(names, reasons, "effect"), *margin_notes.reservations(fitted)]
     options = {"at": at, "method": method}
     return Margins(fitted, labelled(fitted, cells), derived, "effect", options, notes, by_row)
 
 
-def _by_row(fitted: Fitted, plan: EffectPlan, rows: Any, withheld: Any, reasons: Any) -> Any:
+def _by_row(fitted: Fitted, plan: EffectPlan, read: Any, withheld: Any, reasons: Any) -> Any:
     """Each row's effects. A point where the formula is undefined spoils only its own."""
-    effects = np.mean([plan.by_row(member, rows(member)) for member in fitted.members], axis=0)
+    effects = np.mean([plan.by_row(member, read(member)) for member in fitted.members], axis=0)
     effects[:, withheld.reshape(-1, len(reasons)).T & (reasons != Reason.UNDEFINED)[:, None]] = (
         np.nan
     )
@@ -151,10 +156,11 @@ def margins(
     offset: Any = None,
     outside: str = "extrapolate",
     unseen: str = "raise",
+    rows: str | None = None,
 ) -> Margins:
     """Each class's predicted probability, averaged over the rows, as Stata's `margins` gives it.
 
-    Standard errors come from the fit's covariance by the delta method, and take the rows as fixed.
+    Standard errors come from the fit's covariance by the delta method.
 
     Parameters
     ----------
@@ -170,6 +176,11 @@ def margins(
     offset, outside, unseen
         For the rows of `data`, as in `predict`. A row that would get NaN is left out, and a warning
         counts those. `offset` is only for a fit that had offsets.
+    rows : {"fixed", "sampled"}, optional
+        With "fixed" the errors are those of the coefficients alone. With "sampled" they also have
+        the sampling of the training rows, by the fit's design or clusters, or by the levels of a
+        shrunk factor. That is the default under `survey=`, and with a shrunk factor of ten or more
+        levels. The rows of `data` are always fixed.
 
     Returns
     -------
@@ -185,7 +196,7 @@ def margins(
     FrozenList(['class', 'vote', 'age'])
     """
     averages = average_probabilities(
-        fitted, at, over, data, weights, RowOptions(offset, outside, unseen)
+        fitted, at, over, data, weights, RowOptions(offset, outside, unseen), rows
     )
     notes = [*averages.notes, *margin_notes.reservations(fitted)]
     labels = labelled(fitted, averages.categories)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,13 +14,14 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Categorical, Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_by_column, base_level
-from polymnlogit.execution.rows import Rows
+from polymnlogit.execution.rows import Rows, split_block
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.quantiles import quantiles
-from polymnlogit.postestimation.engine import Averaging, ScenarioModel
+from polymnlogit.postestimation.engine import Averaging, rows_at_once
 from polymnlogit.postestimation.estimates import Averages
 from polymnlogit.postestimation.margins.rates import SlopeModel, average_slopes
 from polymnlogit.postestimation.margins.terms import EffectTerm
+from polymnlogit.postestimation.row_sampling import Quantities
 from polymnlogit.postestimation.samples import Points, Sample
 from polymnlogit.postestimation.scenarios import checked_values
 
@@ -51,19 +52,46 @@ class EffectPlan:
         samples = map(sample.only, range(len(sample.groups))) if apart else [sample]
         return Averages.join([self._averages(self._placed(fitted, s)) for s in samples], axis=0)
 
+    @property
+    def quantities(self) -> Quantities:
+        held = [{term.name, *self.given} for term in self.terms for _ in term.labels]
+        return Quantities(held, at_one_point=self.at != "overall")
+
     def by_row(self, fitted: Fitted, sample: Sample) -> Array:
         """(rows, labels, classes)."""
-        averaging, parts = self._placed(fitted, sample), {}
-        if names := self._sloped:
-            model = SlopeModel.of(averaging, names, self.method.endswith("ex"))
-            slopes = averaging.sample.by_row(model.by_row, model.block_size)
-            parts = {name: slopes[:, [at]] for at, name in enumerate(names)}
-        for term in (term for term in self.terms if term.kind != "slope"):
-            scenarios = term.scenarios(fitted.info.design, averaging.sample.example)
-            models = [averaging.model(some) for some in scenarios]
-            changes = averaging.sample.by_row(partial(_changes, term, models), models[0].block_size)
-            parts[term.name] = changes
-        return np.concatenate([parts[term.name] for term in self.terms], axis=1)
+        averaging = self._placed(fitted, sample)
+        n_entries = len(self.labels) * len(fitted.info.outcome.classes)
+        size = rows_at_once(averaging.design, n_entries)
+        return averaging.sample.by_row(self._of_placed_rows(averaging), size)
+
+    def of_rows(self, fitted: Fitted, sample: Sample, chosen: Array) -> Callable[[Points], Array]:
+        """For `at="overall"`. The positions that are `chosen` must make up whole terms."""
+        owners = np.repeat(np.arange(len(self.terms)), [len(term.labels) for term in self.terms])
+        plan = replace(self, terms=[self.terms[at] for at in np.unique(owners[chosen])])
+        effects = plan._of_placed_rows(plan._placed(fitted, sample))
+        return lambda points: effects(points.with_columns(fitted.info.design, self.given))
+
+    def _of_placed_rows(self, averaging: Averaging) -> Callable[[Points], Array]:
+        names, example = self._sloped, averaging.sample.example
+        model = SlopeModel.of(averaging, names, self.method.endswith("ex")) if names else None
+        at_levels = {
+            term.name: averaging.of_rows(term.scenarios(averaging.design, example))
+            for term in self.terms
+            if term.kind != "slope"
+        }
+
+        def effects(points: Points) -> Array:
+            parts = {}
+            if model is not None:
+                blocks = split_block(points, model.block_size)
+                slopes = np.concatenate([model.by_row(some) for some in blocks])
+                parts = {name: slopes[:, [at]] for at, name in enumerate(names)}
+            for term in (term for term in self.terms if term.kind != "slope"):
+                levels = at_levels[term.name](points)
+                parts[term.name] = (levels[:, term.others] - levels[:, [term.base]]) / term.unit
+            return np.concatenate([parts[term.name] for term in self.terms], axis=1)
+
+        return effects
 
     def _placed(self, fitted: Fitted, sample: Sample) -> Averaging:
         design = fitted.info.design
@@ -90,11 +118,6 @@ class EffectPlan:
             parts.append(levels.differences(term.others, [term.base] * count, term.unit))
             places[term.name] = list(range(start, start + count))
         return Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
-
-
-def _changes(term: EffectTerm, models: list[ScenarioModel], points: Points) -> Array:
-    levels = np.concatenate([model.by_row(points) for model in models], axis=1)
-    return (levels[:, term.others] - levels[:, [term.base]]) / term.unit
 
 
 def given_values(design: Design, atexog: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -135,7 +135,7 @@ def test_contrasts_chain_on_either_scale_and_across_classes(res):
     np.testing.assert_allclose(ratios.contrast("watches").margeff[0], risks[:, 1] - risks[:, 0])
     twice = ratios.contrast("watches", scale="ratio")
 
-    assert twice.notes == ["Ratios in age, then ratios in watches."]
+    assert twice.notes[1:] == ["Ratios in age, then ratios in watches."]
     other_way = margins.contrast("watches", scale="ratio").contrast("age", scale="ratio")
     np.testing.assert_allclose(numbers(twice), numbers(other_way))
     by_class = margins.contrast("class", how="sequential")
