@@ -21,8 +21,9 @@ except ImportError as error:
     ) from error
 
 from polymnlogit.common.arguments import one_of, whole_number
-from polymnlogit.common.messages import rows_phrase, warn
+from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
+from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.frames.columns import as_frame
 from polymnlogit.frames.sparse_rows import SPARSE, matrix_of
 from polymnlogit.inference.cache import CLASSIFIER_OPTIONS, Cache
@@ -32,7 +33,7 @@ from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
-from polymnlogit.sklearn_base import Classifier, in_formula
+from polymnlogit.sklearn_base import Classifier, in_formula, warn_of_shares
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
 
@@ -147,6 +148,8 @@ class PolyMNLogitClassifier(Classifier):
         RowOptions(outside=self.outside, unseen=self.unseen)  # a wrong choice is refused at once
         one_of(self.on_separation, "on_separation", ["warn", "raise", "ignore"])
         options = self._penalty_options()
+        if self.penalty is not None:
+            warn_of_shares(weights)
         factors = self._class_weights(data[outcome].cat.codes.to_numpy(), weights)
         # Class weights are no frequencies, whose copies of a row would go to different folds.
         weighting: dict[str, Any] = {"freq_weights": weights, "var_weights": factors}
@@ -241,11 +244,33 @@ class PolyMNLogitClassifier(Classifier):
 
     @property
     def coef_(self) -> np.ndarray:
-        """Of the unscaled terms but the intercept, in the order of `results_.coef`.
+        """Of the unscaled terms but the intercept.
 
+        If each column of X has one term, they are in its order, as scikit-learn's selectors expect.
+        Otherwise they are in the order of `results_.coef`.
         There is a row for each class, the first being zero, or one row for two classes.
         """
-        return self._as_rows(self._coefficients().drop(INTERCEPT, errors="ignore").to_numpy(), 0)
+        coef = self._coefficients().drop(INTERCEPT, errors="ignore")
+        if self.formula is not None and len(coef) == len(self._columns):
+            coef = coef.loc[self._in_order_of_columns(coef.index.tolist())]
+        return self._as_rows(coef.to_numpy(), 0)
+
+    def _in_order_of_columns(self, terms: list[str]) -> list[str]:
+        """Match as many terms as X has columns to those columns, or warn that they only seem to."""
+        design = fitted_of(self.results_).info.design
+        term_of = {}
+        for column in design.columns:
+            axes = {axis for at in column.expansion for axis, _ in design.features[at]}
+            used = {name for at in axes for name in columns_in(design.axes[at].expression.code)}
+            if len(used) == 1:
+                term_of[used.pop()] = column.name
+        if len(term_of) == len(terms):
+            return [term_of[name] for name in self._columns]
+        warn(
+            f"coef_ is for the terms {listing(terms)}, which are not the columns of X, though as "
+            "many. Feature selectors and explainers would mistake them; use permutation_importance"
+        )
+        return terms
 
     @property
     def intercept_(self) -> np.ndarray:
@@ -331,6 +356,8 @@ class JNDDEClassifier(Classifier):
                 "y holds -1, scikit-learn's mark of a row without a label, and it is fitted as a "
                 "class. If those rows have no label, give JNDDEClassifier unlabelled=-1"
             )
+        if self.shrinkage == "auto" or "bic" in (self.subclasses, self.n_components):
+            warn_of_shares(weights)
         used = data if weights is None else data[weights > 0]
         varying = [name for name in self._columns if used[name].min() < used[name].max()]
         model = JNDDE.from_formula(

@@ -20,7 +20,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from polymnlogit.common.messages import rows_phrase
+from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.frames.sparse_rows import sparse_frame
 from polymnlogit.models.results import fitted_of
 from polymnlogit.prediction.model import PredictionModel
@@ -28,6 +28,9 @@ from polymnlogit.prediction.new_rows import RowOptions
 from polymnlogit.prediction.predict import most_likely
 
 Self = TypeVar("Self", bound="Classifier")
+
+# A mean weight below this is no count of rows.
+_SMALL_WEIGHT = 0.2
 
 
 class Classifier(ClassifierMixin, BaseEstimator):
@@ -95,8 +98,26 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """The logarithms of `predict_proba`, finite even where a probability rounds to 0."""
         check_is_fitted(self, "results_")
         model = self._prediction_model()
-        logs = model.output("log", model.reader.read(self._frame(X)))
+        frame = self._frame(X)
+        logs = model.output("log", model.reader.read(frame))
+        if np.isnan(logs).any():
+            self._check_unpredicted(frame[np.isnan(logs).any(axis=1)])
         return self._for_all_classes(logs, -np.inf)
+
+    def _check_unpredicted(self, rows: pd.DataFrame) -> None:
+        """Refuse rows without probabilities, unless an option has asked for NaN."""
+        used = list(fitted_of(self.results_).info.design.predictors)
+        missing = rows[used].isna()
+        if missing.to_numpy().any():
+            raise ValueError(
+                f"X is missing (NaN) in {rows_phrase(missing.any(axis=1).sum())} of column "
+                f"{listing(missing.columns[missing.any()])}; drop or impute them first"
+            )
+        if "nan" not in (getattr(self, "outside", None), getattr(self, "unseen", None)):
+            raise ValueError(
+                f"a term of the formula is undefined in {rows_phrase(len(rows))} of X; drop them "
+                "first, or choose outside='clip' or 'nan'"
+            )
 
     def _for_all_classes(self, values: np.ndarray, absent: float) -> np.ndarray:
         """A class whose rows all had zero weight is no part of `results_`, and gets `absent`."""
@@ -128,7 +149,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         check_consistent_length(predicted, y, sample_weight)
         if count := pd.isna(predicted).sum():
             raise ValueError(
-                f"X has no prediction in {rows_phrase(count)}, for a missing value or by "
+                f"X has no prediction in {rows_phrase(count)}, by "
                 "outside='nan' or unseen='nan'; leave those rows out of the score"
             )
         labelled = self._labelled(y)
@@ -150,6 +171,15 @@ def in_formula(name: str) -> str:
     if _is_plain(name):
         return name
     return f"`{name}`" if re.fullmatch(r"[A-Za-z][\w .-]*\w", name) else f"Q({name!r})"
+
+
+def warn_of_shares(weights: np.ndarray | None) -> None:
+    """For a fit that weighs the data against a penalty, and so needs their true number."""
+    if weights is not None and weights[weights > 0].mean() < _SMALL_WEIGHT:
+        warn(
+            f"sample_weight sums to {weights.sum():.3g}, and counts rows, so the fit is shrunk as "
+            "for a sample of that size. If the weights are shares, divide them by their mean"
+        )
 
 
 def _checked_weights(sample_weight: Any, n_rows: int) -> np.ndarray | None:

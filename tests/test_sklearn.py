@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +12,14 @@ from scipy import sparse, stats
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import polymnlogit
 from polymnlogit import JNDDE, SeparationWarning, datasets
 from polymnlogit.sklearn import JNDDEClassifier, PolyMNLogitClassifier
 
@@ -232,3 +235,45 @@ def test_score_says_why_some_rows_have_no_prediction():
     fitted = PolyMNLogitClassifier(degree=1, outside="nan").fit(X, Y)
     with pytest.raises(ValueError, match="no prediction in .*outside='nan'"):
         fitted.score(X.assign(age=X.age + 20), Y)
+
+
+ANES = polymnlogit.datasets.load("anes96")
+
+
+@pytest.mark.parametrize("formula", ["selfLR + age", "selfLR + log(age)", "C(selfLR > 4) + age"])
+def test_a_selector_finds_the_strong_column_whatever_the_formulas_order(formula):
+    selector = SelectFromModel(PolyMNLogitClassifier(formula=formula))
+    selector.fit(ANES[["age", "selfLR"]], ANES.vote)
+    assert selector.get_feature_names_out().tolist() == ["selfLR"]
+
+
+def test_terms_that_only_seem_to_be_the_columns_warn():
+    fitted = PolyMNLogitClassifier(formula="poly(selfLR, 2)").fit(
+        ANES[["age", "selfLR"]], ANES.vote
+    )
+    with pytest.warns(UserWarning, match="not the columns of X"):
+        assert fitted.coef_.shape == (1, 2)
+
+
+def test_weights_that_are_shares_warn_under_a_penalty():
+    shares, columns = np.full(len(ANES), 1 / len(ANES)), ANES[["selfLR"]]
+    PolyMNLogitClassifier(degree=1).fit(columns, ANES.vote, shares)  # here they do no harm
+    with pytest.warns(UserWarning, match="sums to 1, .* divide them by their mean"):
+        PolyMNLogitClassifier(degree=1, penalty="ridge", alpha=1).fit(columns, ANES.vote, shares)
+
+
+@pytest.mark.parametrize("formula", [None, "age + selfLR"])
+def test_a_missing_value_is_refused_with_or_without_a_formula(formula):
+    columns = ANES[["age", "selfLR"]]
+    fitted = PolyMNLogitClassifier(formula=formula).fit(columns, ANES.vote)
+    with pytest.raises(ValueError, match="NaN"):
+        fitted.predict(columns.assign(age=columns.age.mask(columns.index == 3)))
+
+
+def test_an_undefined_term_is_refused_and_an_unused_gap_is_not():
+    columns = ANES[["age", "selfLR"]]
+    fitted = PolyMNLogitClassifier(formula="log(age)").fit(columns, ANES.vote)
+    assert (fitted.predict(columns.assign(selfLR=np.nan)) == fitted.predict(columns)).all()
+    with pytest.raises(ValueError, match="undefined in 944 rows"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fitted.predict(columns.assign(age=-1))

@@ -20,6 +20,7 @@ class Replicate(NamedTuple):
 
     point: Array | None
     failure: str = ""  # ends the sentence "3 replicates ..."
+    is_separated: bool = False  # whether a penalty would have given it an estimate
 
 
 # The fit with each row's weight times a factor, in the same basis. It changes no model.

@@ -38,8 +38,9 @@ def refit_all(
     refit = equations.refit
     if refit is None:
         raise ValueError(
-            f"{what} needs a fit that converged, and no subclasses, which refits may swap. Under "
-            "separation use penalty='firth' or 'ridge', and otherwise cov_type='HC0' or 'cluster'"
+            f"{what} needs a fit that converged, and no subclasses, which refits may swap. If it "
+            "is separated and has no penalty, use penalty='firth' or 'ridge', and otherwise "
+            "cov_type='HC0' or 'cluster'"
         )
     found = []
     with progress("Replicates", equations.disp, total=count, unit="fit") as advance:
@@ -53,7 +54,9 @@ def refit_all(
         return Replicates(points, kept, ())
     causes = ", ".join(f"{number:,} {cause}" for cause, number in failures.most_common())
     finding = f"{count - len(points):,} of {count:,} replicates have no estimate ({causes})"
-    remedy = "Use penalty='firth', or merge sparse levels or classes"
+    remedy = "Merge sparse levels or classes"
+    if any(replicate.is_separated for replicate in found):
+        remedy = "Use penalty='firth', or merge sparse levels or classes"
     if len(points) < 2:
         raise ValueError(f"{finding}. {remedy}")
     caution = f"{finding}. The others are less extreme, so the errors may be too small. {remedy}"

@@ -20,6 +20,7 @@ import patsy.builtins
 
 from polymnlogit.common.limits import MAX_NESTING
 from polymnlogit.common.messages import warn
+from polymnlogit.formula.dialects import function_advice, prefix_advice
 from polymnlogit.formula.evaluation import BUILT_IN, LEARNED, Scope, called, column_code, syntax
 from polymnlogit.formula.parsing import QUOTED
 from polymnlogit.formula.poly import poly
@@ -65,9 +66,19 @@ class Resolver(ast.NodeTransformer):
             return column_code(self._by_text[factor])
         if code := self._poly_of_columns(factor):
             return code
+        self._refuse_dotted_dialects(factor)
         tree = self._parse(factor)
         self._bound = _bound_names(tree)
         return ast.unparse(self.visit(tree))
+
+    def _refuse_dotted_dialects(self, factor: str) -> None:
+        """Explain Stata's `i.g` and R's `as.factor(g)`, unless the caller has such an attribute."""
+        owner, dot, attribute = factor.partition("(")[0].partition(".")
+        if not dot:
+            return
+        advice = prefix_advice(factor, self._by_text) or function_advice(f"{owner}.{attribute}")
+        if advice and not hasattr(self._env.get(owner), attribute):
+            raise ValueError(advice)
 
     def _parse(self, factor: str) -> ast.AST:
         """Parse a factor as Python, in which a name between backticks is a column."""
@@ -170,10 +181,8 @@ class Resolver(ast.NodeTransformer):
         engines = str(getattr(own, "__module__", "")).startswith(("patsy", "formulaic"))
         if callable(own) and not (engines and name in LEARNED):
             self._captured[name] = own
-        elif name == "cbind":
-            raise ValueError("write R's cbind(s, n - s) ~ x as 's + I(n - s) ~ x'")
-        elif name == "offset":
-            raise ValueError("an offset belongs to one class; pass offset={class: 'column'}")
+        elif advice := function_advice(name):
+            raise ValueError(advice)
         elif name not in (*BUILT_IN, *LEARNED) and not hasattr(builtins, name):
             raise ValueError(f"the formula calls {name}, which is not defined; import or define it")
 

@@ -13,6 +13,7 @@ from patsy.tokens import normalize_token_spacing
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.limits import MAX_WIDE_COLUMNS, check_columns, check_terms
 from polymnlogit.common.messages import warn
+from polymnlogit.formula.dialects import operator_advice
 from polymnlogit.formula.terms import Term, Unreadable, expand
 
 QUOTED = r"""`[^`]*`|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
@@ -117,6 +118,8 @@ def _with_placeholders(formula: str, numbers: dict[str, int]) -> str:
             check_terms(len(numbers))
         elif re.match(r"[\s0-9~+\-*/:^().]", formula[at]):
             pieces.append("**" if formula[at] == "^" else formula[at])
+        elif advice := operator_advice(formula[at:]):
+            raise ValueError(f"formula {formula!r} has an unexpected {formula[at]!r}; {advice}")
         else:
             raise ValueError(
                 f"formula {formula!r} has an unexpected {formula[at]!r}; put arithmetic inside "

@@ -27,6 +27,7 @@ MANY_COLUMNS = 8
 _PLAIN_NUMBERS = tuple(map(np.dtype, (np.float64, np.float32, np.int64)))
 _NARROW_INTEGERS = frozenset(map(np.dtype, ("i1", "i2", "i4", "u1", "u2", "u4")))
 _SECONDS_IN_A_DAY = 86_400
+STORED_AS_TEXT = "holds numbers stored as text"
 _OUR_INDEX = "polymnlogit: rows go by position"
 
 
@@ -177,12 +178,19 @@ def text_remedy(labels: Iterable[Any]) -> str:
         if marked := [text for text in numbers if mark in text]:
             return f"holds text such as {marked[0]!r}; {remedy}"
     strays = sorted(set(texts) - set(numbers))
-    if strays and len(strays) < len(set(labels)):
+    if strays and len(strays) == len(set(labels)):
+        return (
+            f"holds words such as {strays[0]!r}; enter it as a term of its own, which makes it a "
+            "factor, and not inside poly or arithmetic"
+        )
+    if strays:
         return (
             f"holds text such as {strays[0]!r} among its numbers; name it in na_values= when "
             "reading the file, or use pandas.to_numeric(..., errors='coerce')"
         )
-    return f"holds text such as {listing(list(labels)[:1])}; convert it with pandas.to_numeric"
+    if not texts:
+        return f"holds labels such as {listing(list(labels)[:1])}; convert it to numbers"
+    return f"{STORED_AS_TEXT}, such as {texts[0]!r}; convert it with pandas.to_numeric"
 
 
 def as_numbers(values: Any, name: str) -> Array:

@@ -16,6 +16,7 @@ from polymnlogit.numerics.likelihood.negative_weights import less_rows
 from polymnlogit.numerics.linear import triangular_root
 from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.penalties.base import Problem, Solved
+from polymnlogit.penalties.firth import Firth
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,11 @@ class Refitter:
             return Replicate(point, "have too much negative weight" if point is None else "")
         if result.converged:
             return Replicate(result.point)
+        if isinstance(self.solved.penalty, Firth):  # which separation does not trouble
+            return Replicate(None, "do not converge" if loss.metric.is_regular else "lose a level")
         if result.flat is None and (result.existence is None or result.existence.exists):
             return Replicate(None, "do not converge")
-        return Replicate(None, "are separated or lose a level")
+        return Replicate(None, "are separated or lose a level", is_separated=True)
 
 
 def refitter_of(fitted: Fitted) -> Refitter:

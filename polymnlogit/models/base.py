@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ class ClassModel(LikelihoodModel):
     """A model of class probabilities. All that it is, and all that is saved, is its `_state`."""
 
     _state: ModelState[Any]
+    _param_names: list[str] | None = None  # those of its results, once it has any
 
     @classmethod
     def _from_state(cls: type[Model], state: ModelState[Any]) -> Model:
@@ -89,4 +91,17 @@ class ClassModel(LikelihoodModel):
     @property
     def data(self) -> SimpleNamespace:
         """The names that statsmodels' tools look for."""
-        return SimpleNamespace(ynames=self.endog_names, xnames=self.exog_names)
+        data = SimpleNamespace(ynames=self.endog_names, xnames=self.exog_names)
+        if self._param_names is not None:
+            data.param_names = self._param_names
+        return data
+
+    def _naming(self: Model, index: Iterable[tuple[Any, ...]]) -> Model:
+        """The model with these labels of its coefficients, which `summary_col` asks it for.
+
+        A fit may choose the subclasses. If another fit chose otherwise, this one gets a copy.
+        """
+        names = [":".join(map(str, labels)) for labels in index]
+        model = self if self._param_names in (None, names) else self._from_state(self._state)
+        model._param_names = names
+        return model

@@ -45,6 +45,9 @@ class ConvexResults(ClassResults):
 
     _title = "Results"
 
+    def _name_coefficients(self) -> None:
+        """The model has the labels already, as no fit changes them."""
+
     @property
     def _fitted(self) -> Fitted:
         return Fitted(self, self._state, self._fit, self._cache, self.model._family)

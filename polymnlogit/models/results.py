@@ -81,6 +81,11 @@ class ClassResults(LikelihoodModelResults):
 
     def __init__(self, model: Any, fit: Fit, cache: Cache | None = None) -> None:
         self.model, self._fit, self._cache = model, fit, cache or Cache()
+        self._name_coefficients()
+
+    def _name_coefficients(self) -> None:
+        """Tell the model their labels, as statsmodels' tools look for them there."""
+        self.model = self.model._naming(self._fitted.index)
 
     @property
     def _state(self) -> ModelState[Any]:
@@ -437,6 +442,7 @@ class ClassResults(LikelihoodModelResults):
         self._outlive_rows()
         # A new model, so that other fits of the same one keep their rows.
         self.model = self._model_of(replace(self._state, rows=None))
+        self._name_coefficients()
         self._fit = self._fit.without_rows()
 
     def save(self, path: Any, remove_data: bool = False) -> None:

@@ -25,6 +25,16 @@ _LATEX = str.maketrans(
         "|": r"\textbar{}",
     }
 )
+# Signs that pdflatex knows only as mathematics.
+_SIGNS = {
+    **{"≥": r"\geq", "≤": r"\leq", "≧": r"\geq", "≦": r"\leq", "⩾": r"\geq", "⩽": r"\leq"},
+    **{"≠": r"\neq", "≈": r"\approx", "∼": r"\sim", "≡": r"\equiv", "∈": r"\in"},
+    **{"−": "-", "∞": r"\infty", "√": r"\surd", "∆": r"\Delta", "′": "'", "″": "''"},
+    **{"↔": r"\leftrightarrow", "⇒": r"\Rightarrow", "⁻": "^-", "⁺": "^+", "ς": r"\varsigma"},
+}
+_GREEK = re.compile(r"GREEK (SMALL|CAPITAL) LETTER (\w+)")
+# TeX has no command for the Greek letters that look like Latin ones.
+_LIKE_LATIN = dict(zip("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "ABEZHIKMNOPTXo", strict=True))
 
 
 def format_number(value: object) -> str:
@@ -77,12 +87,31 @@ def display_width(text: str) -> int:
 
 def escape_latex(text: str) -> str:
     """LaTeX that prints the text as it is."""
-    escaped = re.sub(r"-(?=-)", "-{}", text.translate(_LATEX))
+    escaped = re.sub(r"-(?=-)", "-{}", unicodedata.normalize("NFC", text).translate(_LATEX))
+    escaped = re.sub(r"[^\x00-\xff]", lambda found: _for_pdflatex(found[0]), escaped)
     # After the \\ that ends a row, a bracket or a star would be read as its argument.
     return "{}" + escaped if escaped.lstrip().startswith(("[", "*")) else escaped
 
 
+def _for_pdflatex(character: str) -> str:
+    """A sign, a Greek letter, a raised or lowered digit or a space, in words that LaTeX knows."""
+    kind, *_ = unicodedata.decomposition(character).split() or [""]
+    plain = unicodedata.normalize("NFKC", character)
+    if character in _SIGNS:
+        return rf"\ensuremath{{{_SIGNS[character]}}}"
+    if character in _LIKE_LATIN:
+        return _LIKE_LATIN[character]
+    if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
+        name = greek[2].lower().replace("lamda", "lambda")
+        command = name.title() if greek[1] == "CAPITAL" else name
+        return rf"\ensuremath{{\{command}}}" if "Α" <= character <= "ω" else character
+    if kind in ("<super>", "<sub>") and plain.isascii() and plain.isalnum():
+        return rf"\text{kind[1:-1]}script{{{plain}}}"
+    return " " if character.isspace() else character
+
+
 def escape_csv(text: str) -> str:
-    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    """Put an apostrophe before text that a spreadsheet would run, or read as a negative."""
     runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)
-    return "'" + text if runs else text
+    is_bracketed = text.startswith("(") and text.endswith(")") and _NUMBER.fullmatch(text[1:-1])
+    return "'" + text if runs or is_bracketed else text

@@ -9,12 +9,13 @@ import html
 import re
 import textwrap
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import pandas as pd
 
 from polymnlogit.reports.formatting import display_width, escape_latex
-from polymnlogit.reports.tables import GAP, NO_MATH, WIDTH
+from polymnlogit.reports.tables import GAP, NO_MATH, WIDTH, csv_text
 
 # Stars and closing brackets hang to the right, so that the digits line up.
 _HANGING = re.compile(r"(.*?)(\*{1,3}|[)\]])?")
@@ -63,6 +64,25 @@ def as_text(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> 
         for note in notes
     ]
     return "\n".join([*text_lines, "=" * width, *wrapped])
+
+
+def as_csv(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> str:
+    """For a spreadsheet, which must find plain numbers: no parentheses, and the stars apart."""
+    starred = any(cell.endswith("*") for cell in cells.to_numpy().ravel())
+
+    def spread(row: Sequence[str], stars: Sequence[str]) -> list[str]:
+        """Each model's cell, and then any column for its stars."""
+        return list(chain(*zip(row, stars, strict=True)) if starred else row)
+
+    rows = [["class", "term", *spread(list(cells), [f"{name} stars" for name in cells])]]
+    for (group, name), *row in cells.itertuples(name=None):
+        numbers = [cell.strip("()*") for cell in row]
+        rows.append([group, name, *spread(numbers, ["*" * cell.count("*") for cell in row])])
+    for name, *row in footer.itertuples(name=None):
+        rows.append(["", name, *spread(row, [""] * len(row))])
+    first, *others = notes
+    notes = [first.replace("errors in parentheses", "errors below them"), *others]
+    return csv_text([*rows, *([note] for note in notes)])
 
 
 def as_html(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> str:

@@ -14,7 +14,6 @@ from polymnlogit.common.arguments import significance, whole_number
 from polymnlogit.common.messages import listing
 from polymnlogit.reports import journal
 from polymnlogit.reports.formatting import one_line
-from polymnlogit.reports.tables import csv_text
 from polymnlogit.selection.table_columns import ORDINARY, TableColumn, column_of
 from polymnlogit.storage.schema import stored_as
 
@@ -56,10 +55,8 @@ class JournalTable:
         return pd.concat([self.cells, pd.concat({"": self.footer}, names=self.cells.index.names)])
 
     def as_csv(self) -> str:
-        """The table as CSV. Text that a spreadsheet would run gets a leading apostrophe."""
-        frame = self.as_frame()
-        rows = [[*names, *cells] for names, *cells in frame.itertuples(name=None)]
-        return csv_text([["class", "term", *frame.columns], *rows, *([n] for n in self.notes)])
+        """The table as CSV, with plain numbers, and any stars in columns of their own."""
+        return journal.as_csv(self.cells, self.footer, self.notes)
 
     def summary(self) -> JournalTable:
         """The table itself, which has the `as_` methods of a summary."""

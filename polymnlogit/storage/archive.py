@@ -52,6 +52,10 @@ def write(path: Target, state: Any, types: Types) -> None:
         raise FileNotFoundError(f"cannot save to '{path}': there is no folder '{target.parent}'")
     if target.exists() and not target.is_file():
         raise OSError(f"cannot save to '{path}': it is a folder or a device; name a file")
+    if target.exists() and _is_read_only(target):  # a rename would replace it all the same
+        raise PermissionError(
+            f"cannot save to '{path}': the file is read-only; name another, or make it writable"
+        )
     # Beside the target, since a rename is atomic only within one file system.
     draft = target.with_name(f".polymnlogit-{secrets.token_hex(8)}.tmp")
     try:
@@ -64,6 +68,11 @@ def write(path: Target, state: Any, types: Types) -> None:
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _is_read_only(file: Path) -> bool:
+    """An administrator may write to any file, so its own marks are asked too."""
+    return not (os.access(file, os.W_OK) and file.stat().st_mode & 0o222)
 
 
 def read(path: Target, types: Types, upgrades: Upgrades | None = None) -> Any:

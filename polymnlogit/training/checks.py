@@ -6,7 +6,8 @@ import html
 import math
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from polymnlogit.common.messages import listing, rows_phrase, warn
@@ -15,8 +16,13 @@ from polymnlogit.design.column_stats import ColumnStats, LevelWeights, Numbers
 from polymnlogit.formula.evaluation import column_code, columns_in
 from polymnlogit.formula.factor_values import ValueKey
 from polymnlogit.formula.factors import Expression
-from polymnlogit.frames.columns import numbers_as_text, same_but_for_rounding, text_remedy
-from polymnlogit.frames.sources import Dropped, describe
+from polymnlogit.frames.columns import (
+    STORED_AS_TEXT,
+    numbers_as_text,
+    same_but_for_rounding,
+    text_remedy,
+)
+from polymnlogit.frames.sources import Dropped, Source, describe
 
 # Up to this many labels such as "1" and "2" may well be codes. More are numbers read as text.
 _MOST_NUMERIC_CODES = 10
@@ -102,7 +108,46 @@ def _check_levels(name: str, seen: LevelWeights, explicit: bool) -> None:
                 f"{name} is text with {len(labels):,} distinct values, such as {labels[0]!r}, and "
                 "each gets a coefficient. Convert dates and numbers, or wrap it in C(...) if meant"
             )
+    if not explicit and seen.declared is not None:
+        _check_value_labels(name, seen.declared, len(labels))
     check_labels(name, labels)
+
+
+def _check_value_labels(name: str, categories: Sequence[Any], n_levels: int) -> None:
+    """pandas makes a number from Stata or SPSS a Categorical if any value has a label."""
+    numbers = set(numbers_as_text(categories))
+    words = [label for label in categories if isinstance(label, str) and label not in numbers]
+    are_codes = all(isinstance(x, str) for x in numbers) and len(numbers) <= _MOST_NUMERIC_CODES
+    if words and len(numbers) > len(words) and not are_codes:
+        warn(
+            f"{name} has numbers beside the label {listing(words, 3)}, and is fitted as {n_levels} "
+            "categories. If it is a number, read the file with convert_categoricals=False, and "
+            "recode any values that mean missing. If these are categories, wrap it in C(...)"
+        )
+
+
+@contextmanager
+def naming_dropped_text(source: Source) -> Iterator[None]:
+    """Add the cause to an error about numbers that are text, if it lies in a dropped row.
+
+    A row of units under the headings makes the columns text, and is dropped if it has no outcome.
+    """
+    try:
+        yield
+    except ValueError as error:
+        if not source.in_memory or STORED_AS_TEXT not in str(error):
+            raise
+        for name, column in source.data.items():
+            if describe(name) not in str(error).replace("Column", "column"):
+                continue
+            texts = [x for x in column.dropna().unique() if isinstance(x, str)]
+            if strays := sorted(set(texts) - set(numbers_as_text(texts))):
+                raise ValueError(
+                    f"{describe(name)} is text because of {listing(strays, 3)}, in a row that is "
+                    "not fitted. Leave that row out with skiprows= when reading the file, or use "
+                    "pandas.to_numeric(..., errors='coerce')"
+                ) from None
+        raise
 
 
 def check_labels(name: str, labels: Iterable[Any]) -> None:

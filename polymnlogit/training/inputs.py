@@ -169,12 +169,12 @@ def exog_frame(exog: Any) -> pd.DataFrame:
     """A matrix of predictors as a frame. An array's columns are called x1, x2, …"""
     if is_dask_frame(exog):
         raise NotImplementedError("Dask data need a formula: use from_formula")
+    if sparse.issparse(exog):  # first, as a DOK matrix is a Mapping too
+        return without_index(sparse_frame(exog))
     if isinstance(exog, pd.Series):
         return exog.to_frame("x1" if exog.name is None else exog.name)
     if isinstance(exog, pd.DataFrame | Mapping) or hasattr(exog, "to_pandas"):
         return as_frame(exog, "exog")
-    if sparse.issparse(exog):
-        return without_index(sparse_frame(exog))
     matrix = np.ma.filled(exog.astype(float), np.nan) if np.ma.isMA(exog) else np.asarray(exog)
     if matrix.ndim not in (1, 2):
         raise ValueError(f"exog has shape {matrix.shape}; give a matrix, a row per observation")
@@ -226,7 +226,7 @@ def from_arrays(
         raise ValueError("exog has several columns with one name; rename or drop all but one")
 
     ones_at = _sparse_ones(matrix_of(frame[SPARSE])) if is_sparse else _column_of_ones(frame)
-    is_named = hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping)
+    is_named = not is_sparse and (hasattr(exog, "columns") or isinstance(exog, pd.Series | Mapping))
     if not is_named and not _design_names(exog):
         names = _default_names(exog.shape[1] if is_sparse else len(names), ones_at)
     terms: tuple[Term, ...] = ()

@@ -51,7 +51,11 @@ _MOST_LABELS_KEPT = 50
 def prepare(inputs: ModelInputs) -> TrainingData:
     """Drop the incomplete rows, evaluate the terms on the rest, check them and build the design."""
     # Only `fit` is told how many threads it may use.
-    with threads(1), collector_paused(inputs.source.in_memory):
+    with (
+        threads(1),
+        collector_paused(inputs.source.in_memory),
+        checks.naming_dropped_text(inputs.source),
+    ):
         asked = size.check_as_asked(inputs)
         reading = _read(inputs)
         _check(inputs, reading.reader, reading.scan)

@@ -320,3 +320,9 @@ def test_negative_replicate_weights_give_the_errors_of_many_classes_shares():
     totals = np.array([np.bincount(y, weights) for weights in (DATA.w, *design.replicates.T)])
     full, *replicates = np.log(totals[:, 1:] / totals[:, :1])
     assert_allclose(res.bse, np.sqrt(np.square(replicates - full).sum(axis=0) * 4 / 8), rtol=1e-6)
+
+
+def test_a_margin_follows_every_stage():
+    data = schools().assign(x=lambda d: d.y + np.sin(np.arange(320)))
+    res = fit("y ~ x", data, survey=SurveyDesign(psu="school", fpc=["schools", "pupils"]))
+    assert res.margins().summary_frame().std_err.iloc[0] == pytest.approx(0.02655, abs=5e-6)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.boundaries import geometry as geometry
-from polymnlogit.postestimation.boundaries.section import Section, choose_section
+from polymnlogit.postestimation.boundaries.section import Section, at_mean_offsets, choose_section
 
 # The summary lists this many boundaries outside the data, the nearest first.
 _MOST_NOTED = 4
@@ -76,7 +76,7 @@ def boundaries(
         ``{variable: (low, high)}``: where to look. By default a polynomial in one variable is
         followed far beyond the data, and anything else across the range of the data.
     offset : dict, optional
-        A number for each class that had an offset in the fit.
+        A number for a class that had an offset in the fit. By default its training rows' mean.
 
     Returns
     -------
@@ -85,7 +85,7 @@ def boundaries(
         it, its `std_err` by the delta method (NaN where separation leaves it open), and whether it
         is `in_range` of the data. For two, a row for each point: the number of its `curve`, the
         two variables, and the classes to the `left` and `right` as one follows the curve.
-        ``attrs["at"]`` has the values that were held.
+        ``attrs["at"]`` has the values that were held, and ``attrs["offset"]`` any offsets.
 
     Examples
     --------
@@ -96,10 +96,12 @@ def boundaries(
        location  below  above  std_err  in_range
     0       4.8      0      1     0.08      True
     """
-    section = choose_section(fitted.info, variables, at, offset, limits)
+    section = at_mean_offsets(fitted, choose_section(fitted.info, variables, at, offset, limits))
     with np.errstate(all="ignore"):
         table = (_points if len(section.variables) == 1 else _curves)(fitted, section)
     table.attrs["at"] = section.held
+    if section.offset:
+        table.attrs["offset"] = dict(section.offset)
     return table
 
 

@@ -13,7 +13,6 @@ from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.boundaries import geometry as geometry
 from polymnlogit.postestimation.boundaries.curves import Curves, read_by
 from polymnlogit.postestimation.boundaries.plotted_rows import (
@@ -22,7 +21,7 @@ from polymnlogit.postestimation.boundaries.plotted_rows import (
     rows_at,
     some_rows,
 )
-from polymnlogit.postestimation.boundaries.section import Section, choose_section
+from polymnlogit.postestimation.boundaries.section import Section, at_mean_offsets, choose_section
 from polymnlogit.postestimation.variables import range_to_draw
 from polymnlogit.reports import figures, plots
 from polymnlogit.reports.estimate_plots import draw_estimates
@@ -102,7 +101,7 @@ def plot_probabilities(
             fitted.info, variable, at, offset, limits, most=1, factors=True, by=groups
         )
         if not average:
-            section = _at_mean_offsets(fitted, section)
+            section = at_mean_offsets(fitted, section)
         curves = Curves(fitted, _without_outliers(fitted, section), groups, bool(average))
         estimates = curves.to_draw(shown, alpha, show_data)
     return draw_estimates(estimates, ax)
@@ -145,7 +144,7 @@ def plot_boundaries(
     section = choose_section(fitted.info, variables, at, offset, limits)
     ax = figures.axes(ax, size=(6.4, 4.0 if len(section.variables) == 1 else 4.8))
     with threads(), np.errstate(all="ignore"):
-        section = _without_outliers(fitted, _at_mean_offsets(fitted, section))
+        section = _without_outliers(fitted, at_mean_offsets(fitted, section))
         if len(section.variables) == 2:
             _draw_plane(fitted, section, show_data, ax)
         else:
@@ -175,27 +174,6 @@ def plot_convergence(fitted: Fitted, *, ax: Any = None) -> Any:
     ax = figures.axes(ax)
     plots.draw_history(ax, history, note)
     return figures.figure_of(ax)
-
-
-def _at_mean_offsets(fitted: Fitted, section: Section) -> Section:
-    """The section with each offset that is still open at its weighted mean in the training rows."""
-    outcome, given = fitted.info.outcome, dict(section.offset or {})
-    settled = {outcome.position(label, "offset") for label in given}
-    lacking = [
-        at for at, column in section.info.offsets.items() if column is None and at not in settled
-    ]
-    if not lacking or fitted.model.rows is None:
-        return section
-    sums = [member.data.blocks.map_reduce(_offset_sums) for member in fitted.members]
-    means = np.mean([totals / weight for totals, weight in sums], axis=0)
-    typical = {outcome.classes[at]: float(means[at]) for at in lacking}
-    return replace(section, offset=given | typical, mean_offsets=tuple(typical))
-
-
-def _offset_sums(block: Block) -> tuple[Array, float]:
-    assert block.offset is not None
-    mass = np.ones(len(block)) if block.mass is None else block.mass
-    return block.offset @ mass, mass.sum()
 
 
 def _without_outliers(fitted: Fitted, section: Section) -> Section:

@@ -15,6 +15,7 @@ from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.frames.columns import as_numbers
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
@@ -158,6 +159,27 @@ def choose_section(
     if not len(info.design.evaluate(tried)):
         raise ValueError(f"the formula is undefined at {held}; choose other values with at=")
     return section
+
+
+def at_mean_offsets(fitted: Fitted, section: Section) -> Section:
+    """The section with each offset that is still open at its weighted mean in the training rows."""
+    outcome, given = fitted.info.outcome, dict(section.offset or {})
+    settled = {outcome.position(label, "offset") for label in given}
+    lacking = [
+        at for at, column in section.info.offsets.items() if column is None and at not in settled
+    ]
+    if not lacking or fitted.model.rows is None:
+        return section
+    sums = [member.data.blocks.map_reduce(_offset_sums) for member in fitted.members]
+    means = np.mean([totals / weight for totals, weight in sums], axis=0)
+    typical = {outcome.classes[at]: float(means[at]) for at in lacking}
+    return replace(section, offset=given | typical, mean_offsets=tuple(typical))
+
+
+def _offset_sums(block: Block) -> tuple[Array, float]:
+    assert block.offset is not None
+    mass = np.ones(len(block)) if block.mass is None else block.mass
+    return block.offset @ mass, mass.sum()
 
 
 def _read_limits(limits: Any, variables: Sequence[Any]) -> dict[Any, Array]:

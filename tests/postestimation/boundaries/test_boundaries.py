@@ -119,11 +119,12 @@ def test_the_boundaries_of_a_date_are_dates(wave):
     np.testing.assert_allclose(days, 100 * plain.location, atol=1e-4)
 
 
-def test_an_offset_must_be_given_and_moves_the_boundary():
+def test_an_offset_is_held_at_its_mean_and_moves_the_boundary():
     results = fit("vote ~ selfLR", ANES.assign(known=ANES.educ / 10), offset={1: "known"})
-    with pytest.raises(ValueError, match="pass offset="):
-        results.boundaries()
     a, b = results.params
+    mean, table = ANES.educ.mean() / 10, results.boundaries()
+    assert table.location[0] == pytest.approx(-(a + mean) / b)
+    assert table.attrs["offset"] == pytest.approx({1: mean})
     assert results.boundaries(offset={1: 2}).location[0] == pytest.approx(-(a + 2) / b)
     assert "selfLR" in str(results.summary())
 
