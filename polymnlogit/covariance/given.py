@@ -32,9 +32,8 @@ def given_covariance(
     root = _root(_checked(matrix, index, unknown))
     # θ is some of the features' coefficients, which are sums of the reported ones.
     width = len(design.features) * parameters.working.shape[0]
-    to_working = as_sparse(feature_vectors(design, parameters.slots), width)[
-        :, list(parameters.pivots)
-    ].T
+    vectors = feature_vectors(design, parameters.slots, parameters.loadings)
+    to_working = as_sparse(vectors, width)[:, list(parameters.pivots)].T
     working, errors = to_working @ root, np.linalg.norm(root, axis=1)
 
     cautions = Cautions()

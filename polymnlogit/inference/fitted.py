@@ -235,7 +235,7 @@ class Fitted:
     @property
     def llf(self) -> float:
         """Σ w y log P. Pooled results have none."""
-        if self.family.is_softmax or self.record.members:
+        if (self.family.is_convex and self.family.is_likelihood) or self.record.members:
             return -self.record.result.loss
         return self.cache.remember(
             "llf", lambda: goodness.log_likelihood(self.data.blocks, self.log_probabilities)

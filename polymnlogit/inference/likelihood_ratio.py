@@ -51,7 +51,7 @@ class NotComparable(ValueError):
 
 def likelihood_ratio(full: Fitted, restricted: Fitted) -> LikelihoodRatio:
     """The test, once the rows show that `restricted` is a special case of `full`."""
-    if not (full.family.is_convex and type(full.family) is type(restricted.family)):
+    if not (full.family.is_convex and full.family.name == restricted.family.name):
         raise NotComparable(
             "a likelihood-ratio test needs two fits of one convex family; compare AIC or BIC"
         )

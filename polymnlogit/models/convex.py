@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,9 +14,8 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
-from polymnlogit.inference import goodness
 from polymnlogit.inference.cache import Cache
-from polymnlogit.inference.outputs import outputs_of
+from polymnlogit.inference.outputs import Output, outputs_of
 from polymnlogit.inference.record import Fit
 from polymnlogit.models.base import ClassModel
 from polymnlogit.models.building import rows_from_arrays, rows_from_formula
@@ -28,7 +28,7 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import expansion
 from polymnlogit.numerics.solvers.scipy_methods import METHODS
-from polymnlogit.parameters.map import feature_coefficients
+from polymnlogit.parameters.map import slot_arrays
 from polymnlogit.parameters.specification import (
     Structure,
     build_specification,
@@ -63,6 +63,17 @@ class ConvexModel(ClassModel):
 
     def _results(self, fit: Fit, cache: Cache | None = None) -> Any:
         return ConvexResults(self, fit, cache)
+
+    @property
+    def _owners(self) -> pd.Index:
+        """The labels of what the coefficients belong to, as in `Fitted.exponent_labels`."""
+        return self._info.outcome.index.rename("class")
+
+    @property
+    def _outputs_at(self) -> Callable[[Array], dict[str, Output]]:
+        """As `Fitted.outputs_at`."""
+        classes = self._info.outcome.index
+        return partial(outputs_of, self._family, classes, classes)
 
     def __init__(
         self,
@@ -173,7 +184,8 @@ class ConvexModel(ClassModel):
     @property
     def data(self) -> Any:
         """The names that statsmodels' tools, such as `summary_col`, look for."""
-        data, index = super().data, coefficient_index(self._info, self._state.specification.slots)
+        data = super().data
+        index = coefficient_index(self._info, self._state.specification.slots, self._owners)
         data.param_names = [f"{label}:{term}" for label, term in index]
         return data
 
@@ -273,7 +285,8 @@ class ConvexModel(ClassModel):
                 f"{type(self).__name__} is for {self._family.n_classes} classes, but the outcome "
                 f"has {len(self.classes)}; merge classes, or use another model"
             )
-        if request.penalty.needs_softmax and not self._family.is_softmax:
+        is_plain = self._family.is_softmax and self._state.specification.loadings is None
+        if request.penalty.needs_softmax and not is_plain:
             raise ValueError(
                 f"penalty={penalty!r} is for the multinomial logit alone; use 'ridge' or 'smooth'"
             )
@@ -292,7 +305,7 @@ class ConvexModel(ClassModel):
     def _in_order(self, params: Any, argument: str = "params") -> Array:
         """Reported coefficients, in any form that users give them, in the order of the slots."""
         if isinstance(params, pd.DataFrame) and set(params.index) <= set(self.exog_names):
-            others = [label for label in self.classes if label != self.reference]
+            others = self._owners.delete(self._state.specification.reference)
             if isinstance(params.columns, pd.RangeIndex) and len(params.columns) == len(others):
                 params = params.set_axis(others, axis=1)  # MNLogit numbers them from 0
             stacked = params.unstack()  # terms down and classes across, as in `coef`
@@ -300,7 +313,8 @@ class ConvexModel(ClassModel):
         elif isinstance(params, pd.DataFrame):
             raise ValueError(f"{argument} must have the terms as its index, as results.coef has")
         design, slots = self._info.design, self._state.specification.slots
-        names = coefficient_names(design, self._info.outcome, slots)
+        owners = replace(self._info.outcome, classes=tuple(self._owners))
+        names = coefficient_names(design, owners, slots, self._owners.name)
         values = np.asarray(names.in_order(params, argument), dtype=float).ravel(order="F")
         if values.shape != (len(slots),) or not np.isfinite(values).all():
             raise ValueError(
@@ -311,29 +325,31 @@ class ConvexModel(ClassModel):
     def _coefficients(self, params: Any, argument: str = "params") -> Array:
         """Those of the features (classes, features), for any reported ones."""
         values = self._in_order(params, argument)
-        design, slots = self._info.design, self._state.specification.slots
         if self._last_fit is not None and np.array_equal(values, self._last_fit[0]):
             return self._last_fit[1]
-        return feature_coefficients(design, len(self.classes), slots, values)
+        structure = self._state.specification
+        return structure.feature_coefficients(self._info.design, len(self.classes), values)
 
     def _to_reported(self, derivatives: Array) -> Array:
         """Derivatives by the reported coefficients, from those (classes, features, ...)."""
+        structure = self._state.specification
+        if structure.loadings is not None:
+            derivatives = np.tensordot(structure.loadings, derivatives, 1)
         by_column = np.stack([self._info.design.expansion @ part for part in derivatives])
-        return by_column[tuple(zip(*self._state.specification.slots, strict=True))]
+        return by_column[tuple(slot_arrays(structure.slots))]
 
-    def _log_probabilities(self, params: Any) -> Callable[[Block], Array]:
-        return partial(self._family.predict, self._coefficients(params))
+    def _row_likelihoods(self, params: Any) -> Callable[[Block], Array]:
+        return partial(_row_likelihoods, self._family, self._coefficients(params))
 
     def loglike(self, params: Any) -> float:
         """Σ w Σ y log P at the reported coefficients `params`."""
         with threads():
-            return goodness.log_likelihood(self._state.data.blocks, self._log_probabilities(params))
+            by_row = self._state.data.blocks.map(self._row_likelihoods(params))
+            return float(by_row.map_reduce(np.sum))
 
     def loglikeobs(self, params: Any) -> Array:
         """Each row's term of `loglike`."""
-        return self._state.data.by_row(
-            partial(goodness.row_likelihoods, self._log_probabilities(params))
-        )
+        return self._state.data.by_row(self._row_likelihoods(params))
 
     def score(self, params: Any) -> Array:
         """The gradient of `loglike`."""
@@ -367,12 +383,10 @@ class ConvexModel(ClassModel):
         self, params: Any, exog: Any = None, *, which: str = "mean", offset: Any = None
     ) -> Any:
         """The results' `predict` at the reported coefficients `params`."""
-        classes = self._info.outcome.index
-        outputs_at = partial(outputs_of, self._family, classes, classes)
+        outputs_at = self._outputs_at
         if holds_columns(self._info, exog):
-            table = np.zeros((len(self.classes), len(self.exog_names)))
-            table[tuple(zip(*self._state.specification.slots, strict=True))] = self._in_order(
-                params
+            table = self._state.specification.column_coefficients(
+                self._info.design, len(self.classes), self._in_order(params)
             )
             return from_columns(self._state, outputs_at, table, exog, which, offset)
         reader = RowReader(self._info, RowOptions(offset))
@@ -380,6 +394,10 @@ class ConvexModel(ClassModel):
             reader, outputs_at(self._coefficients(params)), warns_of_extrapolation=False
         )
         return predict(self._state, model, exog, which)
+
+
+def _row_likelihoods(family: Family, coefficients: Array, block: Block) -> Array:
+    return -family.row_losses(family.exponents(coefficients, block), block)
 
 
 def _specified(data: TrainingData, **choices: Any) -> ModelState[Structure]:

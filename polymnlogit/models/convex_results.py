@@ -133,9 +133,11 @@ class ConvexResults(ClassResults):
         return self.model._results(fit, Cache(dict(self._cache.values)))
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
-        coefficients = np.zeros((len(self.classes), len(self.model.exog_names)))
-        coefficients[tuple(zip(*self._fit.parameters.slots, strict=True))] = self.params
-        return from_columns(self._state, self._fitted.outputs_at, coefficients, exog, which, offset)
+        fitted = self._fitted
+        table = fitted.structure.column_coefficients(
+            fitted.info.design, fitted.family.n_exponents, fitted.params
+        )
+        return from_columns(self._state, fitted.outputs_at, table, exog, which, offset)
 
     def wald_test_terms(
         self,

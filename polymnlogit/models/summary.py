@@ -83,7 +83,9 @@ def _data_notes(info: DataInfo) -> list[str]:
             "freq_weights count rows, but these are not whole numbers. If they are sampling "
             "weights, pass them as weights=, or the standard errors are wrong."
         )
-    if info.offsets:
+    if info.offsets and info.offset_loadings is not None:
+        notes.append("An offset is added to the linear predictor.")
+    elif info.offsets:
         classes = [info.outcome.classes[position] for position in info.offsets]
         notes.append(f"An offset enters the exponent of {listing(classes)}.")
     return notes

@@ -42,9 +42,14 @@ class Curvature(ABC):
     def shape(self) -> tuple[int, ...]:
         """The numbers of exponents and of rows."""
 
+    @property
+    def active_pairs(self) -> Array | slice:
+        """The pairs that may have a weight, among `class_pairs`."""
+        return slice(None)
+
     @abstractmethod
     def pair_weights(self, rows: slice) -> Array:
-        """As (pairs, rows), in the order of `class_pairs`."""
+        """As (`active_pairs`, rows)."""
 
     @abstractmethod
     def contrasts(self) -> Iterator[Contrast]:
@@ -61,17 +66,23 @@ class PairCurvature(Curvature):
 
     weights: Array  # (pairs, rows)
     n_exponents: int
+    pairs: Array | None = None  # their positions among `class_pairs`, if the others are all zero
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.n_exponents, self.weights.shape[1]
+
+    @property
+    def active_pairs(self) -> Array | slice:
+        return slice(None) if self.pairs is None else self.pairs
 
     def pair_weights(self, rows: slice) -> Array:
         return self.weights[:, rows]
 
     def contrasts(self) -> Iterator[Contrast]:
         unit = np.eye(self.n_exponents)
-        for weights, j, k in zip(self.weights, *class_pairs(self.n_exponents), strict=True):
+        first, second = (members[self.active_pairs] for members in class_pairs(self.n_exponents))
+        for weights, j, k in zip(self.weights, first, second, strict=True):
             yield Contrast(weights, partial(_for_each_row, unit[j] - unit[k]))
 
 

@@ -95,8 +95,9 @@ def in_stretches(
     """(pairs, count): the total of `sums_of` some rows and their pair weights."""
     n_exponents, n_rows = curvature.shape
     total = np.zeros((math.comb(n_exponents, 2), count))
-    for rows in slices(n_rows, len(total), 2**20):
-        total += sums_of(rows, curvature.pair_weights(rows)).reshape(total.shape)
+    active = curvature.active_pairs
+    for rows in slices(n_rows, len(total[active]), 2**20):
+        total[active] += sums_of(rows, curvature.pair_weights(rows)).reshape(-1, count)
     return total
 
 

@@ -27,6 +27,10 @@ from polymnlogit.design.rational import (
 # as a sparse matrix (directions, classes × features).
 DependenceTest = Callable[[Callable[..., Any]], Sequence[int]]
 
+# Coefficients usually belong to one exponent each. A model that shares some has other *owners*, and
+# says how many times each owner's terms enter each exponent, as (owners, exponents).
+Loadings = tuple[tuple[int, ...], ...]
+
 
 class Substitution(NamedTuple):
     """The ties and constraints, solved for some slots, which are *bound*. The others are *free*.
@@ -52,7 +56,7 @@ class Substitution(NamedTuple):
 
 
 class ClassGroup(NamedTuple):
-    """Classes that ties or constraints link, or one class that none does. Both parts are sorted."""
+    """Classes that ties or constraints link, or one class that none does."""
 
     classes: list[int]
     free_slots: Array
@@ -95,16 +99,29 @@ def class_groups(class_of_slot: Array, substitution: Substitution) -> list[Class
     return sorted(groups, key=lambda group: group.free_slots[0])
 
 
-def on_features(design: Design, slots: Sequence[tuple[int, int]], reported: Vector) -> Vector:
+def one_group(column_of_slot: Array, n_classes: int, substitution: Substitution) -> ClassGroup:
+    """All the classes, which shared coefficients link. Its slots go in the order of the columns."""
+    free = np.delete(np.arange(len(column_of_slot)), substitution.bound)
+    return ClassGroup(list(range(n_classes)), free[np.argsort(column_of_slot[free], kind="stable")])
+
+
+def on_features(
+    design: Design, slots: Sequence[tuple[int, int]], reported: Vector, loadings: Loadings | None
+) -> Vector:
     """Turn reported coefficients into those of the features, flattened class by class."""
     n_features = len(design.features)
     total: Vector = {}
     for at, value in reported.items():
-        cls, column = slots[at]
-        expansion = shift_places(design.columns[column].expansion, cls * n_features)
-        if value is ONE and len(reported) == 1:  # as for every slot outside the equalities
-            return expansion
-        add_multiple(total, value, expansion)
+        owner, column = slots[at]
+        expansion = design.columns[column].expansion
+        if loadings is not None:
+            for cls, times in enumerate(loadings[owner]):
+                if times:
+                    add_multiple(total, value * times, shift_places(expansion, cls * n_features))
+        elif value is ONE and len(reported) == 1:  # as for every slot outside the equalities
+            return shift_places(expansion, owner * n_features)
+        else:
+            add_multiple(total, value, shift_places(expansion, owner * n_features))
     return total
 
 
@@ -114,6 +131,7 @@ def eliminate(
     substitution: Substitution,
     group: ClassGroup,
     dependent: DependenceTest | None,
+    loadings: Loadings | None,
 ) -> GroupBasis:
     """Find a well-conditioned basis for the features' coefficients that a group can reach.
 
@@ -123,7 +141,9 @@ def eliminate(
     """
     free_slots = group.free_slots.tolist()
     reported_moves = {at: {at: ONE, **substitution.effects.get(at, {})} for at in free_slots}
-    feature_moves = {at: on_features(design, slots, move) for at, move in reported_moves.items()}
+    feature_moves = {
+        at: on_features(design, slots, move, loadings) for at, move in reported_moves.items()
+    }
 
     echelon = Echelon()
     new_parts: dict[int, Vector] = {}  # what each slot's move adds to the span of the earlier ones

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
-from polymnlogit.design.rational import Echelon
 from polymnlogit.numerics.information import Moments
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.rank import Dependence
 from polymnlogit.numerics.solvers import routes
-from polymnlogit.parameters.map import ParameterMap, Slot, build_map
+from polymnlogit.parameters.map import ParameterMap
+from polymnlogit.parameters.specification import Structure
 from polymnlogit.training.data import TrainingData
 
 # A column is dependent if no more than this share of it is new. Values far from zero carry more
@@ -29,14 +27,12 @@ WITHOUT_A_MATRIX = (
 )
 
 
-def identified_map(
-    data: TrainingData, n_classes: int, slots: Sequence[Slot], solved: Echelon | None = None
-) -> ParameterMap:
+def identified_map(data: TrainingData, n_exponents: int, structure: Structure) -> ParameterMap:
     """The map that holds at zero each column that depends on earlier ones."""
     design = data.info.design
-    if routes.large_factor(design.levels, n_classes) is None:
-        require_dense(len(slots), "this model", WITHOUT_A_MATRIX)
-    return build_map(design, n_classes, slots, solved, _dependence(data))
+    if routes.large_factor(design.levels, n_exponents) is None:
+        require_dense(len(structure.slots), "this model", WITHOUT_A_MATRIX)
+    return structure.parameter_map(design, n_exponents, _dependence(data))
 
 
 def unseen_combinations(data: TrainingData) -> Array:

@@ -20,6 +20,7 @@ from polymnlogit.common.limits import check_coefficients
 from polymnlogit.design.basis import Design
 from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import (
+    ONE,
     Echelon,
     Vector,
     as_array,
@@ -32,10 +33,12 @@ from polymnlogit.numerics.linear import CoefficientMap, as_dense
 from polymnlogit.parameters.elimination import (
     DependenceTest,
     GroupBasis,
+    Loadings,
     Substitution,
     class_groups,
     eliminate,
     on_features,
+    one_group,
 )
 from polymnlogit.storage.schema import stored_as
 
@@ -45,7 +48,7 @@ class ContradictionError(ValueError):
 
 
 class Slot(NamedTuple):
-    """A reported coefficient, by the positions of its class and its column."""
+    """A reported coefficient, by the positions of its class, or other owner, and its column."""
 
     cls: int
     column: int
@@ -110,6 +113,7 @@ class ParameterMap:
     rows: Sequence[Vector]
     fixed: Vector
     omitted: tuple[int, ...]  # the slots held at zero because they depend on earlier ones
+    loadings: Loadings | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "slots", as_slots(self.slots))
@@ -131,6 +135,10 @@ class ParameterMap:
     def reported(self, point: Array) -> Array:
         return self.jacobian @ point + as_array(self.fixed, len(self.slots))
 
+    def on_owners(self, contrasts: Array) -> Array:
+        """Contrasts (count, exponents) as contrasts among the owners of the coefficients."""
+        return contrasts if self.loadings is None else contrasts @ np.transpose(self.loadings)
+
     def point_of(self, coefficients: Array) -> Array:
         """The θ that comes nearest to these coefficients (classes, features)."""
         return (coefficients.ravel() - self.working.shift)[self._pivot_array]
@@ -150,22 +158,16 @@ class ParameterMap:
         return matrix, np.array([float(value.get(0, 0)) for _, value in rows])
 
 
-def feature_vectors(design: Design, slots: Sequence[Slot]) -> list[Vector]:
+def loading_matrix(loadings: Loadings | None, n_exponents: int) -> Array:
+    """How often each owner's terms enter each exponent. By default each exponent is an owner."""
+    return np.eye(n_exponents) if loadings is None else np.array(loadings, dtype=float)
+
+
+def feature_vectors(
+    design: Design, slots: Sequence[Slot], loadings: Loadings | None
+) -> list[Vector]:
     """What one unit of each reported coefficient adds to the flattened features' coefficients."""
-    width = len(design.features)
-    return [
-        {cls * width + at: value for at, value in design.columns[column].expansion.items()}
-        for cls, column in slots
-    ]
-
-
-def feature_coefficients(
-    design: Design, n_classes: int, slots: Sequence[Slot], reported: Array
-) -> Array:
-    """The features' coefficients (classes, features) for reported ones, rounded only once."""
-    exact = {at: Fraction(value) for at, value in enumerate(reported.tolist()) if value}
-    total = combine(exact, feature_vectors(design, slots))
-    return as_array(total, n_classes * len(design.features)).reshape(n_classes, -1)
+    return [on_features(design, slots, {at: ONE}, loadings) for at in range(len(slots))]
 
 
 @collector_paused()
@@ -175,6 +177,7 @@ def build_map(
     slots: Sequence[Slot],
     solved: Echelon | None = None,
     dependent: DependenceTest | None = None,
+    loadings: Loadings | None = None,
 ) -> ParameterMap:
     """Choose the free parameters θ of a model, and map them to its coefficients.
 
@@ -191,12 +194,18 @@ def build_map(
        exactly, or in the data as `dependent` judges.
 
     D and J have a diagonal block for each group of classes that equalities link. Most groups are
-    one class with the same columns as the others, so their block is found once and copied.
+    one class with the same columns as the others, so their block is found once and copied. With
+    `loadings`, a slot's column enters several exponents in E, and all the classes are one group.
     """
     check_coefficients(len(slots))
     n_features = len(design.features)
     substitution = Substitution.of(solved or Echelon())
-    bases, blocks = _diagonal_blocks(design, slots, substitution, dependent)
+    if loadings is None:
+        bases, blocks = _diagonal_blocks(design, slots, substitution, dependent)
+    else:
+        group = one_group(slot_arrays(slots)[1], n_classes, substitution)
+        bases = [eliminate(design, slots, substitution, group, dependent, loadings)]
+        blocks = [_DiagonalBlock(0, slice(0, len(bases[0].pivots)), 0, 0)]
 
     pivots: list[int] = []
     omitted: list[int] = []
@@ -206,7 +215,8 @@ def build_map(
         omitted += [at + block.slot_shift for at in basis.omitted]
 
     directions = _directions(bases, blocks).as_sparse(n_classes * n_features)
-    origin = as_array(on_features(design, slots, substitution.constants), n_classes * n_features)
+    constants = on_features(design, slots, substitution.constants, loadings)
+    origin = as_array(constants, n_classes * n_features)
     return ParameterMap(
         slots=tuple(slots),
         working=CoefficientMap(sparse.csr_array(directions.T), origin, (n_classes, n_features)),
@@ -214,6 +224,7 @@ def build_map(
         rows=_reported_rows(bases, blocks, len(slots)),
         fixed=substitution.constants,
         omitted=tuple(sorted(omitted)),
+        loadings=loadings,
     )
 
 
@@ -246,7 +257,7 @@ def _diagonal_blocks(
             pattern = np.array([free - first_slot, column_of_slot[free]]).tobytes()
         if pattern not in basis_of_pattern:
             basis_of_pattern[pattern] = len(bases)
-            bases.append(eliminate(design, slots, substitution, group, dependent))
+            bases.append(eliminate(design, slots, substitution, group, dependent, None))
 
         basis = bases[basis_of_pattern[pattern]]
         blocks.append(

@@ -17,9 +17,17 @@ from polymnlogit.common.limits import check_coefficients
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
 from polymnlogit.design.collector import collector_paused
-from polymnlogit.design.rational import Echelon, solve_equalities
+from polymnlogit.design.rational import Echelon, as_array, solve_equalities
 from polymnlogit.parameters.constraints import Equality, Names, read_equalities
-from polymnlogit.parameters.map import Slot, as_slots, slot_arrays
+from polymnlogit.parameters.elimination import DependenceTest, Loadings, on_features
+from polymnlogit.parameters.map import (
+    ParameterMap,
+    Slot,
+    as_slots,
+    build_map,
+    loading_matrix,
+    slot_arrays,
+)
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo
 from polymnlogit.training.outcome import Outcome
@@ -37,6 +45,7 @@ class Structure:
     terms: dict[str, tuple[int, ...]]  # the slots of each term of the formulas, in all classes
     equalities: tuple[Equality, ...]
     tied: tuple[int, ...]
+    loadings: Loadings | None = None  # if some coefficients are shared among the exponents
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "slots", as_slots(self.slots))
@@ -49,6 +58,25 @@ class Structure:
                 "all. Remove one"
             )
         return solved
+
+    def parameter_map(
+        self, design: Design, n_exponents: int, dependent: DependenceTest | None = None
+    ) -> ParameterMap:
+        """The map from the free parameters. Columns that `dependent` names are omitted."""
+        return build_map(design, n_exponents, self.slots, self.solved(), dependent, self.loadings)
+
+    def feature_coefficients(self, design: Design, n_exponents: int, reported: Array) -> Array:
+        """The features' coefficients (exponents, features) for reported ones, rounded only once."""
+        exact = {at: Fraction(value) for at, value in enumerate(reported.tolist()) if value}
+        total = on_features(design, self.slots, exact, self.loadings)
+        return as_array(total, n_exponents * len(design.features)).reshape(n_exponents, -1)
+
+    def column_coefficients(self, design: Design, n_exponents: int, reported: Array) -> Array:
+        """The reported coefficients as a table (exponents, columns), with 0 where there is none."""
+        loadings = loading_matrix(self.loadings, n_exponents)
+        by_owner = np.zeros((len(loadings), len(design.columns)))
+        by_owner[tuple(slot_arrays(self.slots))] = reported
+        return loadings.T @ by_owner
 
 
 def coefficient_names(

@@ -132,7 +132,7 @@ class Penalty:
         self, data: TrainingData, specification: Structure, n_exponents: int
     ) -> ParameterMap:
         """The free parameters: by default those that the rows identify."""
-        return identified_map(data, n_exponents, specification.slots, specification.solved())
+        return identified_map(data, n_exponents, specification)
 
     def solve(self, problem: Problem) -> Solved:
         """Fit. Called on the penalty that it returned, it keeps what was settled."""

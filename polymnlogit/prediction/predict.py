@@ -38,8 +38,8 @@ def predict(state: ModelState[Any], model: PredictionModel, exog: Any, which: st
     work = partial(_predict_table, model, which, name)
     if not is_dask_frame(exog):
         return work(exog)
-    offset = model.reader.options.offset
-    if offset is not None and not all(np.isscalar(values) for values in offset.values()):
+    offsets = state.info.offsets_by_class(model.reader.options.offset)
+    if not all(np.isscalar(values) for values in offsets.values()):
         raise NotImplementedError("with a Dask frame, an offset must be a column's name")
     # Labels can be missing in one partition and not in another, so they need one type for all.
     typed = partial(_as_objects, work) if which == "class" else work

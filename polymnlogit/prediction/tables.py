@@ -54,14 +54,14 @@ def holds_columns(info: DataInfo, exog: Any) -> bool:
 
 def new_offsets(info: DataInfo, frame: pd.DataFrame, offset: Any) -> Array | None:
     """The offsets (classes, rows) of new rows: those given, or else the columns of the fit."""
-    if offset is not None and not isinstance(offset, Mapping | pd.DataFrame):
-        raise TypeError("offset must map each class to its values, as in {'B': 'exposure'}")
-    given = {} if offset is None else dict(offset.items())
+    given = info.offsets_by_class(offset)
     chosen = info.offsets | {info.outcome.position(k, "offset"): v for k, v in given.items()}
     if not chosen:
         return None
     offsets = np.zeros((len(info.outcome.classes), len(frame)))
     for position, values in chosen.items():
+        if values is None and info.offset_loadings is not None:
+            raise ValueError("the fit had an offset; pass offset=")
         if values is None:
             label = info.outcome.classes[position]
             raise ValueError(
@@ -73,4 +73,4 @@ def new_offsets(info: DataInfo, frame: pd.DataFrame, offset: Any) -> Array | Non
         )
     if np.isinf(offsets).any():
         raise infinite_values("offset")
-    return offsets
+    return info.spread(offsets)

@@ -27,7 +27,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Dropped": _fields("missing weightless missing_by_column undefined_by_term"),
     "Facts": _fields(
         "design outcome n_rows nobs dropped weight_kinds weight_scale offsets formula exog_names "
-        "named_exog survey weight_columns"
+        "named_exog survey weight_columns offset_loadings"
     ),
     "Outcome": _fields("name classes dropped target_columns expressions"),
     "Predictor": _fields("typical low high levels is_date is_float32"),
@@ -56,7 +56,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "SparseRoot": _fields("values"),
     "Estimate": _fields("point cone floor", factor="cov_root"),
     "Extent": _fields("n_rows pairs empty_levels"),
-    "ParameterMap": _fields("slots working pivots rows fixed omitted"),
+    "ParameterMap": _fields("slots working pivots rows fixed omitted loadings"),
     "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
     "Verdict": _fields("kind point loss cone", factor="cov_root"),
     "SharedRows": _fields("distinct which shifts"),
@@ -70,7 +70,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         factor="cov_root",
         verdict="existence",
     ),
-    "Structure": _fields("reference slots terms equalities tied"),
+    "Structure": _fields("reference slots terms equalities tied loadings"),
     # Penalties
     "CovarianceShrinkage": _fields(),
     "Firth": _fields(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
@@ -34,6 +34,8 @@ from polymnlogit.training.survey_structure import UNIT, Linearisation, Replicate
 T = TypeVar("T")
 
 _POSITIONS = ValueKey("<position>", False)
+SINGLE_OFFSET = 1
+ONE_OFFSET = "this model has one offset for all the classes; give a column's name or its values"
 
 
 @stored_as("Facts")
@@ -56,6 +58,9 @@ class DataInfo:
     survey: Linearisation | ReplicateWeights | None = None
     # For each of `weight_kinds`, the user's column that held it. None for an array.
     weight_columns: tuple[Any, ...] = ()
+    # For a model with one offset for all its exponents: how often that enters each. It stands in
+    # `offsets` as that of the class at `SINGLE_OFFSET`, which it enters once.
+    offset_loadings: tuple[int, ...] | None = None
 
     @property
     def observations(self) -> float:
@@ -65,6 +70,25 @@ class DataInfo:
     @property
     def has_sampling_weights(self) -> bool:
         return "weights" in self.weight_kinds
+
+    def offsets_by_class(self, offset: Any) -> dict[Any, Any]:
+        """The user's `offset`, as a dict from labels to values."""
+        if offset is None:
+            return {}
+        is_by_class = isinstance(offset, Mapping | pd.DataFrame)
+        if self.offset_loadings is None and not is_by_class:
+            raise TypeError("offset must map each class to its values, as in {'B': 'exposure'}")
+        if is_by_class and self.offset_loadings is not None:
+            raise TypeError(ONE_OFFSET)
+        return (
+            dict(offset.items()) if is_by_class else {self.outcome.classes[SINGLE_OFFSET]: offset}
+        )
+
+    def spread(self, offsets: Array) -> Array:
+        """Each exponent's offset, from those (classes, rows) that were given."""
+        if self.offset_loadings is None:
+            return offsets
+        return np.outer(self.offset_loadings, offsets[SINGLE_OFFSET])
 
 
 @stored_as("ClusterNumbers")
@@ -110,6 +134,11 @@ class TrainingData:
         (whole,) = self.whole.collect()
         numbered = whole.with_values({_POSITIONS: np.arange(len(whole))})
         return TrainingData(self.info, LocalRows([numbered]), self.source)
+    def revised(self, revise: Callable[[DataInfo], DataInfo]) -> TrainingData:
+        """The same for a change that every imputation takes."""
+        rows = TrainingData(revise(self.info), self.whole, self.source, self.with_groups)
+        rows.other_imputations = tuple(other.revised(revise) for other in self.other_imputations)
+        return rows
 
     @cached_property
     def sample_size(self) -> float:
@@ -290,7 +319,7 @@ def encode(info: DataInfo, evaluated: FactorValues) -> Block:
         info.design.encode(evaluated),
         info.outcome.encode(evaluated),
         None if weights is None else weights * info.weight_scale,
-        offset,
+        None if offset is None else info.spread(offset),
         evaluated.values.get(ValueKey(FREQUENCIES, False)),
         positions=evaluated.values.get(_POSITIONS),
     )

@@ -94,7 +94,7 @@ def _fit_each_gate(
     with progress("Fitting", options.disp, total=len(names), unit="gate") as advance:
         for at, side in enumerate(model.specification.right_sides):
             data = gate_model(model, at).data
-            parameters = identified_map(data, 2, free_structure(data.info.design, [side]).slots)
+            parameters = identified_map(data, 2, free_structure(data.info.design, [side]))
             loss = Likelihood(Softmax(2), data.blocks, parameters.working)
             results.append(maximize(loss, None, Controls(tol=options.tol, maxiter=options.maxiter)))
             gates.append(Gate(parameters, results[-1].existence, data.info.n_rows))

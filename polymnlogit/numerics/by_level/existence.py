@@ -21,12 +21,14 @@ from polymnlogit.numerics.separation.recession import Cone
 _ROUGH_TIE = 1e-8
 
 
-def certified_by_level(objective: Likelihood, gradient: Array, hessian: Factors) -> bool:
+def certified_by_level(
+    objective: Likelihood, point: Array, gradient: Array, hessian: Factors
+) -> bool:
     """The proof of `certificate`. A row meets one level, so its bound does not grow with them."""
     lengths = np.linalg.norm(objective.coefficient_map.change(hessian.folded_root), axis=2)
     reach = objective.rows.map_reduce(partial(_reach, lengths), lambda a, b: np.maximum(a, b))
     slope = np.sqrt(abs(gradient @ hessian.solve(gradient)))
-    return bounds_suffice(reach, slope, objective.mass)
+    return bounds_suffice(objective, point, reach, slope)
 
 
 def _reach(lengths: Array, block: Block) -> Array:

@@ -49,7 +49,7 @@ def maximize_by_level(
 def proved_fit(
     objective: Criterion, start: Array | None, controls: Controls, log: Log
 ) -> SolverResult | None:
-    """The fit of a softmax by level, with any penalty, if the estimate is proved to exist."""
+    """The fit by level, with any penalty, if the estimate is proved to exist."""
     zero = objective.start()
     if start is None and controls.tol is None:
         hessian = objective.derivatives(zero).hessian
@@ -78,13 +78,15 @@ def _is_accurate(objective: Criterion, solution: Solution) -> bool:
 
 
 def is_the_minimum(objective: Criterion, solution: Solution) -> bool:
-    """Whether a softmax's solution by level is accurate, and has the proof of existence."""
+    """Whether a solution by level is accurate, and has the proof of existence."""
     here = solution.derivatives
     return (
         solution.stop != "maxiter"
         and solution.decrement <= CLOSE_ENOUGH * objective.mass
         and _is_accurate(objective, solution)
-        and certified_by_level(objective.likelihood, here.gradient, here.hessian.factors)
+        and certified_by_level(
+            objective.likelihood, solution.point, here.gradient, here.hessian.factors
+        )
     )
 
 

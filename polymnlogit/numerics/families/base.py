@@ -10,6 +10,7 @@ therefore takes K exponents, and measures from the first, which the model holds 
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
@@ -59,6 +60,11 @@ class Family(ABC):
         self.n_classes, self.n_exponents = n_classes, n_exponents
 
     @property
+    def name(self) -> str:
+        """Two families of one name give the same probabilities for the same exponents."""
+        return "softmax" if self.is_softmax else type(self).__name__
+
+    @property
     def has_one_minimum(self) -> bool:
         """Whether this member's loss is convex, though that of others in the family may not be."""
         return self.is_convex
@@ -95,8 +101,12 @@ class Family(ABC):
         return True
 
     def loss(self, exponents: Array, block: Block) -> float:
+        return float(self.row_losses(exponents, block).sum())
+
+    def row_losses(self, exponents: Array, block: Block) -> Array:
+        """−w Σ y log P in each row."""
         targets = block.weighted(block.targets(self.n_classes))
-        return -float(np.vdot(targets, np.where(targets > 0, self.log_probabilities(exponents), 0)))
+        return -(targets * np.where(targets > 0, self.log_probabilities(exponents), 0)).sum(axis=0)
 
     def residuals(self, exponents: Array, block: Block) -> Array:
         """∂ loss / ∂q in every row, as (exponents, rows)."""
@@ -141,6 +151,11 @@ class Family(ABC):
         return linalg.helmert(self.n_exponents)
 
     @property
+    def departure_contrasts(self) -> Array:
+        """The last of those, if they measure departures from a simpler model, as parallel slopes."""
+        return np.empty((0, self.n_exponents))
+
+    @property
     def intercept_contrasts(self) -> Array:
         """Those among the exponents' means that ridge shrinks too. Usually there are none."""
         return np.empty((0, self.n_exponents))
@@ -157,6 +172,10 @@ class Family(ABC):
         gets the softmax's proof of existence, and one that does not is "not checked".
         """
         raise NotImplementedError
+
+    def curvature_bound(self, exponents: Array, block: Block) -> float:
+        """The C of `separation/certificate.py`, with which most fits prove their own existence."""
+        return math.inf
 
     def in_the_limit(self, direction: Array, tie: float, block: Block) -> Block:
         """The block as it is infinitely far along a direction of recession (exponents, features).

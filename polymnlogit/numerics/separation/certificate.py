@@ -4,6 +4,9 @@ Suppose that d is a direction of recession with dᵀHd = 1. In each cell let u �
 class falls behind the row's observed classes along d, and s = w m S. Then Σ s u = −gᵀd ≤ λ, the
 root of the decrement, and 1 = dᵀHd ≤ Σ s u². A cell's u is at most its leverage ‖a‖ in the norm
 of H⁻¹. So for any L, 1 ≤ L λ + Σ s ‖a‖² over the cells with ‖a‖ > L. If that fails, no d exists.
+
+In another family u is how far a row moves in one of its `recession_constraints`, and s is the slope
+of the loss there. If dᵀHd ≤ C Σ s u² for some C, and L bounds every leverage, then 1 ≤ C L λ.
 """
 
 from __future__ import annotations
@@ -14,8 +17,10 @@ import numpy as np
 
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.families.cells import anchors
 from polymnlogit.numerics.families.softmax import fit_block, log_softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.linear import condition, inverse_root, slices
 from polymnlogit.numerics.optimize.objective import Derivatives
@@ -30,7 +35,7 @@ _WORST_CONDITION = 1e12
 
 
 def certified(criterion: Criterion, point: Array, here: Derivatives) -> bool:
-    """Whether the proof above holds for a softmax, with any penalty, at this point."""
+    """Whether the proof above holds, with any penalty, at this point."""
     objective = criterion.likelihood
     if not objective.size:
         return True
@@ -42,8 +47,10 @@ def certified(criterion: Criterion, point: Array, here: Derivatives) -> bool:
     slope = float(np.linalg.norm(here.gradient @ inverse))
 
     # Bounds on the features settle most fits without another pass.
-    if bounds_suffice(lengths @ objective.totals.largest, slope, objective.mass):
+    if bounds_suffice(objective, point, lengths @ objective.totals.largest, slope):
         return True
+    if not objective.family.is_softmax:
+        return False
 
     coefficients = objective.coefficient_map.coefficients(point)
     gradient, sizes = objective.rows.map_reduce(partial(_careful_gradient, coefficients))
@@ -56,9 +63,19 @@ def certified(criterion: Criterion, point: Array, here: Derivatives) -> bool:
     return bool(objective.rows.map_reduce(work) < _SHARE)
 
 
-def bounds_suffice(reach: Array, slope: float, mass: float) -> bool:
-    """Whether the proof holds with L above every leverage. `reach` bounds each class's part."""
-    return bool(2 * reach.max() * (slope + _BLAS_ROUNDING * mass * reach.sum()) < _SHARE)
+def bounds_suffice(loss: Likelihood, point: Array, reach: Array, slope: float) -> bool:
+    """Whether the proof holds with L above every leverage. `reach` bounds each exponent's part."""
+    bound = 1.0
+    if not loss.family.is_softmax:
+        work = partial(_curvature_bound, loss.family, loss.coefficient_map.coefficients(point))
+        bound = loss.rows.map_reduce(work, np.maximum)
+    # C bounds a row's residuals too, and so the rounding in the gradient.
+    rounding = _BLAS_ROUNDING * bound * loss.mass * reach.sum()
+    return bool(2 * bound * reach.max() * (slope + rounding) < _SHARE)
+
+
+def _curvature_bound(family: Family, coefficients: Array, block: Block) -> float:
+    return family.curvature_bound(family.exponents(coefficients, block), block)
 
 
 def _careful_gradient(coefficients: Array, block: Block) -> tuple[Array, Array]:

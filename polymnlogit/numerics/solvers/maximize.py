@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.by_level.fitting import maximize_by_level
+from polymnlogit.numerics.by_level.fitting import maximize_by_level, proved_fit
 from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion
@@ -22,6 +22,7 @@ from polymnlogit.numerics.likelihood.warm_start import (
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.controls import Controls, Log
 from polymnlogit.numerics.optimize.newton import Iteration, Solution, minimize
+from polymnlogit.numerics.separation.certificate import certified
 from polymnlogit.numerics.separation.conclusion import (
     SolverResult,
     conclude,
@@ -41,6 +42,8 @@ from polymnlogit.numerics.solvers.scipy_methods import minimize_with_scipy
 # Newton's method crawls where far rows wall in a separation. After this many steps, linear
 # programs look for one.
 _PATIENCE = 100
+# A fit whose estimate exists nearly always takes fewer steps than this.
+_HOPEFUL = 50
 # Secants finish nearly all of Firth's fits well within this many steps. The rest, which have rows
 # of high leverage, go on with the exact Hessian.
 _SECANT_STEPS = 100
@@ -55,7 +58,8 @@ def maximize(
 
     1. A family that is not convex gets the local maximum that `start` leads to, and no proof.
     2. A penalised fit, or a family without `recession_constraints`, is simply run to its end.
-    3. Any other family but the softmax borrows the verdict on its `recession_problem`.
+    3. Any other family but the softmax is fitted, in the hope that the fit proves its existence.
+       If not, it borrows the verdict on its `recession_problem`.
     4. A softmax with a large factor is fitted by level, if that route can prove its verdict.
     5. Any other softmax has a dense Hessian, and is searched for separation on the way.
     """
@@ -66,7 +70,9 @@ def maximize(
         _require_dense(loss)
         return _fit_as_it_is(objective, start, controls, Log(controls))
     if not loss.family.is_softmax:
-        return _fit_with_borrowed_verdict(loss, start, controls)
+        return _fit_if_it_exists(loss, start, controls) or _fit_with_borrowed_verdict(
+            loss, start, controls
+        )
     if by_level := routes.by_level(loss, controls.method):
         if result := maximize_by_level(by_level, start, controls):
             return result
@@ -148,19 +154,42 @@ def _cone_by_programs(loss: Likelihood, solution: Solution) -> Cone | None:
     return cone if cone and len(cone.pivots) else None
 
 
+def _fit_if_it_exists(
+    loss: Likelihood, start: Array | None, controls: Controls
+) -> SolverResult | None:
+    """Fit another family. None unless the point where the solver stops carries the proof."""
+    if controls.method != "newton":
+        return None
+    log = Log(controls)
+    if by_level := routes.by_level(loss, controls.method):
+        return proved_fit(by_level, start, controls, log)
+    _require_dense(loss)
+    with log.at_most(_HOPEFUL):
+        solution = _newton(loss, start, sample_fit(loss) if start is None else None, controls, log)
+    if solution.stop != "converged" or not certified(loss, solution.point, solution.derivatives):
+        return None
+    result = conclude(loss, solution, log, as_asked=_stopped_as_asked(solution, controls))
+    return with_verdict(result, "none")
+
+
 def _fit_with_borrowed_verdict(
     loss: Likelihood, start: Array | None, controls: Controls
 ) -> SolverResult:
     """Fit another family. It has the cone of its `recession_problem`, which is a softmax."""
-    _require_dense(loss)
     verdict, log = maximize(loss.recession_problem).existence, Log(controls)
     assert verdict is not None
+    # A sparse root shows that the softmax could be fitted by level, so this loss can be too.
+    if verdict.cov_root.is_sparse and (by_level := routes.by_level(loss, controls.method)):
+        loss, start = by_level, by_level.start() if start is None else start
+    else:
+        _require_dense(loss)
     if verdict.cone is None:
         return with_verdict(_fit_as_it_is(loss, start, controls, log), verdict.kind)
     limit = Limit(loss, verdict.cone)
     if controls.report is not None:
         log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
-    rest = _fit_as_it_is(limit.loss, None, replace(controls, nearby_hessian=None), log)
+    start, controls = limit.reduced(loss.start()), replace(controls, nearby_hessian=None)
+    rest = _fit_as_it_is(limit.loss, start, controls, log)
     return from_the_limit(limit, with_verdict(rest, "none"), verdict.kind)
 
 

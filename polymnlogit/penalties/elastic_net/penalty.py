@@ -18,7 +18,7 @@ from polymnlogit.numerics.covariance_root import NoRoot
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.separation.conclusion import SolverResult
-from polymnlogit.parameters.map import ParameterMap, SharedRows, build_map
+from polymnlogit.parameters.map import ParameterMap, SharedRows
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.penalties.elastic_net.columns import build_layout
@@ -94,7 +94,7 @@ class ElasticNet(Penalty):
         self, data: TrainingData, specification: Structure, n_exponents: int
     ) -> ParameterMap:
         """The penalty chooses among dependent columns, so none is omitted."""
-        return build_map(data.info.design, n_exponents, specification.slots, specification.solved())
+        return specification.parameter_map(data.info.design, n_exponents)
 
     def net(self, data: TrainingData, specification: Structure, loss: Likelihood) -> Net:
         """The problem as the solver sees it."""

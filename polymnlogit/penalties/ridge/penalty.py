@@ -19,7 +19,7 @@ from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.quadratic import QuadraticTerm, on_contrasts
 from polymnlogit.parameters.identification import WITHOUT_A_MATRIX
-from polymnlogit.parameters.map import ParameterMap, build_map
+from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum
@@ -94,7 +94,7 @@ class Ridge(Penalty):
         self, data: TrainingData, specification: Structure, n_exponents: int
     ) -> ParameterMap:
         """The penalty identifies every column."""
-        return build_map(data.info.design, n_exponents, specification.slots, specification.solved())
+        return specification.parameter_map(data.info.design, n_exponents)
 
     def solve(self, problem: Problem) -> Solved:
         is_given = not isinstance(self.alpha, str)

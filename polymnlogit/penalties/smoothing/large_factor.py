@@ -39,13 +39,14 @@ class LargeFactor(NamedTuple):
 def large_factor(
     design: Design, specification: Structure, n_exponents: int, shrunk: Collection[str]
 ) -> LargeFactor | None:
-    """The factor to eliminate. It is in every class and in no interaction, and nothing is tied."""
+    """The factor to eliminate. It is in every class, or shared by all, and in no interaction, and nothing is tied."""
     features = routes.large_factor(design.levels, n_exponents)
     if features is None or features.local.shape[1] > 1 or specification.equalities:
         return None
     for term, axis in random_factors(design, shrunk).items():
         count = design.levels.counts[axis]
-        in_every_class = len(specification.terms[term]) == count * (n_exponents - 1)
+        n_owners = n_exponents - 1 if specification.loadings is None else 1
+        in_every_class = len(specification.terms[term]) == count * n_owners
         if design.features[features.local.max()][0][0] == axis and in_every_class:
             return LargeFactor(term, axis, features)
     return None
@@ -55,10 +56,9 @@ def level_effects(
     contrasts: Array, parameters: ParameterMap, slots: Collection[int]
 ) -> QuadraticTerm:
     """The prior's rows, as a sparse matrix: one for each contrast of classes and each level."""
-    classes = np.unique(slot_arrays(parameters.slots)[0, list(slots)])
-    by_slot = sparse.kron(
-        contrasts[:, classes], sparse.eye_array(len(slots) // len(classes)), "csr"
-    )
+    owners = np.unique(slot_arrays(parameters.slots)[0, list(slots)])
+    each_level = sparse.eye_array(len(slots) // len(owners))
+    by_slot = sparse.kron(parameters.on_owners(contrasts)[:, owners], each_level, "csr")
     by_slot.eliminate_zeros()
     return QuadraticTerm(by_slot @ parameters.jacobian[list(slots)], np.zeros(by_slot.shape[0]))
 

@@ -31,7 +31,7 @@ class Piece(NamedTuple):
     """Some rows of the prior."""
 
     part: TermPart
-    kind: str  # "smooth" or "shrunk"
+    kind: str  # "smooth", "shrunk", or "departures" from parallel slopes
     rows: QuadraticTerm
 
     @property
@@ -53,7 +53,10 @@ class SmoothPrior:
     ) -> None:
         """With a `large` factor the prior is sparse, and that factor's part has no coordinates."""
         self._problem, self._large = problem, large and large.term
-        self._contrasts = problem.loss.family.penalty_contrasts
+        family = problem.loss.family
+        contrasts, self._departures = family.penalty_contrasts, family.departure_contrasts
+        self._contrasts = contrasts[: len(contrasts) - len(self._departures)]
+        self._working = problem.parameters.working
         self._parts = parts_of(problem.data, large and (large.term, large.axis))
         self._random = random_factors(problem.data.info.design, shrunk)
         self.pieces = [p for part in self._parts for p in self._split(part, part.name in shrunk)]
@@ -63,7 +66,7 @@ class SmoothPrior:
         self._sizes = [len(piece.rows.shift) for piece in self.pieces]
 
     def _in_all_classes(self, rows: Array) -> QuadraticTerm:
-        return on_contrasts(self._contrasts, rows, self._problem.parameters.working)
+        return on_contrasts(self._contrasts, rows, self._working)
 
     def _split(self, part: TermPart, shrunk: bool) -> Iterator[Piece]:
         if part.curved.any():
@@ -77,6 +80,18 @@ class SmoothPrior:
             yield Piece(part, "shrunk", self._level_effects(part))
         elif shrunk and not part.curved.all():
             yield Piece(part, "shrunk", self._in_all_classes(part.rows[~part.curved]))
+        if self._may_depart(part):
+            # A departure that bends costs more, by its roughness.
+            curved = [part.roughness_rows()] if part.curved.any() else []
+            rows, working = np.vstack([part.rows[~part.curved], *curved]), self._working
+            yield Piece(part, "departures", on_contrasts(self._departures, rows, working))
+
+    def _may_depart(self, part: TermPart) -> bool:
+        """Whether the family has parallel slopes, and this term is free of them."""
+        if not len(self._departures) or not len(part.rows):
+            return False
+        slots = self._problem.specification.terms[part.name]
+        return len(slots) > len(part.columns)
 
     def _level_effects(self, part: TermPart) -> QuadraticTerm:
         """A row for each contrast of classes and each level: its centred effect plus their mean.
@@ -86,7 +101,8 @@ class SmoothPrior:
         parameters, count = self._problem.parameters, len(part.rows) + 1
         centred = self._in_all_classes(linalg.helmert(count).T @ part.rows)
         slots = list(self._problem.specification.terms[part.name])
-        by_slot = self._contrasts[:, [parameters.slots[at].cls for at in slots]] / count
+        owners = [parameters.slots[at].cls for at in slots]
+        by_slot = parameters.on_owners(self._contrasts)[:, owners] / count
         matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
         return QuadraticTerm(np.where(np.abs(matrix) < _ROUNDING, 0, matrix), centred.shift)
 
@@ -112,7 +128,7 @@ class SmoothPrior:
             own = {piece.kind: at for at, piece in enumerate(self.pieces) if piece.part is part}
             rows = [
                 slice(ends[own[kind]], ends[own[kind] + 1]) if kind in own else slice(0)
-                for kind in ("smooth", "shrunk")
+                for kind in ("smooth", "shrunk", "departures")
             ]
             edf = free[list(part.columns)].sum() - sum(tuned.shrinkage[at].sum() for at in rows)
             std = None
@@ -126,8 +142,12 @@ class SmoothPrior:
                 effects = term.matrix @ tuned.result.point
                 hypothesis = LevelsHypothesis.of(effects, tuned.whitened[rows[1]])
             else:
-                effects = self._in_all_classes(part.rows)
-                hypothesis = null_hypothesis(effects, tuned.result, *map(tuned.bias_root, rows))
+                contrasts = self._contrasts
+                if "departures" in own:
+                    contrasts = np.vstack([contrasts, self._departures])
+                effects = on_contrasts(contrasts, part.rows, self._working)
+                smooth, *shrunk = map(tuned.bias_root, rows)
+                hypothesis = null_hypothesis(effects, tuned.result, smooth, np.hstack(shrunk))
             yield SmoothTerm(
                 part.name,
                 max(float(edf), 0.0),

@@ -18,7 +18,7 @@ from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.design.rational import as_sparse
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.elimination import DependenceTest
-from polymnlogit.parameters.map import ParameterMap, Slot, build_map
+from polymnlogit.parameters.map import ParameterMap, Slot
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.smoothing.components import term_columns
 from polymnlogit.training.data import ModelState, TrainingData
@@ -129,7 +129,7 @@ def map_with_every_level(
     for nth, at in enumerate(firsts):
         columns[at] = replace(columns[at], expansion={width + nth: _ONE})
     wider = replace(design, features=design.features + ((),) * len(firsts), columns=tuple(columns))
-    built = build_map(wider, n_classes, specification.slots, specification.solved(), dependent)
+    built = specification.parameter_map(wider, n_classes, dependent)
     if not firsts:
         return built
     extras = as_sparse([design.columns[at].expansion for at in firsts], width)

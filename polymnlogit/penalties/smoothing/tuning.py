@@ -86,7 +86,7 @@ class Tuner:
         first = minimize(objective, start, maxiter=_FIRST_ITERATIONS)
         if not self.loss.family.has_recession_constraints:
             return self._alternate(strengths, first.point)
-        if self.loss.family.is_softmax and self._is_certified(objective, first):
+        if self._is_certified(objective, first):
             return _with_verdict(self._alternate(strengths, first.point), "none")
 
         verdict = self._verdict_on_free_part()

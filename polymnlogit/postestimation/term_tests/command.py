@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
 from typing import NamedTuple
@@ -31,7 +32,7 @@ from polymnlogit.inference.rao_scott import design_effects, tail_probability
 from polymnlogit.inference.wald import JointTest
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.constraints import Equality
-from polymnlogit.parameters.map import ContradictionError, build_map
+from polymnlogit.parameters.map import ContradictionError
 
 # A smaller model's columns that are dependent to within this share count once. It is above the
 # rounding with which the fit itself omits a column.
@@ -237,10 +238,10 @@ def _without(fitted: Fitted, terms: Iterable[str]) -> Restrictions | None:
             return None
     # An omitted column that stays may take the place of one that goes, as a state's does for
     # its region's.
-    solved = solve_equalities([*specification.equalities, *equalities])
-    if solved is None:
+    restricted = replace(specification, equalities=(*specification.equalities, *equalities))
+    if solve_equalities(restricted.equalities) is None:
         return None
-    smaller = build_map(fitted.info.design, fitted.family.n_exponents, parameters.slots, solved)
+    smaller = restricted.parameter_map(fitted.info.design, fitted.family.n_exponents)
     return _on_the_rows(fitted, smaller.working)
 
 
