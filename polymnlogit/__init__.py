@@ -1,6 +1,6 @@
 """Multinomial logit with polynomial decision boundaries, in statsmodels style.
 
-Importing the package adds `polymnlogit` to `statsmodels.formula.api`.
+Importing the package adds `polymnlogit` and `polyordinal` to `statsmodels.formula.api`.
 """
 
 import statsmodels.formula.api as _smf
@@ -13,6 +13,7 @@ from polymnlogit.models.gsp.model import GSP
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logical.model import LogicalLogit
 from polymnlogit.models.logit.model import PolyMNLogit
+from polymnlogit.models.ordinal.model import PolyOrdinal
 from polymnlogit.models.saving import load
 from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.separation.warning import SeparationWarning
@@ -31,6 +32,7 @@ __all__ = [
     "ClassDensities",
     "LogicalLogit",
     "PolyMNLogit",
+    "PolyOrdinal",
     "SeparationWarning",
     "SurveyDesign",
     "compare",
@@ -43,6 +45,7 @@ __all__ = [
 ]
 
 _smf.polymnlogit = PolyMNLogit.from_formula
+_smf.polyordinal = PolyOrdinal.from_formula
 
 
 _release1.install()

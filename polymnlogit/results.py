@@ -9,6 +9,7 @@ from polymnlogit.models.logical.gates import GateSeparation
 from polymnlogit.models.logical.results import LogicalLogitResults
 from polymnlogit.models.logit.path import PenaltyPath
 from polymnlogit.models.logit.results import PolyMNLogitResults, PooledResults
+from polymnlogit.models.ordinal.results import OrdinalResults
 from polymnlogit.postestimation.delta.results import DeltaResults
 from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.diagnostics.goodness import GoodnessOfFit
@@ -34,6 +35,7 @@ __all__ = [
     "LogicalLogitResults",
     "Margins",
     "OddsRatios",
+    "OrdinalResults",
     "PenaltyPath",
     "PolyMNLogitResults",
     "PooledResults",

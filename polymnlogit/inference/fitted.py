@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from itertools import combinations
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,25 @@ from polymnlogit.storage.schema import restore
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
 
 
+class RatioWords(NamedTuple):
+    """What a model calls exp(coef)."""
+
+    column: str  # in a frame
+    heading: str  # in print
+    in_full: str
+    title: str  # of a table of them
+    note: str  # under a summary with `eform`
+
+
+class OddsNames(NamedTuple):
+    """What a model calls the odds between some pairs of its exponents."""
+
+    level: str  # of an index
+    keys: list[Any]  # each pair's entry in that level
+    headings: list[str]  # and its heading in print
+    shared: str  # what is true of all of them, to follow "Odds ratio" on an axis
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A view of some results, made afresh for each command.
@@ -51,6 +71,14 @@ class Fitted:
     record: Fit
     cache: Cache
     family: Family
+
+    ratio_words: ClassVar[RatioWords] = RatioWords(
+        "rrr",
+        "RRR",
+        "relative-risk ratio",
+        "Odds Ratios (Relative-Risk Ratios)",
+        "RRR is exp(coef), the relative-risk ratio against the reference class.",
+    )
 
     def __post_init__(self) -> None:
         """A root that the solver put off learns here how to compute itself."""
@@ -128,12 +156,18 @@ class Fitted:
 
     @property
     def exponent_labels(self) -> pd.Index:
-        """A label for each exponent, the reference too."""
+        """A label for each exponent, or other owner of coefficients, the reference too."""
         return self.info.outcome.index.rename("class")
 
     def exponent_heading(self, label: tuple[Any, ...], outcome: str | None = None) -> str:
         """What to print above the coefficients whose labels start so."""
         return f"{outcome or self.info.outcome.heading} = {', '.join(map(str, label))}"
+
+    def printed_place(
+        self, label: tuple[Any, ...], term: str, outcome: str | None = None
+    ) -> tuple[str, str]:
+        """The heading under which a coefficient is printed, and the name of its row."""
+        return self.exponent_heading(label, outcome), term
 
     @property
     def versus(self) -> str:
@@ -149,6 +183,23 @@ class Fitted:
     def names(self) -> Names:
         """The reported coefficients as hypotheses name them."""
         return coefficient_names(self.info.design, self.info.outcome, self.parameters.slots)
+
+    def odds_pairs(self, pairs: str) -> list[tuple[int, int]]:
+        """The exponents whose odds `odds_ratios` gives: each against the reference, or "all"."""
+        reference = self.structure.reference
+        others = [at for at in range(self.family.n_exponents) if at != reference]
+        among_others = list(combinations(others, 2)) if pairs == "all" else []
+        return [(at, reference) for at in others] + [(at, base) for base, at in among_others]
+
+    def odds_names(self, pairs: Sequence[tuple[int, int]]) -> OddsNames:
+        classes, outcome = self.info.outcome.classes, self.info.outcome.heading
+        both = [f"{classes[one]} vs {classes[base]}" for one, base in pairs]
+        headings = [f"{outcome} = {name}" for name in both]
+        base, *other_bases = {base for _, base in pairs}
+        if other_bases:
+            return OddsNames("class", list(both), headings, "")
+        against = f" against {outcome} = {classes[base]}"
+        return OddsNames("class", [classes[one] for one, _ in pairs], headings, against)
 
     # The estimates.
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing, rows_phrase
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.training.data import DataInfo
 
+# The output that is 1 where the cumulative curves of an ordinal model cross.
+CROSSED = "crossed"
 _CLEARLY_NONZERO = 1e-4  # far above the rounding with which columns count as dependent
 
 
@@ -48,3 +52,13 @@ def subclass_index(info: DataInfo, subclasses: Subclasses) -> pd.MultiIndex:
     numbers = np.concatenate([np.arange(count) for count in subclasses.counts])
     levels = [info.outcome.index, pd.RangeIndex(1, max(subclasses.counts) + 1)]
     return pd.MultiIndex(levels, [subclasses.owner, numbers], names=["class", "subclass"])
+
+
+def describe_crossing(count: int, labels: Collection[Any] = ()) -> str:
+    """The warning that cumulative curves cross in so many rows, with any labels of those."""
+    which = f" (index {listing(labels)})" if len(labels) else ""
+    return (
+        f"the nonparallel curves cross in {rows_phrase(count)}{which}. A probability would be "
+        "negative there, so the curves are sorted first; predict(which='crossed') marks the rows. "
+        "Free fewer terms, or use penalty='smooth' or kind='adjacent'"
+    )

@@ -35,6 +35,7 @@ def rows_from_formula(
     survey: Any,
     weights: Mapping[str, Any],
     adapt: Adapt = _as_they_are,
+    reserved: Sequence[Any] = (),
     **options: Any,
 ) -> TrainingData:
     """`weights` are by kind, and the options are those of `inputs.from_formula`."""
@@ -42,7 +43,11 @@ def rows_from_formula(
     samples = [read_survey(survey, table, weights) for table in tables]
     given = [
         inputs.from_formula(
-            formula, sample.table, reserved=sample.columns, **options, **sample.per_row
+            formula,
+            sample.table,
+            reserved=[*reserved, *sample.columns],
+            **options,
+            **sample.per_row,
         )
         for sample in samples
     ]

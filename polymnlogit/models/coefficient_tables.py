@@ -16,6 +16,7 @@ from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.intervals import profile_table
 from polymnlogit.inference.pooling import missing_information
 from polymnlogit.models.summary import Table, term_names
+from polymnlogit.parameters.map import slot_arrays
 
 # Beyond this many columns, a shrunk term's effects would bury the rest of a summary.
 _MOST_PRINTED_EFFECTS = 50
@@ -103,20 +104,22 @@ def exponent_tables(
     table, index = _printable(table), table.index
     if fitted.estimate.cov_root.is_missing:
         table = table.filter(["estimate", "note"])
-    table = for_print(table, fitted.wald, alpha, "RRR" if eform else "coef")
-    classes, columns = map(np.array, zip(*fitted.parameters.slots, strict=True))
-    terms = fitted.info.design.column_names
+    table = for_print(table, fitted.wald, alpha, fitted.ratio_words.heading if eform else "coef")
+    columns, terms = slot_arrays(fitted.parameters.slots)[1], fitted.info.design.column_names
     if xname is not None and len(xname) == len(table) != len(terms):
-        table.index = list(xname)
+        names = list(xname)
     else:
-        table.index = np.array(term_names(xname, terms), dtype=object)[columns]
-    shown = ~np.isin(columns, [at for term in unprinted_terms(fitted).values() for at in term])
-    exponents, firsts = np.unique(classes[shown], return_index=True)
-    labels = [key[:-1] for key in index[np.flatnonzero(shown)[firsts]]]
-    return [
-        (fitted.exponent_heading(label, yname), table[shown & (classes == at)])
-        for at, label in zip(exponents, labels, strict=True)
-    ]
+        names = np.array(term_names(xname, terms), dtype=object)[columns].tolist()
+    hidden = [at for term in unprinted_terms(fitted).values() for at in term]
+    rows_under: dict[str, list[int]] = {}
+    for at in np.flatnonzero(~np.isin(columns, hidden)):
+        *label, term = index[at]
+        heading, name = fitted.printed_place(tuple(label), term, yname)
+        rows_under.setdefault(heading, []).append(at)
+        if name != term:
+            names[at] = name
+    table.index = names
+    return [(heading, table.iloc[rows]) for heading, rows in rows_under.items()]
 
 
 def unprinted_terms(fitted: Fitted) -> dict[str, Sequence[int]]:

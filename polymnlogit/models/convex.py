@@ -292,11 +292,15 @@ class ConvexModel(ClassModel):
             )
         with threads(n_jobs), np.errstate(all="ignore"):
             state = request.penalty.recoded(self._state)
-            fit = fit_or_pool(partial(fit_convex, self._family), state, request)
+            fit = fit_or_pool(self._fit_rows, state, request)
         model = self if state is self._state else self._from_state(state)
         point = fit.estimate.point
         model._last_fit = fit.parameters.reported(point), fit.parameters.working.coefficients(point)
         return model._results(fit)
+
+    def _fit_rows(self, state: ModelState[Any], request: Request) -> Fit:
+        """Fit one table, which may be one of several imputations."""
+        return fit_convex(self._family, state, request)
 
     def check_separation(self) -> Separation:
         """Whether the unpenalised estimate exists, as in `results.separation`."""

@@ -179,7 +179,7 @@ class ConvexResults(ClassResults):
             fitted,
             title or self._title,
             yname,
-            about_outcome=[("Reference class", str(self.reference))],
+            about_outcome=self._about_outcome(),
             about_fit=[
                 ("Method", self._fit.method),
                 ("Penalty", self._fit.penalty.label),
@@ -199,9 +199,16 @@ class ConvexResults(ClassResults):
                     eform,
                 ),
             ],
-            notes=[*_notes(fitted, eform), *METHOD_NOTES[method]],
+            notes=[*self._about_coefficients(), *_notes(fitted, eform), *METHOD_NOTES[method]],
             last_notes=boundary_notes(fitted),
         )
+
+    def _about_outcome(self) -> list[Fact]:
+        return [("Reference class", str(self.reference))]
+
+    def _about_coefficients(self) -> list[str]:
+        """The first notes of the summary."""
+        return []
 
     def _statistics(self) -> list[Fact]:
         if self._fit.members:
@@ -254,7 +261,7 @@ def _notes(fitted: Fitted, eform: bool) -> list[str]:
             notes.append("This covariance takes the rows, not the individuals, as independent.")
     notes += fit.covariance.notes
     if eform:
-        notes.append("RRR is exp(coef), the relative-risk ratio against the reference class.")
+        notes.append(fitted.ratio_words.note)
     return notes
 
 

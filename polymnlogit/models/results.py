@@ -270,7 +270,8 @@ class ClassResults(LikelihoodModelResults):
         that are tied, constrained, fixed or omitted.
         """
         table = self._coefficient_table(alpha, eform, method)
-        return for_frame(table, self._fitted.wald, "rrr" if eform else "coef")
+        fitted = self._fitted
+        return for_frame(table, fitted.wald, fitted.ratio_words.column if eform else "coef")
 
     def tidy(self, alpha: float = 0.05) -> pd.DataFrame:
         """The coefficients as a flat frame, with the columns that every `tidy` has."""

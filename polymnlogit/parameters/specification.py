@@ -16,6 +16,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import check_coefficients
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.design.basis import Design
+from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import Echelon, as_array, solve_equalities
 from polymnlogit.parameters.constraints import Equality, Names, read_equalities
@@ -113,6 +114,28 @@ def free_structure(design: Design, right_sides: Sequence[int]) -> Structure:
         for term, columns in design.right_sides[side].items():
             terms[term] = (*terms.get(term, ()), *(place[column] for column in columns))
     return Structure(0, tuple(slots), terms, (), ())
+
+
+def read_terms(design: Design, given: Any, argument: str) -> list[str]:
+    """The terms that an argument names, in the formula's order. True is all but the intercept.
+
+    Spaces do not matter, and `g` finds the term `C(g)`.
+    """
+    every = dict.fromkeys(term for side in design.right_sides for term in side)
+    terms = [term for term in every if term != INTERCEPT]
+    if isinstance(given, bool | np.bool_) or given is None:
+        return terms if given else []
+    names = [given] if isinstance(given, str) else given
+    if not (pd.api.types.is_list_like(names) and all(isinstance(n, str) for n in names)):
+        raise TypeError(f"{argument} is {given!r}; give True, or a list of the formula's terms")
+    known = {term.replace(" ", ""): term for term in terms}
+    known = {bare[2:-1]: term for bare, term in known.items() if bare[:2] == "C("} | known
+    if unknown := [name for name in names if name.replace(" ", "") not in known]:
+        raise ValueError(
+            f"{argument} names {listing(unknown)}, but the terms are {listing(terms, 20)}"
+        )
+    wanted = {known[name.replace(" ", "")] for name in names}
+    return [term for term in terms if term in wanted]
 
 
 def by_class(given: Any, argument: str) -> dict[Any, Any]:

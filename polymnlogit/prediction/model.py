@@ -13,7 +13,7 @@ from statsmodels.tools.sm_exceptions import CollinearityWarning
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.outputs import Output, beyond_the_span
+from polymnlogit.inference.outputs import CROSSED, Output, beyond_the_span, describe_crossing
 from polymnlogit.numerics.features import take_rows
 from polymnlogit.prediction.levels import NewLevels
 from polymnlogit.prediction.new_rows import BlockFunction, NewRows, RowOptions, RowReader
@@ -52,7 +52,8 @@ class PredictionModel:
     def output(self, name: str, rows: NewRows) -> Array:
         """The output of this name, as (rows, columns), with the warnings that it calls for."""
         values = rows.map(partial(self._function, name))
-        self.check(rows, values if name == "log" else None)
+        if name != CROSSED:
+            self.check(rows, values if name == "log" else None)
         return values
 
     def _function(self, name: str, new: NewLevels) -> BlockFunction:
@@ -74,7 +75,7 @@ class PredictionModel:
         return lambda block: new.mean(function(block), in_logs=name == "log")
 
     def check(self, rows: NewRows, logs: Array | None = None) -> None:
-        """Warn of omitted columns and of extrapolation. The log probabilities save some work."""
+        """Warn of omitted columns, extrapolation and crossing. Any `logs` save some work."""
         if count := self._count_undetermined(rows):
             warn(
                 f"the data do not determine the prediction for {rows_phrase(count)}: it rests on "
@@ -83,6 +84,8 @@ class PredictionModel:
             )
         for caution in self.extrapolation_cautions(rows, logs):
             warn(caution)
+        if CROSSED in self.outputs:
+            warn_of_crossing(rows.map(partial(self._function, CROSSED)), rows.frame.index)
 
     def _count_undetermined(self, rows: NewRows) -> int:
         """How many rows, or any of their copies, lie outside the span of the training rows."""
@@ -126,3 +129,9 @@ class PredictionModel:
             f"degree {WILD_DEGREE} or more moves their probabilities by over {_A_LOT}. "
             "outside='clip' holds them at the edge of the range, and outside='nan' gives NaN"
         ]
+
+
+def warn_of_crossing(crossed: Array, index: pd.Index) -> None:
+    """`crossed` is the output of that name, as (rows, 1)."""
+    if len(labels := index[crossed[:, 0] > 0]):
+        warn(describe_crossing(len(labels), labels.tolist()))

@@ -15,9 +15,9 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
-from polymnlogit.inference.outputs import Output
+from polymnlogit.inference.outputs import CROSSED, Output
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.prediction.model import PredictionModel
+from polymnlogit.prediction.model import PredictionModel, warn_of_crossing
 from polymnlogit.prediction.ranges import in_range
 from polymnlogit.prediction.tables import new_frame, new_offsets
 from polymnlogit.training.data import ModelState
@@ -34,6 +34,8 @@ def predict(state: ModelState[Any], model: PredictionModel, exog: Any, which: st
             return pd.Series(True, state.data.index, name="in_range")
         output = model.outputs[name]
         values = state.data.by_row(output.function)
+        if CROSSED in model.outputs and name != CROSSED:
+            warn_of_crossing(state.data.by_row(model.outputs[CROSSED].function), state.data.index)
         return _labelled(which, name, values, state.data.index, output.columns)
     work = partial(_predict_table, model, which, name)
     if not is_dask_frame(exog):

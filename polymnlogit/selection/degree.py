@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any
@@ -17,8 +18,9 @@ from polymnlogit.common.messages import Cautions, warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import caller_names
+from polymnlogit.models.convex import ConvexModel
+from polymnlogit.models.convex_results import ConvexResults
 from polymnlogit.models.logit.model import PolyMNLogit
-from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
 from polymnlogit.numerics.likelihood.folds import cross_validate
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
@@ -68,14 +70,14 @@ class DegreeSelection:
         By degree, the columns of `compare`, and `cv_error` if that was the criterion.
     degree : int or None
         The degree chosen. None if none separates, and that was the criterion.
-    best : PolyMNLogitResults or None
+    best : results or None
         The fit at that degree.
     criterion : str
     """
 
     table: pd.DataFrame
     degree: int | None
-    best: PolyMNLogitResults | None = field(repr=False)
+    best: ConvexResults | None = field(repr=False)
     criterion: str
 
     def __repr__(self) -> str:
@@ -110,6 +112,7 @@ def select_degree(
     degrees: Iterable[int] = range(1, 9),
     criterion: str = "bic",
     *,
+    model: Any = None,
     folds: int = 5,
     rng: Any = 0,
     penalty: str | None = None,
@@ -122,7 +125,7 @@ def select_degree(
     n_jobs: int | None = None,
     **options: Any,
 ) -> DegreeSelection:
-    """Fit a `PolyMNLogit` at each degree, on the same rows, and choose one.
+    """Fit a model at each degree, on the same rows, and choose one.
 
     The p values of the chosen fit take no account of its having been chosen.
 
@@ -135,6 +138,8 @@ def select_degree(
     criterion : {"bic", "aic", "cv", "separating"}
         The least BIC, AIC or cross-validated error, or the smallest degree at which the classes
         are completely separated.
+    model : class, optional
+        `PolyMNLogit`, which is the default, or `PolyOrdinal`.
     folds : int
         For "cv". Every degree gets the same folds, which are stratified by class.
     rng : int or numpy.random.Generator
@@ -143,8 +148,8 @@ def select_degree(
         As for `PolyMNLogit.fit`. AIC and BIC are each fit's own. A strength that the data choose
         is chosen at each degree on all the rows, and the folds of "cv" keep it.
     **options
-        For `PolyMNLogit.from_formula`, such as `weights`, `survey` or `subset`. `class_formulas`
-        may hold ``{degree}`` too.
+        For its `from_formula`, such as `weights`, `survey` or `subset`. `class_formulas` and
+        `nonparallel` may hold ``{degree}`` too.
 
     Returns
     -------
@@ -158,6 +163,9 @@ def select_degree(
     >>> polymnlogit.select_degree("y ~ poly(x, {degree})", df, [1, 2, 3], "separating").degree
     2
     """
+    model = PolyMNLogit if model is None else model
+    if not (isinstance(model, type) and issubclass(model, ConvexModel)):
+        raise TypeError(f"model is {model!r}; give PolyMNLogit or PolyOrdinal")
     ordered = _checked_degrees(degrees)
     one_of(criterion, "criterion", _COLUMNS)
     whole_number(folds, "folds", least=2)
@@ -166,17 +174,18 @@ def select_degree(
     penalised = {"penalty": penalty, "alpha": alpha, "standardize": standardize, "shrink": shrink}
     penalised |= {"l1_ratio": l1_ratio, "grouped": grouped}
     options["eval_env"] = caller_names(options.get("eval_env"))
-    fits: dict[int, PolyMNLogitResults] = {}
+    fits: dict[int, ConvexResults] = {}
     held_out, shares, previous = [], None, None
     with (
         threads(n_jobs),
         progress("Degrees", disp, total=len(ordered), unit="degree") as advance,
     ):
         # The largest model is made first, so that one past the limits is refused at once.
-        largest = _model(formula, data, ordered[-1], options)
+        of_degree = partial(_model, model, formula, data, options)
+        largest = of_degree(ordered[-1])
         for degree in ordered:
-            model = largest if degree == ordered[-1] else _model(formula, data, degree, options)
-            fits[degree] = previous = _fit(model, previous, penalised)
+            made = largest if degree == ordered[-1] else of_degree(degree)
+            fits[degree] = previous = _fit(made, previous, penalised)
             if criterion == "cv":
                 if shares is None:
                     shares = checked_folds(fitted_of(previous).data, folds, generator(rng))
@@ -202,10 +211,15 @@ def _checked_degrees(degrees: Any) -> list[int]:
     return sorted({int(degree) for degree in listed})
 
 
-def _model(formula: Any, data: Any, degree: int, options: dict[str, Any]) -> PolyMNLogit:
+def _model(
+    model: Any, formula: Any, data: Any, options: dict[str, Any], degree: int
+) -> ConvexModel:
     def filled(text: Any) -> Any:
         return text.replace(_PLACEHOLDER, str(degree)) if isinstance(text, str) else text
 
+    if (terms := options.get("nonparallel")) is not None:
+        terms = list(map(filled, terms)) if pd.api.types.is_list_like(terms) else filled(terms)
+        options = {**options, "nonparallel": terms}
     own = options.get("class_formulas")
     if isinstance(own, Mapping):
         options = {**options, "class_formulas": {k: filled(text) for k, text in own.items()}}
@@ -214,12 +228,12 @@ def _model(formula: Any, data: Any, degree: int, options: dict[str, Any]) -> Pol
             f"formula {formula!r} has no {_PLACEHOLDER}; write 'y ~ poly(x, {_PLACEHOLDER})', as a "
             "plain string and not an f-string"
         )
-    return PolyMNLogit.from_formula(filled(formula), data, **options)
+    return model.from_formula(filled(formula), data, **options)
 
 
 def _fit(
-    model: PolyMNLogit, previous: PolyMNLogitResults | None, penalised: dict[str, Any]
-) -> PolyMNLogitResults:
+    model: ConvexModel, previous: ConvexResults | None, penalised: dict[str, Any]
+) -> ConvexResults:
     """Without a penalty, from the last degree's estimate if it has one and the rows are few."""
     if previous is None or penalised["penalty"] is not None:
         return model.fit(disp=False, on_separation="ignore", **penalised)
@@ -234,7 +248,7 @@ def _fit(
     return results
 
 
-def _held_out_error(results: PolyMNLogitResults, shares: Any) -> float:
+def _held_out_error(results: ConvexResults, shares: Any) -> float:
     """On the scale of `error`. Each fold keeps any strength that the fit settled."""
     fitted = fitted_of(results)
     penalty, structure = fitted.record.penalty, fitted.structure

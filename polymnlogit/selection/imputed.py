@@ -33,7 +33,7 @@ def fit_imputed(
     fit_options : dict, optional
         For the model's `fit`.
     model : class, optional
-        `PolyMNLogit`, which is the default, or `LogicalLogit`.
+        `PolyMNLogit`, which is the default, `PolyOrdinal` or `LogicalLogit`.
     **model_options
         For its `from_formula`, such as `survey` or `subset`.
 
@@ -50,8 +50,8 @@ def fit_imputed(
     model = PolyMNLogit if model is None else model
     if not (isinstance(model, type) and issubclass(model, ConvexModel | LogicalLogit)):
         raise TypeError(
-            f"model is {model!r}; give PolyMNLogit or LogicalLogit. The subclasses of a GSP or "
-            "JNDDE need not match from one imputation to the next, so they cannot be pooled"
+            f"model is {model!r}; give PolyMNLogit, PolyOrdinal or LogicalLogit. The subclasses of "
+            "a GSP or JNDDE need not match from one imputation to the next, so cannot be pooled"
         )
     tables = Imputations(read_imputations(frames))
     return model.from_formula(formula, tables, **model_options).fit(**dict(fit_options or {}))

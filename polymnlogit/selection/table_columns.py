@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from polymnlogit.common.messages import sentences
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.models.results import ClassResults, fitted_of
+from polymnlogit.postestimation.margins.display import LEVELS
 from polymnlogit.postestimation.margins.results import Margins, heading_of
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
@@ -20,7 +22,6 @@ ORDINARY = {"Covariance": "nonrobust", "Weights": "none", "Penalty": "none", "Se
 _NUMBERS = ["estimate", "std_err", "p_value", "ci_lower", "ci_upper"]
 # Levels of an index whose values speak for themselves.
 _PLAIN_LEVELS = ("term", "variable", "contrast")
-_RATIO = "relative-risk ratio"
 
 Row = tuple[str, str]  # the heading of its group, and its own name
 
@@ -50,32 +51,30 @@ def column_of(name: str, item: Any, eform: bool, alpha: float) -> TableColumn:
 
 def _of_coefficients(results: ClassResults, eform: bool, alpha: float) -> TableColumn:
     fitted, frame = fitted_of(results), results.summary_frame(alpha, eform=eform)
-    table = frame.rename(columns={"rrr" if eform else "coef": "estimate"})
-    rows = [
-        (fitted.exponent_heading(tuple(label)) + fitted.versus, term)
-        for *label, term in table.index
-    ]
+    table = frame.rename(columns={fitted.ratio_words.column if eform else "coef": "estimate"})
+    places = (fitted.printed_place(tuple(label), term) for *label, term in table.index)
+    rows = [(heading + fitted.versus, name) for heading, name in places]
     scale = "log odds" if fitted.family.has_log_odds else "coefficients"
-    kind = _RATIO if eform else scale
+    kind = fitted.ratio_words.in_full if eform else scale
     column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))
     return column._replace(facts=column.facts | _fit_statistics(results))
 
 
 def _of_margins(margins: Margins, alpha: float) -> TableColumn:
     fitted, table = fitted_of(margins.results), margins.tidy(alpha)[_NUMBERS].copy()
-    if margins.kind == "probability":  # that one is zero is no hypothesis
+    if margins.kind in LEVELS:  # that one is zero is no hypothesis
         table["p_value"] = np.nan
-    rows = _rows_in_words(fitted, margins.summary_frame().index)
+    rows = _rows_in_words(fitted, margins.summary_frame().index, {})
     return _column(fitted, table, rows, heading_of(margins), margins.notes)
 
 
 def _of_ratios(ratios: OddsRatios, alpha: float) -> TableColumn:
-    fitted, table = ratios.fitted, ratios.summary_frame(alpha).rename(columns={"rrr": "estimate"})
-    # A base that all the ratios share is not in their index. Naming it keeps apart the rows of
-    # fits with different references.
-    base, *other_bases = {fitted.info.outcome.classes[base] for _, base in ratios.pairs}
-    rows = _rows_in_words(fitted, table.index, "" if other_bases else f" vs {base}")
-    return _column(fitted, table, rows, _RATIO, ratios.notes)
+    fitted, words = ratios.fitted, ratios.fitted.ratio_words
+    table = ratios.summary_frame(alpha).rename(columns={words.column: "estimate"})
+    # The headings name the base, which keeps apart the rows of fits with different references.
+    names = fitted.odds_names(ratios.pairs)
+    rows = _rows_in_words(fitted, table.index, dict(zip(names.keys, names.headings, strict=True)))
+    return _column(fitted, table, rows, words.in_full, ratios.notes)
 
 
 def _column(
@@ -93,8 +92,8 @@ def _column(
     return TableColumn(estimates, {"Estimate": kind} | _facts(fitted), notes, shrunk)
 
 
-def _rows_in_words(fitted: Fitted, index: pd.Index, versus: str = "") -> list[Row]:
-    """Head each row by its class and `versus`, and name it by the other levels of its label."""
+def _rows_in_words(fitted: Fitted, index: pd.Index, headings: Mapping[Any, str]) -> list[Row]:
+    """Head each row by its class, or that class's entry in `headings`, and name it by the rest."""
     outcome, predictors = fitted.info.outcome, fitted.info.design.predictors
     if index.nlevels == 1:
         return [("", f"{outcome.heading} = {cls}") for cls in index]
@@ -105,7 +104,7 @@ def _rows_in_words(fitted: Fitted, index: pd.Index, versus: str = "") -> list[Ro
             if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
                 value = in_words(predictors[name], value, TYPED_DIGITS)
             parts.append(value if name in _PLAIN_LEVELS else f"{name} = {value}")
-        rows.append((f"{outcome.heading} = {cls}{versus}", one_line(tuple(parts))))
+        rows.append((headings.get(cls, f"{outcome.heading} = {cls}"), one_line(tuple(parts))))
     return rows
 
 

@@ -71,6 +71,9 @@ SCHEMA: dict[str, dict[str, str]] = {
         verdict="existence",
     ),
     "Structure": _fields("reference slots terms equalities tied loadings"),
+    "OrdinalStructure": _fields(
+        "reference slots terms equalities tied loadings kind link nonparallel"
+    ),
     # Penalties
     "CovarianceShrinkage": _fields(),
     "Firth": _fields(),

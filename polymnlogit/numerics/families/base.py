@@ -152,7 +152,7 @@ class Family(ABC):
 
     @property
     def departure_contrasts(self) -> Array:
-        """The last of those, if they measure departures from a simpler model, as parallel slopes."""
+        """The last of those, if they measure departures from parallel slopes."""
         return np.empty((0, self.n_exponents))
 
     @property

@@ -69,7 +69,7 @@ class Cumulative(OrderedFamily):
         return self._by_exponents(by_lower, at_upper * (of_densities[1:] - of_probabilities), order)
 
     def _sorted(self, exponents: Array) -> tuple[Interval, Array, Array]:
-        """Every class's interval, the order of the cuts in each row, and the bounds in that order."""
+        """Every class's interval, each row's order of the cuts, and the bounds in that order."""
         bounds = _bounds(exponents)
         order = np.broadcast_to(np.arange(self.n_cuts)[:, None], bounds[1:-1].shape)
         if self.crosses(exponents).any():

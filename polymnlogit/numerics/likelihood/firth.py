@@ -132,9 +132,10 @@ def _adjustment(coefficients: Array, whitening: Array, block: Block) -> Array:
 
 def _by_differences(family: Family, coefficients: Array, whitening: Array, block: Block) -> Array:
     """The same for any family: ½ Σ φ ∂wⱼₖ/∂q var(qⱼ − qₖ), over rows and pair weights w."""
-    total, (first, second) = np.zeros_like(coefficients), class_pairs(family.n_exponents)
-    for part in map(block.take, slices(len(block), len(first) * whitening.shape[2])):
+    total, pairs = np.zeros_like(coefficients), class_pairs(family.n_exponents)
+    for part in map(block.take, slices(len(block), len(pairs[0]) * whitening.shape[2])):
         exponents, whitened = family.exponents(coefficients, part), part.changes(whitening)
+        first, second = np.array(pairs)[:, family.curvature(exponents, part).active_pairs]
         variances = ((whitened[first] - whitened[second]) ** 2).sum(axis=2)
         slopes = np.empty_like(exponents)
         for at, step in enumerate(_STEP * np.eye(family.n_exponents)[:, :, None]):

@@ -39,7 +39,7 @@ class LargeFactor(NamedTuple):
 def large_factor(
     design: Design, specification: Structure, n_exponents: int, shrunk: Collection[str]
 ) -> LargeFactor | None:
-    """The factor to eliminate. It is in every class, or shared by all, and in no interaction, and nothing is tied."""
+    """The factor to eliminate. Every class has it, no interaction does, and nothing is tied."""
     features = routes.large_factor(design.levels, n_exponents)
     if features is None or features.local.shape[1] > 1 or specification.equalities:
         return None

@@ -14,16 +14,15 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
-from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.parameters.map import ParameterMap
-from polymnlogit.parameters.specification import Structure
+from polymnlogit.parameters.specification import Structure, read_terms
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
-from polymnlogit.penalties.smoothing.components import parts_of, term_columns
+from polymnlogit.penalties.smoothing.components import parts_of
 from polymnlogit.penalties.smoothing.free_part import dependence_beyond
 from polymnlogit.penalties.smoothing.large_factor import LargeFactor, among_the_rest, large_factor
 from polymnlogit.penalties.smoothing.prior import SmoothPrior
@@ -85,22 +84,7 @@ class Smooth(Penalty):
         return {term.name: term.std for term in self.terms if term.std is not None}
 
     def _shrunk(self, design: Design) -> list[str]:
-        terms = [term for term in term_columns(design) if term != INTERCEPT]
-        if isinstance(self.shrink, bool | np.bool_) or self.shrink is None:
-            return terms if self.shrink else []
-        names = [self.shrink] if isinstance(self.shrink, str) else self.shrink
-        if not (pd.api.types.is_list_like(names) and all(isinstance(n, str) for n in names)):
-            raise TypeError(
-                f"shrink is {self.shrink!r}; give True, or a list of the formula's terms"
-            )
-        known = {term.replace(" ", ""): term for term in terms}
-        known = {bare[2:-1]: term for bare, term in known.items() if bare[:2] == "C("} | known
-        if unknown := [name for name in names if name.replace(" ", "") not in known]:
-            raise ValueError(
-                f"shrink names {listing(unknown)}, but the terms are {listing(terms, 20)}"
-            )
-        wanted = {known[name.replace(" ", "")] for name in names}
-        return [term for term in terms if term in wanted]
+        return read_terms(design, self.shrink, "shrink")
 
     def recoded(self, model: ModelState[Structure]) -> ModelState[Structure]:
         design = model.info.design

@@ -77,10 +77,14 @@ class SmoothPrior:
                 part, "shrunk", level_effects(self._contrasts, self._problem.parameters, slots)
             )
         elif part.name in self._random:
-            yield Piece(part, "shrunk", self._level_effects(part))
+            yield Piece(part, "shrunk", self._level_effects(part, self._contrasts))
         elif shrunk and not part.curved.all():
             yield Piece(part, "shrunk", self._in_all_classes(part.rows[~part.curved]))
-        if self._may_depart(part):
+        if not self._may_depart(part):
+            return
+        if part.name in self._random:
+            yield Piece(part, "departures", self._level_effects(part, self._departures))
+        else:
             # A departure that bends costs more, by its roughness.
             curved = [part.roughness_rows()] if part.curved.any() else []
             rows, working = np.vstack([part.rows[~part.curved], *curved]), self._working
@@ -93,16 +97,16 @@ class SmoothPrior:
         slots = self._problem.specification.terms[part.name]
         return len(slots) > len(part.columns)
 
-    def _level_effects(self, part: TermPart) -> QuadraticTerm:
+    def _level_effects(self, part: TermPart, contrasts: Array) -> QuadraticTerm:
         """A row for each contrast of classes and each level: its centred effect plus their mean.
 
         Unless the factor is in an interaction, a level's rows hold only that level's parameters.
         """
         parameters, count = self._problem.parameters, len(part.rows) + 1
-        centred = self._in_all_classes(linalg.helmert(count).T @ part.rows)
+        centred = on_contrasts(contrasts, linalg.helmert(count).T @ part.rows, self._working)
         slots = list(self._problem.specification.terms[part.name])
         owners = [parameters.slots[at].cls for at in slots]
-        by_slot = parameters.on_owners(self._contrasts)[:, owners] / count
+        by_slot = parameters.on_owners(contrasts)[:, owners] / count
         matrix = centred.matrix + np.repeat(by_slot @ parameters.jacobian[slots], count, axis=0)
         return QuadraticTerm(np.where(np.abs(matrix) < _ROUNDING, 0, matrix), centred.shift)
 

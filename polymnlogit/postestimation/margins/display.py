@@ -14,6 +14,8 @@ from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_f
 from polymnlogit.reports.formatting import format_number
 from polymnlogit.reports.summary import Summary
 
+# The kinds of margin that nobody doubts to differ from 0.
+LEVELS = ("probability", "mean")
 _SCALE_NOTES = {
     "probability": ["Intervals are made on the logit scale."],
     "ratio": ["Ratios are tested against 1, and get their intervals, on the log scale."],
@@ -29,6 +31,8 @@ def index_of(labels: pd.DataFrame) -> pd.Index:
 
 
 def _subject(kind: str, effects: bool) -> str:
+    if kind == "mean":
+        return "Mean Scores"
     subject = "Marginal Effects" if effects else "Average Probabilities"
     return {"difference": "Differences of ", "ratio": "Ratios of "}.get(kind, "") + subject
 
@@ -37,7 +41,7 @@ def printable(fitted: Fitted, table: pd.DataFrame, kind: str) -> pd.DataFrame:
     """Keep the columns that mean something in print, and put a word for each missing estimate."""
     if not fitted.record.penalty.has_errors:
         table = table[["estimate"]]
-    elif kind == "probability":  # nobody doubts that a probability is above 0
+    elif kind in LEVELS:
         table = table.drop(columns=TESTS)
     estimates = table["estimate"]
     return table.assign(
@@ -116,7 +120,7 @@ def plot(
         outcome=fitted.info.outcome.heading,
         note=note,
         level=1 - alpha,
-        null={"probability": None, "ratio": 1}.get(kind, 0),
+        null={"probability": None, "mean": None, "ratio": 1}.get(kind, 0),
         log=kind == "ratio",
         discrete=predictor is None or predictor.levels is not None,
         classes=fitted.info.outcome.classes,

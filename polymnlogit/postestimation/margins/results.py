@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from statsmodels.stats.contrast import ContrastResults
 
 from polymnlogit.common.arguments import one_of
@@ -18,7 +20,7 @@ from polymnlogit.inference.estimate_table import EstimateTable, Scale
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.postestimation.estimates import check_size
-from polymnlogit.postestimation.margins import contrasts, display
+from polymnlogit.postestimation.margins import combinations, contrasts, display
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
 
@@ -33,7 +35,7 @@ class Margins(EstimateTable):
 
     Attributes
     ----------
-    kind : {"probability", "effect", "difference", "ratio"}
+    kind : {"probability", "mean", "effect", "difference", "ratio"}
     margeff_options : dict
         `at` and `method`, after `get_margeff`.
     notes : list of str
@@ -214,6 +216,50 @@ class Margins(EstimateTable):
         options = self.margeff_options
         return Margins(self._fitted, pairs.labels, compared, scale, options, notes, tested=tested)
 
+    def combine(self, sums: Mapping[Any, Any]) -> Margins:
+        """Weighted sums of the estimates over the classes, which take the place of the classes.
+
+        Parameters
+        ----------
+        sums : dict
+            For each new name, a list of classes to add up, or a dict from classes to weights.
+            Sums of probabilities get their intervals on the logit scale, unless some have weights.
+
+        Examples
+        --------
+        >>> import polymnlogit
+        >>> df = polymnlogit.datasets.load("anes96")
+        >>> res = polymnlogit.PolyOrdinal.from_formula("PID ~ selfLR", df).fit()
+        >>> sums = {"Republican": [4, 5, 6], "mean": {k: k for k in range(7)}}
+        >>> res.margins(at={"selfLR": [3, 5]}).combine(sums).classes
+        ['Republican', 'mean']
+        """
+        method = self.margeff_options.get("method", "dy")
+        if self.kind == "ratio" or method.startswith("ey"):
+            raise ValueError(
+                "ratios and elasticities do not add up over the classes; combine probabilities or "
+                "method='dydx' effects first, and then contrast those"
+            )
+        weights, count = combinations.read_weights(sums, self.classes), len(self.variables)
+        derived = self._estimates.combined(sparse.kron(weights, sparse.eye_array(count)))
+        labels = pd.concat([self._labels.head(count)] * len(sums), ignore_index=True)
+        names = pd.Index(list(sums), tupleize_cols=False)
+        labels[self._class_level] = pd.Categorical.from_codes(
+            np.repeat(np.arange(len(sums)), count), names
+        )
+        # A share of all the classes is 1, and one of sums may be more, so neither has a logit.
+        are_shares = np.isin(weights, (0, 1)).all() and self.classes == list(
+            self._fitted.info.outcome.classes
+        )
+        kind = self.kind
+        if kind == "probability" and not (are_shares and not weights.all(axis=1).any()):
+            kind = "mean"
+        notes = list(self.notes)
+        # After a contrast the last note must stay the one that lists its steps.
+        position = len(notes) - (self.kind in contrasts.SIGNS)
+        notes.insert(position, combinations.describe(list(sums), weights, self.classes))
+        return Margins(self._fitted, labels, derived, kind, self.margeff_options, notes)
+
     def _level(self, name: Any, argument: str) -> Any:
         levels = list(self._labels)
         if name == self._fitted.info.outcome.name and name not in levels:
@@ -235,10 +281,10 @@ class Margins(EstimateTable):
         classes : label or list, optional
             Test only the estimates of these classes.
         """
-        if self.kind == "probability":
+        if self.kind in display.LEVELS:
             raise ValueError(
-                "probabilities cannot all be 0; to test that they are equal along a variable, use "
-                "contrast(name).wald_test()"
+                "probabilities and their means cannot all be 0; to test that they are equal along "
+                "a variable, use contrast(name).wald_test()"
             )
         derived = self._estimates if self._tested is None else self._tested
         if classes is not None:

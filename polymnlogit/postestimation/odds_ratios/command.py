@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import pandas as pd
@@ -56,7 +55,8 @@ def odds_ratios(
         Values of the variables that it interacts with; by default their means, or their most
         common levels. A list gives the ratios at each of its values.
     pairs : {"reference", "all"}
-        Each class against the reference class, or every pair of classes.
+        Each class against the reference class, or every pair of classes. For an ordinal model,
+        "all" lists every cut even if their ratios are equal.
 
     Returns
     -------
@@ -78,7 +78,7 @@ def odds_ratios(
     if len(names) > 1 and not (values is None and versus is None):
         raise ValueError("values and versus are for one variable; name it, as in odds_ratios('x')")
     comparisons = [_comparison(fitted, name, values, versus, settings_of(held)) for name in names]
-    ratios = OddsRatios(fitted, _pairs(fitted, pairs), comparisons, held, values is not None)
+    ratios = OddsRatios(fitted, fitted.odds_pairs(pairs), comparisons, held, values is not None)
     ratios.summary_frame()  # so that an undefined value fails here, and not when it is printed
     return ratios
 
@@ -147,11 +147,3 @@ def _base(design: Design, name: Any) -> Any:
             return base_level(design, axis)
     predictor = design.predictors[name]
     return predictor.levels[0] if predictor.levels else predictor.typical
-
-
-def _pairs(fitted: Fitted, pairs: str) -> list[tuple[int, int]]:
-    """The positions of each class and the one that it is set against, the reference first."""
-    reference = fitted.structure.reference
-    others = [at for at in range(len(fitted.info.outcome.classes)) if at != reference]
-    among_others = list(combinations(others, 2)) if pairs == "all" else []
-    return [(at, reference) for at in others] + [(at, base) for base, at in among_others]

@@ -115,5 +115,5 @@ def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any
     beyond = beyond_the_span(unseen, Block(changes.T.toarray(), np.full(changes.shape[0], -1)))
     # Classes may have terms of their own, but a constraint can carry an omission to any class.
     affected = np.isin(pairs, [parameters.slots[at].cls for at in parameters.omitted]).any(axis=1)
-    linked = bool(fitted.structure.equalities or fitted.structure.tied)
+    linked = bool(fitted.structure.equalities or fitted.structure.tied or parameters.loadings)
     return np.outer(affected | linked, beyond)

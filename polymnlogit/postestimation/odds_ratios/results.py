@@ -22,7 +22,7 @@ from polymnlogit.inference.columns import (
 )
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import EstimateTable, Scale
-from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.fitted import Fitted, OddsNames
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words, range_to_draw
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
@@ -68,9 +68,10 @@ class OddsRatios(EstimateTable):
         """A row for each class, variable, value of any list in `at`, and contrast.
 
         The columns are `rrr`, `std_err`, `z` or `t`, `p_value`, `ci_lower` and `ci_upper`; the
-        `value` and what it is compared with, `versus`; and a `note` on why a ratio is NaN.
+        `value` and what it is compared with, `versus`; and a `note` on why a ratio is NaN. An
+        ordinal model has cuts in place of classes, and `odds_ratio` in place of `rrr`.
         """
-        table = for_frame(self._table(alpha), self._estimates.wald, "rrr")
+        table = for_frame(self._table(alpha), self._estimates.wald, self.fitted.ratio_words.column)
         compared = self._rows[["value", "versus"]].set_axis(table.index)
         return table.assign(**compared, note=self._logarithms.reasons)
 
@@ -79,11 +80,11 @@ class OddsRatios(EstimateTable):
         fitted, outcome, reasons = self.fitted, self.fitted.info.outcome, self._logarithms.reasons
         table = self._table(alpha).set_axis(self._rows["name"].array)
         table["estimate"] = table["estimate"].astype(object).mask(reasons != "", reasons)
-        table = for_print(table, self._estimates.wald, alpha, "RRR")
+        table = for_print(table, self._estimates.wald, alpha, fitted.ratio_words.heading)
         size = len(table) // len(self.pairs)
         tables = [
-            (f"{outcome.heading} = {self._pair_name(pair)}", table.iloc[at * size :][:size])
-            for at, pair in enumerate(self.pairs)
+            (heading, table.iloc[at * size :][:size])
+            for at, heading in enumerate(self._names.headings)
         ]
         facts = [
             ("Dep. Variable", outcome.name),
@@ -91,7 +92,7 @@ class OddsRatios(EstimateTable):
             ("No. Observations", fitted.info.observations),
             ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
         ]
-        return Summary("Odds Ratios (Relative-Risk Ratios)", facts, tables, self.notes)
+        return Summary(fitted.ratio_words.title, facts, tables, self.notes)
 
     def plot(self, *, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw the ratios with their intervals, and return the Figure.
@@ -120,12 +121,10 @@ class OddsRatios(EstimateTable):
     def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
         outcome = self.fitted.info.outcome
         frame = self._table(alpha)[["estimate", *BOUNDS]].set_axis(index)
-        _, base = self.pairs[0]
-        against = f" against {outcome.heading} = {outcome.classes[base]}"
         return Estimates(
             frame,
-            y="Odds ratio" + (against if self._all_against_reference else ""),
-            outcome=outcome.heading,
+            y=f"Odds ratio{self._names.shared}",
+            outcome=outcome.heading if self._names.level == "class" else self._names.level,
             note=note,
             level=1 - alpha,
             null=1,
@@ -156,11 +155,8 @@ class OddsRatios(EstimateTable):
         return [name for name, values in self.at.items() if len(values) > 1]
 
     @property
-    def _all_against_reference(self) -> bool:
-        return len({base for _, base in self.pairs}) == 1
-
-    def _pair_name(self, pair: tuple[int, int]) -> str:
-        return " vs ".join(str(self.fitted.info.outcome.classes[at]) for at in pair)
+    def _names(self) -> OddsNames:
+        return self.fitted.odds_names(self.pairs)
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
@@ -168,12 +164,9 @@ class OddsRatios(EstimateTable):
 
         `key` is its entry in the index, and `name` its label in print.
         """
-        predictors, classes = self.fitted.info.design.predictors, self.fitted.info.outcome.classes
+        predictors, settings = self.fitted.info.design.predictors, settings_of(self.at)
         rows = []
-        for pair, comparison, setting in product(
-            self.pairs, self.comparisons, settings_of(self.at)
-        ):
-            cls = classes[pair[0]] if self._all_against_reference else self._pair_name(pair)
+        for cls, comparison, setting in product(self._names.keys, self.comparisons, settings):
             name, predictor = comparison.variable, predictors[comparison.variable]
             held = [as_given(predictors[x], setting[x]) for x in self._gridded]
             where = [
@@ -194,7 +187,8 @@ class OddsRatios(EstimateTable):
         # Levels in their order of appearance, so that pandas finds the index sorted.
         parts = [pd.Series(part).factorize() for part in zip(*self._rows["key"], strict=True)]
         codes, levels = zip(*parts, strict=True)
-        return pd.MultiIndex(levels, codes, names=["class", "variable", *self._gridded, "contrast"])
+        names = [self._names.level, "variable", *self._gridded, "contrast"]
+        return pd.MultiIndex(levels, codes, names=names)
 
     def _held_words(self) -> str:
         """The single values of the variables that some ratio depends on."""

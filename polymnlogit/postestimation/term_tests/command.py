@@ -39,8 +39,8 @@ from polymnlogit.parameters.map import ContradictionError
 _DEPENDENT = 1e-6
 
 
-class _Hypothesis(NamedTuple):
-    """That a term is zero, in the model without the interactions that contain it."""
+class Hypothesis(NamedTuple):
+    """That `tested` holds in the model where `given` does, as a term's interactions are zero."""
 
     tested: Restrictions
     given: Restrictions
@@ -73,19 +73,30 @@ def anova(fitted: Fitted, *, test: str | None = None) -> pd.DataFrame:
     >>> res.anova()["df"].to_dict()
     {'poly(age, 2)': 2, 'selfLR': 1, 'poly(age, 2):selfLR': 2}
     """
-    validity = fitted.validity
-    validity.require_wald_tests()
-    if one_of(test, "test", ["lr", "wald", None]) is None:
-        holds = validity.likelihood_ratio_fits_the_sample and not validity.likelihood_ratio_refusal
-        test = "lr" if holds and fitted.model.rows is not None else "wald"
-    if test == "lr":
-        validity.require_likelihood_ratio()
-    if validity.approximate_tests:
+    test = chosen_test(fitted, test)
+    if fitted.validity.approximate_tests:
         return _of_a_penalty(fitted)
     hypotheses = {
         term: _hypothesis(fitted, term, interactions)
         for term, interactions in interactions_of(fitted).items()
     }
+    return hypothesis_table(fitted, hypotheses, test)
+
+
+def chosen_test(fitted: Fitted, test: str | None) -> str:
+    """The user's `test` if the fit has it, or else the likelihood ratio where that holds."""
+    validity = fitted.validity
+    validity.require_wald_tests()
+    if test is None:
+        holds = validity.likelihood_ratio_fits_the_sample and not validity.likelihood_ratio_refusal
+        return "lr" if holds and fitted.model.rows is not None else "wald"
+    if one_of(test, "test", ["lr", "wald", None]) == "lr":
+        validity.require_likelihood_ratio()
+    return test
+
+
+def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: str) -> pd.DataFrame:
+    """The table of `anova` for any hypotheses, by their names."""
     if empty := [term for term, (tested, _) in hypotheses.items() if not len(tested.matrix)]:
         warn(
             f"there is nothing to test in {listing(empty)}: other terms give the same fit, or the "
@@ -110,12 +121,12 @@ def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
     return table.rename_axis(index="term", columns="approximate Wald")
 
 
-def _hypothesis(fitted: Fitted, term: str, interactions: list[str]) -> _Hypothesis:
+def _hypothesis(fitted: Fitted, term: str, interactions: list[str]) -> Hypothesis:
     given, both = _without(fitted, interactions), _without(fitted, [term, *interactions])
     if given is None or both is None or len(both.matrix) <= len(given.matrix):
         nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
-        return _Hypothesis(nothing, nothing)
-    return _Hypothesis(both.beyond(given), given)
+        return Hypothesis(nothing, nothing)
+    return Hypothesis(both.beyond(given), given)
 
 
 def _wald_table(fitted: Fitted, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
@@ -136,7 +147,7 @@ def _wald(fitted: Fitted, tested: Restrictions, given: Restrictions) -> JointTes
 
 
 def _likelihood_ratios(
-    fitted: Fitted, hypotheses: list[_Hypothesis], index: pd.Index
+    fitted: Fitted, hypotheses: list[Hypothesis], index: pd.Index
 ) -> pd.DataFrame:
     validity, statistics = fitted.validity, []
     with progress("Terms", None, total=len(hypotheses), unit="term") as advance:
@@ -161,7 +172,7 @@ def _likelihood_ratios(
 
 
 def _with_rao_scott(
-    fitted: Fitted, hypotheses: list[_Hypothesis], table: pd.DataFrame
+    fitted: Fitted, hypotheses: list[Hypothesis], table: pd.DataFrame
 ) -> pd.DataFrame:
     df, p_values, means = fitted.validity.reference_df, [], []
     for (tested, given), statistic in zip(hypotheses, table["statistic"], strict=True):

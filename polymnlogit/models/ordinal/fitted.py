@@ -1,0 +1,122 @@
+"""What commands may see of a fitted ordinal model, and what it calls things."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference.fitted import Fitted, OddsNames, RatioWords
+from polymnlogit.inference.outputs import CROSSED, Output
+from polymnlogit.models.ordinal.rows import THRESHOLD
+from polymnlogit.models.ordinal.structure import ALL, cut_labels, family_of, owner_labels
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.cumulative import Cumulative
+from polymnlogit.numerics.families.ordered import OrderedFamily
+from polymnlogit.parameters.constraints import Names
+from polymnlogit.parameters.specification import coefficient_names
+from polymnlogit.training.data import ModelState
+from polymnlogit.training.outcome import Outcome
+
+# By kind: the two outcomes whose odds belong to the cut between the classes `below` and `above`.
+_ODDS = {
+    "cumulative": "{y} > {below} vs {y} <= {below}",
+    "adjacent": "{y} = {above} vs {y} = {below}",
+    "sequential": "{y} > {below} vs {y} = {below}",
+}
+
+
+class FittedOrdinal(Fitted):
+    """Its coefficients belong to the cuts between the classes."""
+
+    family: OrderedFamily
+    ratio_words: ClassVar[RatioWords] = RatioWords(
+        "odds_ratio",
+        "OR",
+        "odds ratio",
+        "Odds Ratios",
+        "OR is exp(coef). That of a slope multiplies the odds of the higher classes.",
+    )
+
+    @property
+    def exponent_labels(self) -> pd.Index:
+        return owner_labels(self.info.outcome)
+
+    def exponent_heading(self, label: tuple[Any, ...], outcome: str | None = None) -> str:
+        where = "all cuts" if label == (ALL,) else f"cut {label[0]}"
+        return f"{outcome or self.info.outcome.heading}, {where}"
+
+    def printed_place(
+        self, label: tuple[Any, ...], term: str, outcome: str | None = None
+    ) -> tuple[str, str]:
+        if term == THRESHOLD:
+            return "Thresholds", label[0]
+        return super().printed_place(label, term, outcome)
+
+    @property
+    def versus(self) -> str:
+        return ""
+
+    @property
+    def names(self) -> Names:
+        cuts = Outcome("cut", tuple(self.exponent_labels))
+        return coefficient_names(self.info.design, cuts, self.parameters.slots, "cut")
+
+    @property
+    def outputs_at(self) -> Callable[[Array], dict[str, Output]]:
+        return ordinal_outputs_at(self.model)
+
+    def odds_pairs(self, pairs: str) -> list[tuple[int, int]]:
+        """Every cut's, or if all slopes are parallel the first, which stands for all."""
+        if not self.family.has_log_odds:
+            raise ValueError(
+                f"link={self.model.specification.link!r} has no odds ratios; use margins, and "
+                "contrast them with scale='ratio'"
+            )
+        every = self.model.specification.nonparallel or pairs == "all"
+        return self.family.cut_pairs if every else self.family.cut_pairs[:1]
+
+    def odds_names(self, pairs: Sequence[tuple[int, int]]) -> OddsNames:
+        outcome, odds = self.info.outcome, _ODDS[self.model.specification.kind]
+        if len(pairs) < self.family.n_cuts:
+            heading = odds.format(y=outcome.heading, below="k", above="k + 1")
+            return OddsNames("cut", [ALL], [f"{heading}, for every k"], " of the higher classes")
+        headings = [
+            odds.format(y=outcome.heading, below=below, above=above)
+            for below, above in pairwise(outcome.classes)
+        ]
+        return OddsNames("cut", cut_labels(outcome), headings, " of the higher classes")
+
+
+def ordinal_outputs_at(model: ModelState[Any]) -> Callable[[Array], dict[str, Output]]:
+    """The values of `which`, as a function of the features' coefficients."""
+    outcome, structure = model.info.outcome, model.specification
+    family = family_of(structure.kind, structure.link, len(outcome.classes))
+    return partial(_outputs, family, outcome, bool(structure.nonparallel))
+
+
+def _outputs(
+    family: OrderedFamily, outcome: Outcome, nonparallel: bool, coefficients: Array
+) -> dict[str, Output]:
+    exponents, log = partial(family.exponents, coefficients), partial(family.predict, coefficients)
+
+    def at_most(block: Block) -> Array:
+        sums = np.exp(log(block)).cumsum(axis=0)
+        return sums / sums[-1]
+
+    cuts = pd.Index(cut_labels(outcome))
+    outputs = {
+        "log": Output(log, outcome.index),
+        "cumulative": Output(at_most, outcome.index),
+        "linear": Output(lambda block: family.cut_contrasts @ exponents(block), cuts),
+    }
+    if nonparallel and isinstance(family, Cumulative):
+        outputs[CROSSED] = Output(
+            lambda block: family.crosses(exponents(block))[None] * 1.0, pd.Index([CROSSED])
+        )
+    return outputs
