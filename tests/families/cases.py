@@ -8,7 +8,7 @@ import pandas as pd
 from families.probit import Probit
 from scipy.special import softmax
 
-from polymnlogit import GSP, JNDDE, LogicalLogit, PolyMNLogit
+from polymnlogit import GSP, JNDDE, LogicalLogit, PolyMNLogit, PolyOrdinal
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,7 @@ TREE = {"rules": {"A": "~u", "B": "u & v", "C": "u & ~v"}}
 OVERLAPPING = {"rules": {"A": "~u", "B": "v", "C": "u & ~v"}}
 WITH_OR = {"rules": {"B": "u | v", "other": "else"}}
 SPLIT_B = {"subclasses": {"B": 2}}
+IN_ORDER = {"order": ["B", "A", "C"]}
 
 CASES = {
     "logit": Case(PolyMNLogit, "B"),
@@ -38,6 +39,12 @@ CASES = {
     "logical": Case(LogicalLogit, "u", "y", TREE),
     "logical, normalised": Case(LogicalLogit, "u", "y", OVERLAPPING, {"normalize": True}),
     "logical, with or": Case(LogicalLogit, "u", "is_b", WITH_OR, {"n_starts": 4}),
+    "cumulative": Case(PolyOrdinal, "all", "y", IN_ORDER),
+    "cumulative probit": Case(PolyOrdinal, "all", "y", IN_ORDER | {"link": "probit"}),
+    "cumulative cloglog": Case(PolyOrdinal, "all", "y", IN_ORDER | {"link": "cloglog"}),
+    "partly parallel": Case(PolyOrdinal, "all", "y", IN_ORDER | {"nonparallel": ["z"]}),
+    "adjacent": Case(PolyOrdinal, "B|A", "y", IN_ORDER | {"kind": "adjacent", "nonparallel": True}),
+    "sequential": Case(PolyOrdinal, "all", "y", IN_ORDER | {"kind": "sequential"}),
 }
 
 

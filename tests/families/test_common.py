@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from families.cases import CASES, DATA, differences, fitted, simulated
+from families.probit import Probit
 from fixtures import make_version2
 from numpy.testing import assert_allclose
 from scipy import stats
 
 import polymnlogit
+from polymnlogit import PolyOrdinal
 from polymnlogit.models.results import fitted_of
 
 matplotlib.use("Agg")
@@ -125,9 +127,11 @@ def test_hypotheses_name_the_coefficients(name):
     assert_allclose(squared.std_err, 2 * abs(results.params[label]) * results.bse[label], 1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "probit"])
+@pytest.mark.parametrize(
+    "name", [n for n, c in CASES.items() if c.model not in (Probit, PolyOrdinal)]
+)
 def test_an_offset_multiplies_the_odds_of_its_class(name):
-    """A probit's offset moves its index instead, as in any other package."""
+    """A probit's or an ordinal offset moves the index instead, as in any other package."""
     results = fitted(name)
     scores = results.predict(NEW)
     scores["B"] *= np.exp(2)

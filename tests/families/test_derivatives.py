@@ -1,5 +1,7 @@
 """Every family's derivatives against numerical ones."""
 
+import math
+
 import numpy as np
 import pytest
 from families.cases import CASES, differences, fitted
@@ -43,7 +45,9 @@ def block(request, family_and_map):
         outcome = rng.uniform(0.1, 2, (family.n_classes, N_ROWS))
         outcome[0, 0] = 0
     weights = rng.uniform(0.5, 2, N_ROWS) if "weighted" in request.param else None
-    return Block(rng.uniform(-1, 1, (coefficient_map.shape[1], N_ROWS)), outcome, weights)
+    features = rng.uniform(-1, 1, (coefficient_map.shape[1], N_ROWS))
+    features[0] = 1
+    return Block(features, outcome, weights)
 
 
 def some_exponents(family, seed=2):
@@ -76,17 +80,24 @@ def test_jacobian_and_its_rate(family_and_map):
 def test_residuals_and_pair_weights(family_and_map, block):
     family, _ = family_and_map
     exponents = some_exponents(family)
+    exponents[1:] = -np.sort(-exponents[1:], axis=0)  # a cumulative loss needs its cuts in order
     slopes = differences(lambda q: family.loss(q.reshape(-1, N_ROWS), block), exponents.ravel())
     assert_allclose(family.residuals(exponents, block).ravel(), slopes, atol=1e-7)
     second = by_exponent(lambda q: family.residuals(q, block), exponents)
-    weights = family.curvature(exponents, block).pair_weights(slice(None))
+    curvature, weights = (
+        family.curvature(exponents, block),
+        np.zeros((math.comb(family.n_exponents, 2), N_ROWS)),
+    )
+    weights[curvature.active_pairs] = curvature.pair_weights(slice(None))
     assert_allclose(weights, -second[class_pairs(family.n_exponents)], atol=1e-5)
 
 
 def test_gradient_hessian_and_scores_of_the_likelihood(family_and_map, block):
     family, coefficient_map = family_and_map
-    loss = Likelihood(family, LocalRows([block]), coefficient_map)
+    loss = Likelihood(family, LocalRows([block]), coefficient_map, constant=0)
     point = np.random.default_rng(4).normal(0, 0.7, loss.size)
+    if not np.isfinite(loss.value(point)):
+        point = loss.start() + point / 10
     here = loss.derivatives(point)
     assert_allclose(here.value, loss.value(point))
     assert_allclose(here.gradient, differences(loss.value, point), atol=1e-7)

@@ -1,0 +1,133 @@
+"""Orders as people give them, crossing curves, and what an ordinal model refuses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import polymnlogit
+
+GRADES = ["poor", "fair", "good"]
+RNG = np.random.default_rng(0)
+DATA = pd.DataFrame({"x": RNG.uniform(-1, 1, 400), "sex": RNG.choice(["f", "m"], 400)})
+DATA["rank"] = np.digitize(DATA.x + RNG.logistic(size=400), [-0.7, 0.7])
+DATA["y"] = np.array(GRADES)[DATA["rank"]]
+EXPECTED = smf.polyordinal("rank ~ x", DATA).fit()
+
+
+@pytest.mark.parametrize(
+    ("outcome", "order"),
+    [
+        (DATA.y, GRADES),
+        (DATA.y, np.array(GRADES)),
+        (DATA.y.astype("category"), tuple(GRADES)),
+        (pd.Categorical(DATA.y, GRADES, ordered=True), None),
+        (pd.Categorical(DATA["rank"], [1, 2, 0]), None),
+        (pd.Categorical(-DATA["rank"], [0, -1, -2], ordered=True), None),
+        (pd.cut(DATA["rank"], 3), None),
+        (DATA["rank"] * 5.0 + 0.5, None),
+        ((DATA["rank"] + 8).astype(str), [8, 9, 10]),
+    ],
+)
+def test_ways_to_give_the_order(outcome, order):
+    data = DATA.assign(y=outcome)
+    before = data.copy()
+    for formula in ("y ~ x", "C(y) ~ x"):
+        assert_allclose(smf.polyordinal(formula, data, order=order).fit().params, EXPECTED.params)
+    pd.testing.assert_frame_equal(data, before)
+
+
+def test_columns_of_targets_are_in_order_unless_it_is_given():
+    data = DATA.join(pd.get_dummies(DATA.y, dtype=float))
+    for formula, order in (("poor + fair + good ~ x", None), ("fair + good + poor ~ x", GRADES)):
+        assert_allclose(smf.polyordinal(formula, data, order=order).fit().params, EXPECTED.params)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"order": None}, r"'y' has labels without an order.*order=\["),
+        ({"order": ["poor", "good"]}, "order lacks 'fair'"),
+        ({"order": [*GRADES, "fair"]}, "'fair' twice"),
+        ({"order": set(GRADES)}, "give a list"),
+        ({"order": "poor"}, "give a list"),
+        ({"kind": "nested"}, "kind"),
+        ({"kind": "adjacent", "link": "probit"}, "only 'logit'"),
+        ({"nonparallel": ["age"]}, "nonparallel names 'age'"),
+        ({"offset": {"fair": "x"}}, "one offset"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        smf.polyordinal("y ~ x", DATA, **{"order": GRADES} | options)
+
+
+def test_an_unordered_categorical_of_words_has_no_order():
+    with pytest.raises(ValueError, match="ordered=True"):
+        smf.polyordinal("y ~ x", DATA.astype({"y": "category"}))
+
+
+def test_a_class_without_rows_is_named_and_dropped():
+    order = ["awful", "poor", "fair", "fine", "good"]
+    categorical = DATA.assign(y=pd.Categorical(DATA.y, order, ordered=True))
+    for data, given in ((DATA, order), (categorical, None), (categorical, order)):
+        with pytest.warns(Warning, match="'awful', 'fine' has no rows") as caught:
+            results = smf.polyordinal("y ~ x", data, order=given).fit()
+        assert len(caught) == 1 and results.classes == GRADES
+        assert "'awful', 'fine'" in str(results.summary())
+
+
+def test_refusals():
+    for kind in ("cumulative", "adjacent"):
+        for penalty in ("firth", "elastic_net"):
+            with pytest.raises(ValueError, match="use 'ridge' or 'smooth'"):
+                smf.polyordinal("rank ~ x", DATA, kind=kind).fit(penalty=penalty)
+    probit = smf.polyordinal("rank ~ x", DATA, link="probit").fit()
+    for command, message in (
+        (probit.odds_ratios, "no odds ratios"),
+        (lambda: probit.summary(eform=True), "log odds"),
+        (probit.model.fit(penalty="ridge").test_parallel, "without the penalty"),
+        (probit.with_covariance(probit.cov_params()).test_parallel, "given covariance"),
+        (smf.polyordinal("rank ~ 1", DATA).fit().test_parallel, "nothing to test"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            command()
+
+
+def test_predict_says_where_curves_cross():
+    results = smf.polyordinal("rank ~ x", DATA, nonparallel=True).fit()
+    slopes, thresholds = (np.diff(results.coef.loc[term]).item() for term in ("x", "Threshold"))
+    new = pd.DataFrame({"x": np.array([0, 0.9, 1.1, 2]) * thresholds / slopes}, list("abcd"))
+    with pytest.warns(Warning, match=r"cross in 2 rows \(index 'c', 'd'\)"):
+        probabilities = results.predict(new)
+    assert (probabilities >= 0).all(axis=None)
+    assert_allclose(probabilities.sum(axis=1), 1)
+    assert results.predict(new, which="crossed").crossed.tolist() == [0, 0, 1, 1]
+    with pytest.warns(Warning, match="cross in 2 rows"):
+        results.get_prediction(new)
+
+
+def test_the_fit_says_where_curves_cross():
+    rng = np.random.default_rng(1)
+    x = rng.uniform(-2, 2, 300)
+    bounds = np.sort([-0.4 - x, 0.4 + 0 * x], axis=0)
+    y = (rng.logistic(size=300) > bounds).sum(axis=0)
+    data = pd.DataFrame({"x": x, "y": np.where((x < -0.8) & (y == 1), 0, y)})
+    with pytest.warns(Warning, match=r"cross in \d+ rows \(index \d+, "):
+        results = smf.polyordinal("y ~ x", data, nonparallel=True).fit()
+    crossed = results.predict(which="crossed").crossed == 1
+    assert f"cross in {crossed.sum()} rows." in " ".join(str(results.summary()).split())
+    assert not (data.y[crossed] == 1).any()
+    assert_allclose(results.model.score(results.params), 0, atol=1e-6)
+
+
+def test_ordered_and_unordered_fits_side_by_side():
+    ordered = smf.polyordinal("y ~ x + sex", DATA, order=GRADES).fit()
+    fits = {"ordered": ordered, "unordered": smf.polymnlogit("y ~ x + sex", DATA).fit()}
+    table = polymnlogit.compare(fits, data=DATA)
+    assert_allclose(table.log_loss, [-fit.llf / 400 for fit in fits.values()])
+    text = polymnlogit.table(fits).as_text()
+    assert "Thresholds" in text and "y = good vs fair" in text
+    effects = polymnlogit.table({name: fit.get_margeff() for name, fit in fits.items()})
+    assert effects.as_text().count("y = poor") == 1
