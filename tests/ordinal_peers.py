@@ -40,7 +40,12 @@ def from_r(table):
         table.to_csv(csv := Path(folder, "table.csv"), index=False)
         command = ["Rscript", Path(__file__).with_suffix(".R"), csv, out := Path(folder, "out")]
         subprocess.run(command, check=True, capture_output=True, timeout=300)
-        return json.loads(out.read_text())
+        found = json.loads(out.read_text())
+    # nominal_test has no figure where clm fails to fit the larger model.
+    return {
+        model: {key: value for key, value in figures.items() if None not in np.ravel(value)}
+        for model, figures in found.items()
+    }
 
 
 def ours(table, name, wanted):

@@ -112,7 +112,7 @@ def exponent_tables(
         names = np.array(term_names(xname, terms), dtype=object)[columns].tolist()
     hidden = [at for term in unprinted_terms(fitted).values() for at in term]
     rows_under: dict[str, list[int]] = {}
-    for at in np.flatnonzero(~np.isin(columns, hidden)):
+    for at in np.flatnonzero(~np.isin(columns, hidden)).tolist():
         *label, term = index[at]
         heading, name = fitted.printed_place(tuple(label), term, yname)
         rows_under.setdefault(heading, []).append(at)

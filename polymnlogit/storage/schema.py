@@ -127,6 +127,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         "kind margeff_options notes",
         fitted="_fitted",
         labels="_labels",
+        of_means="_of_means",
         derived="_derived",
         by_row="_by_row",
         tested="_tested",

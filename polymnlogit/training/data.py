@@ -38,6 +38,10 @@ SINGLE_OFFSET = 1
 ONE_OFFSET = "this model has one offset for all the classes; give a column's name or its values"
 
 
+class OffsetsByClass(dict[Any, Any]):
+    """The user's `offset` once it is read, from labels to values, whatever form the model takes."""
+
+
 @stored_as("Facts")
 @dataclass(frozen=True)
 class DataInfo:
@@ -71,18 +75,16 @@ class DataInfo:
     def has_sampling_weights(self) -> bool:
         return "weights" in self.weight_kinds
 
-    def offsets_by_class(self, offset: Any) -> dict[Any, Any]:
-        """The user's `offset`, as a dict from labels to values."""
-        if offset is None:
-            return {}
+    def offsets_by_class(self, offset: Any) -> OffsetsByClass:
+        if offset is None or isinstance(offset, OffsetsByClass):
+            return OffsetsByClass(offset or {})
         is_by_class = isinstance(offset, Mapping | pd.DataFrame)
         if self.offset_loadings is None and not is_by_class:
             raise TypeError("offset must map each class to its values, as in {'B': 'exposure'}")
         if is_by_class and self.offset_loadings is not None:
             raise TypeError(ONE_OFFSET)
-        return (
-            dict(offset.items()) if is_by_class else {self.outcome.classes[SINGLE_OFFSET]: offset}
-        )
+        single = self.outcome.classes[SINGLE_OFFSET]
+        return OffsetsByClass(offset.items() if is_by_class else {single: offset})
 
     def spread(self, offsets: Array) -> Array:
         """Each exponent's offset, from those (classes, rows) that were given."""
@@ -134,6 +136,7 @@ class TrainingData:
         (whole,) = self.whole.collect()
         numbered = whole.with_values({_POSITIONS: np.arange(len(whole))})
         return TrainingData(self.info, LocalRows([numbered]), self.source)
+
     def revised(self, revise: Callable[[DataInfo], DataInfo]) -> TrainingData:
         """The same for a change that every imputation takes."""
         rows = TrainingData(revise(self.info), self.whole, self.source, self.with_groups)

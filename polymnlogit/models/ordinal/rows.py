@@ -64,10 +64,9 @@ def _with_threshold_column(design: Design) -> Design:
 
 def _ordered_outcome(data: TrainingData, order: Any) -> Outcome:
     outcome = data.info.outcome
-    if order is None:
-        positions, unused = _natural_order(data), []
-    else:
-        positions, unused = _given_order(outcome, order)
+    positions, unused = (
+        (_natural_order(data), []) if order is None else _given_order(outcome, order)
+    )
     if unused:
         warn(f"the class {listing(unused)} has no rows to fit, and is dropped")
     columns = outcome.target_columns

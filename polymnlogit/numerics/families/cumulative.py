@@ -35,6 +35,8 @@ class _Observed(NamedTuple):
 
 
 class Cumulative(OrderedFamily):
+    """The proportional odds model, and its relatives with other links."""
+
     def __init__(self, n_classes: int, link: Link) -> None:
         super().__init__(n_classes)
         self.link = link
@@ -49,7 +51,7 @@ class Cumulative(OrderedFamily):
 
     def crosses(self, exponents: Array) -> Array:
         """The rows in which some bounds are out of order."""
-        return (exponents[2:] > exponents[1:-1]).any(axis=0)
+        return np.asarray((exponents[2:] > exponents[1:-1]).any(axis=0))
 
     # Predictions, from sorted bounds.
 

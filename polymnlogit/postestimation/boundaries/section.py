@@ -20,7 +20,7 @@ from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
 from polymnlogit.prediction.new_rows import on_new_rows
-from polymnlogit.training.data import DataInfo
+from polymnlogit.training.data import DataInfo, OffsetsByClass
 
 # Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
 # round values such as 0, where borders tend to lie.
@@ -85,7 +85,8 @@ class Section:
         named = words(self.chosen, TYPED_DIGITS)
         for label, value in dict(self.offset or {}).items():
             shown = f"{value:.4g} (its mean)" if label in self.mean_offsets else value
-            named.append(f"offset of {label} = {shown}")
+            whose = f" of {label}" if self.info.offset_loadings is None else ""
+            named.append(f"offset{whose} = {shown}")
         others = [name for name in self.held if name not in self.chosen and name not in varied]
         room = 0 if averaged else max(_MOST_HELD_NAMED - len(named), 0)
         named += words(others[:room])
@@ -142,6 +143,8 @@ def choose_section(
     for name, value in at.items():
         if pd.api.types.is_list_like(value) or pd.isna(value):
             raise ValueError(f"at gives {name!r} the value {value!r}; give a single value")
+    if offset is not None and info.offset_loadings is not None:
+        offset = info.offsets_by_class(offset)
     if offset is not None and not (
         info.offsets and isinstance(offset, Mapping) and all(map(np.isscalar, offset.values()))
     ):
@@ -173,7 +176,7 @@ def at_mean_offsets(fitted: Fitted, section: Section) -> Section:
     sums = [member.data.blocks.map_reduce(_offset_sums) for member in fitted.members]
     means = np.mean([totals / weight for totals, weight in sums], axis=0)
     typical = {outcome.classes[at]: float(means[at]) for at in lacking}
-    return replace(section, offset=given | typical, mean_offsets=tuple(typical))
+    return replace(section, offset=OffsetsByClass(given | typical), mean_offsets=tuple(typical))
 
 
 def _offset_sums(block: Block) -> tuple[Array, float]:

@@ -30,13 +30,6 @@ def index_of(labels: pd.DataFrame) -> pd.Index:
     return index if index.nlevels > 1 else index.get_level_values(0)
 
 
-def _subject(kind: str, effects: bool) -> str:
-    if kind == "mean":
-        return "Mean Scores"
-    subject = "Marginal Effects" if effects else "Average Probabilities"
-    return {"difference": "Differences of ", "ratio": "Ratios of "}.get(kind, "") + subject
-
-
 def printable(fitted: Fitted, table: pd.DataFrame, kind: str) -> pd.DataFrame:
     """Keep the columns that mean something in print, and put a word for each missing estimate."""
     if not fitted.record.penalty.has_errors:
@@ -63,6 +56,7 @@ def _row_names(cells: pd.DataFrame, effects: bool) -> list[str]:
 def summary(
     fitted: Fitted,
     table: pd.DataFrame,
+    title: str,
     kind: str,
     options: Mapping[str, str],
     notes: list[str],
@@ -87,12 +81,13 @@ def summary(
         ("Covariance Type", fitted.record.covariance.label),
     ]
     scale = _SCALE_NOTES.get(kind, []) if fitted.record.penalty.has_errors else []
-    return Summary(_subject(kind, bool(options)), facts, tables, notes + scale)
+    return Summary(title, facts, tables, notes + scale)
 
 
 def plot(
     fitted: Fitted,
     table: pd.DataFrame,
+    title: str,
     kind: str,
     effects: bool,
     x: Any,
@@ -100,7 +95,7 @@ def plot(
     ax: Any,
 ) -> Any:
     """Draw a table with named columns. The last level of a table of `effects` is the variable."""
-    frame, subject = table[["estimate", *BOUNDS]], _subject(kind, effects).capitalize()
+    frame, subject = table[["estimate", *BOUNDS]], title.capitalize()
     if frame.index.nlevels == 1:
         frame = frame.set_axis(pd.MultiIndex.from_product([frame.index, ["all rows"]]))
     sizes = {name: frame.index.unique(name).size for name in frame.index.names[1:] if name}

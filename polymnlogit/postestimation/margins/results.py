@@ -52,6 +52,7 @@ class Margins(EstimateTable):
         notes: list[str],
         by_row: Array | None = None,
         tested: Derived | None = None,
+        of_means: bool = False,
     ) -> None:
         self.kind, self.margeff_options, self.notes = kind, dict(margeff_options), notes
         self._fitted = fitted
@@ -62,6 +63,7 @@ class Margins(EstimateTable):
         # For ratios, the differences. Those sum to zero over the classes, so a joint test finds
         # its degrees of freedom. Log ratios are so tied only where the hypothesis holds exactly.
         self._tested = tested
+        self._of_means = of_means  # whether `combine` has weighted the classes
 
     @property
     def results(self) -> Any:
@@ -96,6 +98,12 @@ class Margins(EstimateTable):
     @cached_property
     def _index(self) -> pd.Index:
         return display.index_of(self._labels)
+
+    @property
+    def _title(self) -> str:
+        subject = "Mean Scores" if self._of_means else "Average Probabilities"
+        contrast = {"difference": "Differences of ", "ratio": "Ratios of "}.get(self.kind, "")
+        return contrast + ("Marginal Effects" if self.margeff_options else subject)
 
     @property
     def _scale(self) -> Scale:
@@ -158,7 +166,9 @@ class Margins(EstimateTable):
         """A table for each class, with notes on how the estimates were made."""
         table = display.printable(self._fitted, self._table(alpha), self.kind)
         table = for_print(table, self._estimates.wald, alpha, heading_of(self))
-        return display.summary(self._fitted, table, self.kind, self.margeff_options, self.notes)
+        return display.summary(
+            self._fitted, table, self._title, self.kind, self.margeff_options, self.notes
+        )
 
     def __repr__(self) -> str:
         return super().__repr__() if self._by_row is None else object.__repr__(self)
@@ -214,7 +224,17 @@ class Margins(EstimateTable):
             steps = f"{notes.pop()[:-1]}, then {steps}"
         notes += [*sentences(cautions), steps[0].upper() + steps[1:]]
         options = self.margeff_options
-        return Margins(self._fitted, pairs.labels, compared, scale, options, notes, tested=tested)
+        return Margins(
+            self._fitted,
+            pairs.labels,
+            compared,
+            scale,
+            options,
+            notes,
+            None,
+            tested,
+            self._of_means,
+        )
 
     def combine(self, sums: Mapping[Any, Any]) -> Margins:
         """Weighted sums of the estimates over the classes, which take the place of the classes.
@@ -247,18 +267,16 @@ class Margins(EstimateTable):
         labels[self._class_level] = pd.Categorical.from_codes(
             np.repeat(np.arange(len(sums)), count), names
         )
-        # A share of all the classes is 1, and one of sums may be more, so neither has a logit.
-        are_shares = np.isin(weights, (0, 1)).all() and self.classes == list(
-            self._fitted.info.outcome.classes
-        )
-        kind = self.kind
-        if kind == "probability" and not (are_shares and not weights.all(axis=1).any()):
-            kind = "mean"
+        # The share of all the classes is 1, and a sum of sums may be more: neither has a logit.
+        of_classes = self.classes == list(self._fitted.info.outcome.classes)
+        are_shares = of_classes and np.isin(weights, (0, 1)).all() and not weights.all(axis=1).any()
+        kind = "mean" if self.kind == "probability" and not are_shares else self.kind
         notes = list(self.notes)
         # After a contrast the last note must stay the one that lists its steps.
         position = len(notes) - (self.kind in contrasts.SIGNS)
         notes.insert(position, combinations.describe(list(sums), weights, self.classes))
-        return Margins(self._fitted, labels, derived, kind, self.margeff_options, notes)
+        options = self.margeff_options
+        return Margins(self._fitted, labels, derived, kind, options, notes, of_means=not are_shares)
 
     def _level(self, name: Any, argument: str) -> Any:
         levels = list(self._labels)
@@ -308,7 +326,9 @@ class Margins(EstimateTable):
         """
         x = None if x is None else self._level(x, "x")
         effects = bool(self.margeff_options)
-        return display.plot(self._fitted, self._table(alpha), self.kind, effects, x, alpha, ax)
+        return display.plot(
+            self._fitted, self._table(alpha), self._title, self.kind, effects, x, alpha, ax
+        )
 
 
 def heading_of(margins: Margins) -> str:

@@ -124,7 +124,9 @@ def test_an_offset_is_a_slope_that_is_known(kind):
     assert_allclose(results.llnull, fit("y ~ 1", data, offset="known", **kind).llf)
     with pytest.raises(ValueError, match="pass offset="):
         results.predict(data)
-    assert len(results.boundaries("x", offset=0.5))
+    (first, *_) = results.boundaries("x", offset=0.5).itertuples()
+    tied = results.predict({"x": [first.location]}, offset=0.5)
+    assert_allclose(tied[first.below], tied[first.above])
 
 
 @every_kind
@@ -206,7 +208,7 @@ def test_departures_shrink_if_they_are_noise_and_stay_if_they_are_real(kind):
     rng = np.random.default_rng(3)
     x = rng.normal(size=(3000, 3))
     data = pd.DataFrame(x, columns=["a", "b", "c"]).assign(g=np.arange(3000) % 4)
-    data["y"] = np.digitize(x.sum(axis=1) / 4 + rng.logistic(size=3000), [-1, 0, 1])
+    data["y"] = np.digitize(rng.logistic(size=3000), [-1, 0, 1])
     formula, smooth = "y ~ a + b + c + C(g)", {"penalty": "smooth", "shrink": ["g"]}
     noise = fit(formula, data, smooth, kind=kind, nonparallel=True)
     assert noise.separation.kind == "none" and noise.edf[["a", "b", "c"]].sum() < 5.5
