@@ -56,7 +56,7 @@ def refit_all(
     finding = f"{count - len(points):,} of {count:,} replicates have no estimate ({causes})"
     remedy = "Merge sparse levels or classes"
     if any(replicate.is_separated for replicate in found):
-        remedy = "Use penalty='firth', or merge sparse levels or classes"
+        remedy = "Use penalty='firth' or 'ridge', or merge sparse levels or classes"
     if len(points) < 2:
         raise ValueError(f"{finding}. {remedy}")
     caution = f"{finding}. The others are less extreme, so the errors may be too small. {remedy}"

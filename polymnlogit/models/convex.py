@@ -285,7 +285,7 @@ class ConvexModel(ClassModel):
                 f"{type(self).__name__} is for {self._family.n_classes} classes, but the outcome "
                 f"has {len(self.classes)}; merge classes, or use another model"
             )
-        is_plain = self._family.is_softmax and self._state.specification.loadings is None
+        is_plain = self._state.specification.is_plain_logit(self._family)
         if request.penalty.needs_softmax and not is_plain:
             raise ValueError(
                 f"penalty={penalty!r} is for the multinomial logit alone; use 'ridge' or 'smooth'"

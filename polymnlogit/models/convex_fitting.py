@@ -20,7 +20,6 @@ from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.models.fitting import needs_scores, recorded
 from polymnlogit.models.options import Request
 from polymnlogit.numerics.families.base import Family
-from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.optimize.newton import Iteration
@@ -63,7 +62,7 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
         controls = Controls(request.method, options.tol, options.maxiter, report)
         problem = Problem(data, model.specification, parameters, loss, start, controls, cautions)
         solved = penalty.solve(problem)
-    _report(loss, solved.result, request, cautions)
+    _report(problem, solved.result, request)
 
     fit = recorded(problem, solved, request)
     if isinstance(penalty, Firth) and not fit.covariance.trusts_the_model:
@@ -84,10 +83,12 @@ def _show(
         callback(parameters.reported(iteration.point))
 
 
-def _report(loss: Likelihood, result: SolverResult, request: Request, cautions: Cautions) -> None:
+def _report(problem: Problem, result: SolverResult, request: Request) -> None:
     """Warn of what went wrong. The solvers themselves never do."""
     kind = "none" if result.existence is None else result.existence.kind
-    remedies = request.penalty.remedies or remedies_for(result.existence)
+    loss, cautions = problem.loss, problem.cautions
+    has_firth = problem.specification.is_plain_logit(loss.family)
+    remedies = request.penalty.remedies or remedies_for(result.existence, has_firth=has_firth)
     announce(kind, request.options.on_separation, remedies)
     if kind in ("complete", "undetermined"):  # there is no estimate to fall short of
         return

@@ -19,6 +19,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.rational import Echelon, as_array, solve_equalities
+from polymnlogit.numerics.families.base import Family
 from polymnlogit.parameters.constraints import Equality, Names, read_equalities
 from polymnlogit.parameters.elimination import DependenceTest, Loadings, on_features
 from polymnlogit.parameters.map import (
@@ -50,6 +51,10 @@ class Structure:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "slots", as_slots(self.slots))
+
+    def is_plain_logit(self, family: Family) -> bool:
+        """Whether each coefficient is one class's in a softmax, as Firth and the lasso need."""
+        return family.is_softmax and self.loadings is None
 
     def solved(self) -> Echelon:
         solved = solve_equalities(self.equalities)

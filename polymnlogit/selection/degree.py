@@ -282,7 +282,7 @@ def _choose(table: pd.DataFrame, criterion: str, remedies: str | None) -> int | 
         return int(separating[0]) if len(separating) else None
     values = table[_COLUMNS[criterion]]
     degree = int((values <= values.min() + _TIED * abs(values.min())).idxmax())
-    advice = f". {remedies}" if remedies else "; try best.model.fit(penalty='firth')."
+    advice = f". {remedies}" if remedies else "; try best.model.fit(penalty='firth'), or 'ridge'."
     if (kind := table["separation"][degree]) != "not checked":
         announce(kind, "warn", f"That is at the chosen degree, {degree}{advice}")
     return degree

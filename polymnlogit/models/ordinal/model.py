@@ -7,18 +7,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import Cautions, warn
 from polymnlogit.inference.cache import Cache
-from polymnlogit.inference.outputs import CROSSED, Output, describe_crossing
+from polymnlogit.inference.outputs import Output
 from polymnlogit.inference.record import Fit
 from polymnlogit.models.building import rows_from_arrays, rows_from_formula
 from polymnlogit.models.convex import ConvexModel
 from polymnlogit.models.options import Request
-from polymnlogit.models.ordinal.fitted import ordinal_outputs_at
+from polymnlogit.models.ordinal.crossing import crossing_cautions
+from polymnlogit.models.ordinal.fitted import FittedOrdinal, ordinal_outputs_at
 from polymnlogit.models.ordinal.results import OrdinalResults
 from polymnlogit.models.ordinal.rows import in_order, with_thresholds
 from polymnlogit.models.ordinal.structure import (
@@ -32,11 +31,6 @@ from polymnlogit.models.saving import saved_as
 from polymnlogit.numerics.families.ordered import OrderedFamily
 from polymnlogit.parameters.specification import read_terms
 from polymnlogit.training.data import ModelState, TrainingData
-
-_MAY_CROSS = (
-    "the nonparallel curves cross in no training row; where they do at other values, probabilities "
-    "and margins come from the sorted curves"
-)
 
 
 @saved_as("PolyOrdinal")
@@ -174,19 +168,9 @@ class PolyOrdinal(ConvexModel):
         return OrdinalResults(self, fit, cache)
 
     def _fit_rows(self, state: ModelState[Any], request: Request) -> Fit:
-        """The fit, with a warning if its curves cross in the training rows."""
         fit = super()._fit_rows(state, request)
-        outputs = self._outputs_at(fit.parameters.working.coefficients(fit.estimate.point))
-        if CROSSED not in outputs:
-            return fit
-        data, crossed, cautions = state.data, outputs[CROSSED].function, Cautions()
-        if count := int(data.blocks.map(crossed).map_reduce(np.sum)):
-            labels = data.index[data.by_row(crossed)[:, 0] > 0] if data.in_memory else ()
-            warn(describe_crossing(count, labels))
-            cautions.note(describe_crossing(count))  # a saved note must hold no row's label
-        else:
-            cautions.note(_MAY_CROSS)
-        return replace(fit, cautions=(*fit.cautions, *cautions.texts))
+        fitted = FittedOrdinal(None, state, fit, Cache(), self._family)
+        return replace(fit, cautions=(*fit.cautions, *crossing_cautions(fitted)))
 
 
 def _specified(

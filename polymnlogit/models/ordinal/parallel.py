@@ -9,7 +9,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
+from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.fitted import Fitted
@@ -17,6 +19,7 @@ from polymnlogit.inference.hypotheses import interactions_of
 from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.models.convex_fitting import fit_convex
 from polymnlogit.models.options import Options, Request
+from polymnlogit.models.ordinal.crossing import NEGLIGIBLE, overstatement
 from polymnlogit.models.ordinal.structure import ALL, ordinal_structure, slope_terms
 from polymnlogit.models.pooling import fit_or_pool
 from polymnlogit.parameters.constraints import Equality
@@ -98,8 +101,16 @@ def _test(
     known = _parallel(larger, given)
     hypothesis = Hypothesis(_parallel(larger, [*tested, *given]).beyond(known), known)
     table = hypothesis_table(larger, {name: hypothesis}, test)
-    if not all(member.record.result.at_supremum for member in larger.members):
-        table[table.filter(regex="statistic|pvalue").columns] = np.nan  # the fit has warned
+    is_sound = all(member.record.result.at_supremum for member in larger.members)  # or it warned
+    if is_sound and max(map(overstatement, larger.members)) > NEGLIGIBLE:
+        warn(
+            f"there is no test of {name!r}: with free slopes the curves cross, and give some rows "
+            "probabilities that sum to over 1. Merge sparse classes, or use kind='adjacent'",
+            InvalidTestWarning,
+        )
+        is_sound = False
+    if not is_sound:
+        table[table.filter(regex="statistic|pvalue").columns] = np.nan
     return table
 
 

@@ -34,7 +34,7 @@ _CURVE_POINTS = 200
 _REASONS = {
     "undetermined": (
         "An undetermined ratio has no finite estimate: it rests on coefficients that diverge "
-        "under separation. Fit with penalty='firth' to estimate it."
+        "under separation. Fit with penalty='firth' or 'ridge' to estimate it."
     ),
     "not identified": (
         "A ratio that is not identified rests on an omitted column: the rows never show that "

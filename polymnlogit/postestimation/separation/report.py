@@ -24,7 +24,7 @@ from polymnlogit.postestimation.separation.extent import (
     measure_extent,
     reported_direction,
 )
-from polymnlogit.postestimation.separation.warning import REMEDIES, remedies_for
+from polymnlogit.postestimation.separation.warning import remedies_for
 from polymnlogit.training.data import ModelState
 
 
@@ -164,11 +164,13 @@ def paragraphs(report: Separation) -> list[str]:
     """The finding, what diverges, and the remedies."""
     if report.kind == "none":
         return ["No separation: a finite maximum likelihood estimate exists, and is unique."]
+    has_firth = report._family.is_softmax and report._parameters.loadings is None
+    remedies = remedies_for(report._existence, has_firth=has_firth)
     if report.kind == "undetermined":
         return [
             "Separation is undetermined: floating point could prove neither that the estimate "
             "exists nor that it does not. Do not rely on the coefficients or their errors.",
-            REMEDIES,
+            remedies,
         ]
     finding = (
         f"{report.kind.capitalize()} separation: the maximum likelihood estimate does not exist. "
@@ -176,7 +178,6 @@ def paragraphs(report: Separation) -> list[str]:
         "probability of some class goes to zero as coefficients grow without bound."
     )
     gap = "The data do not determine predictions in the gap between separated classes."
-    remedies = remedies_for(report._existence)
     return [" ".join([finding, *causes(report)]), divergence(report), f"{gap} {remedies}"]
 
 

@@ -18,10 +18,12 @@ _FOR_A_LARGE_FACTOR = (
 )
 
 
-def remedies_for(existence: Existence | None) -> str:
+def remedies_for(existence: Existence | None, *, has_firth: bool) -> str:
     """What to advise of an unpenalised fit. Only a large factor makes the cone sparse."""
     cone = existence and existence.cone
-    return _FOR_A_LARGE_FACTOR if cone and sparse.issparse(cone.basis) else REMEDIES
+    if cone and sparse.issparse(cone.basis):
+        return _FOR_A_LARGE_FACTOR
+    return REMEDIES if has_firth else REMEDIES.replace("fit(penalty='firth') or ", "")
 
 
 class SeparationWarning(PerfectSeparationWarning):

@@ -131,3 +131,15 @@ def test_ordered_and_unordered_fits_side_by_side():
     assert "Thresholds" in text and "y = good vs fair" in text
     effects = polymnlogit.table({name: fit.get_margeff() for name, fit in fits.items()})
     assert effects.as_text().count("y = poor") == 1
+
+
+def test_a_likelihood_that_crossing_inflates_is_named_and_gives_no_test():
+    """Group 1 has only the outer classes, and free curves give each of them probability 1."""
+    data = pd.DataFrame({"g": np.repeat([0, 1], 60), "y": np.r_[np.arange(60) % 3, [0, 2] * 30]})
+    with pytest.warns(Warning) as caught:
+        smf.polyordinal("y ~ g", data, nonparallel=True).fit()
+    texts = " ".join(str(warning.message) for warning in caught)
+    assert "llf is too high by" in texts and "'ridge'" in texts and "firth" not in texts
+    with pytest.warns(Warning) as caught:
+        assert smf.polyordinal("y ~ g", data).fit().test_parallel().pvalue.isna().all()
+    assert any("no test of 'g'" in str(warning.message) for warning in caught)
