@@ -135,6 +135,14 @@ def warn_of_few_clusters(n_groups: int) -> None:
         )
 
 
+def declared_clusters(covariance: Covariance, data: TrainingData) -> Array | None:
+    """Each row's cluster, if the covariance has `groups`. Of two ways, the one with fewer."""
+    if (groups := getattr(covariance, "groups", None)) is None:
+        return None
+    data.require_memory("Cross-validation")
+    return min(map(data.group_numbers, _ways(groups)), key=np.max)
+
+
 def _ways(groups: Any) -> list[Any]:
     """One column of clusters or two, each a name or values."""
     ways = [groups]

@@ -36,6 +36,20 @@ def missing_information(missing_share: Array, df: Array) -> Array:
     return missing_share + 2 * (1 - missing_share) / (df + 3)
 
 
+def d2_test(squares: Array, k: float) -> tuple[float, float]:
+    """Pool m statistics d that are each χ²(k), into an F and its denominator's degrees of freedom.
+
+    With r = (1 + 1/m) var √d, the statistic (mean d / k − r (m + 1) / (m − 1)) / (1 + r) is
+    F(k, k^(−3/m) (m − 1) (1 + 1/r)²). This is D2 of Li, Meng, Raghunathan and Rubin (1991),
+    "Significance levels from repeated p-values with multiply-imputed data".
+    """
+    m = len(squares)
+    increase = (1 + 1 / m) * float(np.var(np.sqrt(squares), ddof=1))
+    statistic = (float(squares.mean()) / k - increase * (m + 1) / (m - 1)) / (1 + increase)
+    df = k ** (-3 / m) * (m - 1) * (1 + 1 / increase) ** 2 if increase > 1e-12 else math.inf
+    return float(np.maximum(statistic, 0)), df
+
+
 def d1_df(increase: float, k: int, m: int, complete_df: float) -> float:
     """The denominator's degrees of freedom of the D1 test of k restrictions.
 

@@ -15,6 +15,7 @@ from statsmodels.tools.sm_exceptions import (
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
+from polymnlogit.covariance.sandwich import declared_clusters
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.models.fitting import needs_scores, recorded
@@ -60,7 +61,17 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
     with progress("Fitting", options.disp) as advance:
         report = partial(_show, advance, request.callback, parameters)
         controls = Controls(request.method, options.tol, options.maxiter, report)
-        problem = Problem(data, model.specification, parameters, loss, start, controls, cautions)
+        clusters = partial(declared_clusters, request.covariance, data)
+        problem = Problem(
+            data,
+            model.specification,
+            parameters,
+            loss,
+            start,
+            controls,
+            cautions,
+            clusters=clusters,
+        )
         solved = penalty.solve(problem)
     _report(problem, solved.result, request)
 

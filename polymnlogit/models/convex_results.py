@@ -35,6 +35,7 @@ from polymnlogit.postestimation.separation.report import (
     separation_of,
 )
 from polymnlogit.postestimation.term_tests.command import anova
+from polymnlogit.postestimation.term_tests.penalised import penalised_tests
 from polymnlogit.prediction.predict import from_columns
 from polymnlogit.reports.summary import Summary
 
@@ -267,5 +268,11 @@ def _notes(fitted: Fitted, eform: bool) -> list[str]:
 
 def _penalty_tables(fitted: Fitted) -> list[Table]:
     """What a penalty puts before the coefficients."""
-    terms = fitted.record.penalty.term_table(fitted.estimate, fitted.validity.reference_df)
-    return [] if terms is None else [("Terms", terms)]
+    if (terms := fitted.record.penalty.term_table) is None:
+        return []
+    if (tests := penalised_tests(fitted)) is not None:
+        letter = "F" if "df_denom" in tests else "chi2"
+        terms = terms.join(
+            tests[["statistic", "df", "pvalue"]].set_axis([letter, "df", f"P>{letter}"], axis=1)
+        )
+    return [("Terms", terms)]

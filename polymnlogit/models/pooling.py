@@ -44,15 +44,17 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
     roots = [member.estimate.cov_root.dense() for member in members]
     point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
     # There is no one likelihood, and so no likelihood ratio and no AIC.
-    result = replace(first.result, point=point, loss=np.nan, value=np.nan, at_supremum=False)
-    own = first.covariance
+    slowest = max((member.result for member in members), key=lambda result: len(result.history))
+    result = replace(slowest, point=point, loss=np.nan, value=np.nan, at_supremum=False)
+    # Imputed clusters or domains can differ in number, and the fewest set the degrees of freedom.
+    own = min((member.covariance for member in members), key=lambda info: info.df or 0)
     covariance = replace(
         own,
         kind="pooled",
         label=f"pooled, {own.label}",
-        df=None if own.df is None else min(member.covariance.df or 0 for member in members),
         notes=tuple(dict.fromkeys(note for member in members for note in member.covariance.notes)),
         use_t=True,
+        design_trace=None,
         draws=None,
         facts=(("Imputations", m), *own.facts),
     )
@@ -65,6 +67,7 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
         requested=requested,
         result=result,
         estimate=Estimate(point, DenseRoot(root)),
+        penalty=first.penalty.pooled([member.penalty for member in members]),
         covariance=covariance,
         cautions=(*dict.fromkeys(t for member in members for t in member.cautions), *cautions),
         members=tuple(members),

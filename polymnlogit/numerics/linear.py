@@ -15,6 +15,9 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import MAX_PARAMETERS
 from polymnlogit.storage.schema import stored_as
 
+# A sum below this share of its terms is what rounding left of zero.
+_ROUNDING = 1e-12
+
 
 @stored_as("CoefficientMap")
 @dataclass(frozen=True)
@@ -54,6 +57,16 @@ class CoefficientMap:
     def change(self, steps: Array) -> Array:
         """What a step in θ, or each column of steps, adds: (classes, features, ...)."""
         return (self.matrix @ steps).reshape(self.shape + steps.shape[1:])
+
+    def along(self, direction: Array) -> Array:
+        """The `change` along a direction of recession, with exact zeros where its terms cancel.
+
+        Rounding that was left in a level's coefficient would pass for a gap in that level's rows.
+        """
+        change, sizes = self.matrix @ direction, abs(self.matrix) @ np.abs(direction)
+        return np.where(np.abs(change) > _ROUNDING * sizes, change, 0).reshape(
+            self.shape + direction.shape[1:]
+        )
 
     def chain_rule(self, derivatives: Array) -> Array:
         """Derivatives by θ (size, ...) from those by the coefficients (classes, features, ...)."""

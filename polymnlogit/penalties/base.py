@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -45,6 +45,8 @@ class Problem:
     controls: Controls
     cautions: Cautions  # for what a penalty has to tell the user
     search: Search | None = None  # for a family that is not convex
+    # Gives each row's cluster, if the covariance declares any, for cross-validation to keep whole.
+    clusters: Callable[[], Array | None] = lambda: None
 
     def minimize(self, objective: Criterion) -> SolverResult:
         """Minimise the loss, or the loss that a penalty has wrapped."""
@@ -116,9 +118,14 @@ class Penalty:
         """An approximate test of each term, if it has its own. `df` is infinite for χ²."""
         return None
 
-    def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
-        """What the summary leads with. The arguments are those of `term_tests`."""
+    @property
+    def term_table(self) -> pd.DataFrame | None:
+        """What the summary leads with, beside any `term_tests`."""
         return None
+
+    def pooled(self, members: Sequence[Any]) -> Penalty:
+        """This penalty, with the mean of what it settled in the fits to several imputations."""
+        return self
 
     def recoded(self, model: ModelState[Structure]) -> ModelState[Structure]:
         """The model whose coefficients the fit reports, if this penalty codes some terms anew."""

@@ -59,7 +59,7 @@ def counted_cone(objective: LikelihoodByLevel) -> Cone | None:
         direction = cancelled_product(basis, direction[pivots])
         tie = _ROUGH_TIE if (basis.data % 1).any() else CANCELLED
         probe = basis @ np.random.default_rng(0).uniform(1, 2, len(pivots))
-        found, probed = coefficient_map.change(direction), coefficient_map.change(probe)
+        found, probed = coefficient_map.along(direction), coefficient_map.change(probe)
         if not rows.map_reduce(partial(_count_faults, lowering, found, probed, tie)):
             return Cone(basis, pivots, direction, tie)
         lowering = found

@@ -13,6 +13,9 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.cells import anchors
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 
+# More are not dealt one by one, but drawn from the multinomial distribution.
+_MOST_INDIVIDUALS = 5_000_000
+
 
 def fold_shares(
     rows: Rows[Block], n_folds: int, rng: np.random.Generator, groups: Array | None = None
@@ -20,20 +23,37 @@ def fold_shares(
     """The share of each row (folds, rows), or of each count (folds, classes, rows), held out.
 
     Each class is dealt evenly among the folds. A frequency or a count stands for so many
-    individuals, who go to the folds one by one. The rows of one of the `groups` stay together.
+    individuals, who go to the folds that they would with a row each. The rows of one of the
+    `groups` stay together.
     """
     each_fold = np.arange(n_folds)[:, None]
     if groups is not None:
         distinct, numbers = np.unique(groups, return_inverse=True)
         return rng.permutation(len(distinct))[numbers] % n_folds == each_fold
     blocks = rows.collect()
-    if (counts := _individuals(blocks)) is not None:
-        dealt = rng.multinomial(counts, np.full(n_folds, 1 / n_folds))
-        return np.moveaxis(dealt, -1, 0) / np.maximum(counts, 1)
-    classes = np.concatenate([anchors(block) for block in blocks])
+    if (counts := _individuals(blocks)) is None:
+        return (
+            _dealt(np.concatenate([anchors(block) for block in blocks]), n_folds, rng) == each_fold
+        )
+    if counts.sum() > _MOST_INDIVIDUALS:
+        held = np.moveaxis(rng.multinomial(counts, np.full(n_folds, 1 / n_folds)), -1, 0)
+        return held / np.maximum(counts, 1)
+    # The cell of each individual, in the order of a table with a row for each.
+    cells = np.arange(counts.size).reshape(counts.shape).T.ravel().repeat(counts.T.ravel())
+    if counts.ndim == 2:
+        classes = cells // counts.shape[1]
+    else:
+        classes = np.concatenate([anchors(block) for block in blocks])[cells]
+    folds = _dealt(classes, n_folds, rng)
+    held = np.bincount(folds * counts.size + cells, minlength=n_folds * counts.size)
+    return held.reshape(n_folds, *counts.shape) / np.maximum(counts, 1)
+
+
+def _dealt(classes: Array, n_folds: int, rng: np.random.Generator) -> Array:
+    """The fold of each individual: each class is shuffled, and dealt out in turn."""
     folds = np.empty(len(classes), dtype=np.intp)
     folds[np.lexsort((rng.random(len(classes)), classes))] = np.arange(len(classes)) % n_folds
-    return folds == each_fold
+    return folds
 
 
 def _individuals(blocks: list[Block]) -> Array | None:

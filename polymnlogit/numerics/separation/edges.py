@@ -38,7 +38,7 @@ def _edges(
 ) -> sparse.csr_array | None:
     """(dimension, edges): the inverse of as many constraints, if those imply all the others."""
     size = len(cone.pivots)
-    probe = coefficient_map.change(cone.basis @ np.random.default_rng(0).uniform(1, 2, size))
+    probe = coefficient_map.along(cone.basis @ np.random.default_rng(0).uniform(1, 2, size))
     found = rows.map(partial(_distinct_constraints, coefficient_map, cone, probe)).collect()
     constraints = sparse.vstack(found, format="csr")
     constraints = constraints[_distinct(constraints @ np.random.default_rng(0).uniform(1, 2, size))]
@@ -71,7 +71,7 @@ def _distinct_constraints(
     coefficient_map: CoefficientMap, cone: Cone, probe: Array, block: Block
 ) -> sparse.csr_array:
     """The dead cells' gaps in the cone's coordinates."""
-    cells = np.flatnonzero(dead_cells(coefficient_map.change(cone.direction), block, cone.tie))
+    cells = np.flatnonzero(dead_cells(coefficient_map.along(cone.direction), block, cone.tie))
     cells = cells[_distinct(gaps_and_sizes(probe, block)[0].ravel()[cells])]
     classes, rows = np.divmod(cells, max(len(block), 1))
     identity = np.eye(coefficient_map.shape[0])

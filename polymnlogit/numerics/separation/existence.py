@@ -98,7 +98,7 @@ def _all_dead(objective: Likelihood, direction: Array) -> bool:
     """Whether each row has just one live cell along this direction."""
     n_classes = objective.coefficient_map.shape[0]
     dead = objective.rows.map_reduce(
-        partial(_count_dead, objective.coefficient_map.change(direction))
+        partial(_count_dead, objective.coefficient_map.along(direction))
     )
     return dead == (n_classes - 1) * objective.totals.n_rows
 

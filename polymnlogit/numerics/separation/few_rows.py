@@ -46,7 +46,7 @@ def cone_from_few_rows(objective: Likelihood, count: int) -> Cone | None:
     known = _constraints(coefficient_map, span, sample) @ cone.basis
     for _ in range(_MOST_ROUNDS):
         direction = cone.basis @ inside
-        added = rows.map_reduce(partial(_rows_to_add, coefficient_map.change(direction)))
+        added = rows.map_reduce(partial(_rows_to_add, coefficient_map.along(direction)))
         if not added:
             return cone_around(rows, coefficient_map, direction)
         # In these coordinates the last direction lies well inside, however thin the cone is.

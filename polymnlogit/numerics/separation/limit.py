@@ -36,7 +36,7 @@ class Limit:
     def __init__(self, whole: Likelihood, cone: Cone) -> None:
         self.whole, self.cone = whole, cone
         self.kept = np.setdiff1d(np.arange(whole.size), cone.pivots)
-        self._direction = whole.coefficient_map.change(cone.direction)
+        self._direction = whole.coefficient_map.along(cone.direction)
         rows = whole.rows.map(partial(whole.family.in_the_limit, self._direction, cone.tie))
         smaller = whole.with_map(whole.coefficient_map.only(self.kept))
         # Its empty cells are dead already, so there are no levels to count.
@@ -76,7 +76,7 @@ class Limit:
         tie = max(self.cone.tie, further.tie)
 
         first, second = self.cone.direction, self.embedded(further.direction)
-        needed = partial(_gaps_to_stay_dead, self.whole.coefficient_map.change(second), tie)
+        needed = partial(_gaps_to_stay_dead, self.whole.coefficient_map.along(second), tie)
         # And t d₁ is at least as long as d₂, so that it is not lost in their sum.
         as_long = np.abs(second).max() / np.abs(first).max()
         multiple = max(self._least_multiple(needed), as_long)

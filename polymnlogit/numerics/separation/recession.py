@@ -57,7 +57,7 @@ class Span:
         self.coefficient_map = coefficient_map
         # Directions in general position: a gap that is zero along them is zero on the whole span.
         mixtures = np.random.default_rng(0).uniform(-1, 1, (2, basis.shape[1]))
-        self._probes = [coefficient_map.change(basis @ mixture) for mixture in mixtures]
+        self._probes = [coefficient_map.along(basis @ mixture) for mixture in mixtures]
 
     def movement(self, block: Block) -> Array:
         """About how much the span can change each cell's gap, and 0 if it cannot."""
@@ -104,7 +104,7 @@ def cone_around(
     rows: Rows[Block], coefficient_map: CoefficientMap, direction: Array
 ) -> Cone | None:
     """The largest cone that kills only the cells that `direction` does. None unless it recedes."""
-    change = coefficient_map.change(direction)
+    change = coefficient_map.along(direction)
     if rows.map_reduce(partial(_count_violations, change)):
         return None
     basis, pivots = null_space(_live_root(rows, coefficient_map, partial(_spared_cells, change)))
@@ -166,7 +166,7 @@ def _surviving_cells(
 
     The other cells' gaps are rounding. The largest, beside its terms, comes third.
     """
-    gaps, sizes = gaps_and_sizes(span.coefficient_map.change(direction), block)
+    gaps, sizes = gaps_and_sizes(span.coefficient_map.along(direction), block)
     movement, observed = span.movement(block), block.observed(len(gaps))
     alive, scattered = (movement > 0) & ~observed & (gaps <= tie * sizes), _scattered(movement)
     scores = gaps / movement + CANCELLED * scattered  # distinct, also where gaps are 0

@@ -86,13 +86,13 @@ def _turned_by_steps(rows: Rows[Block], span: Span, cone: Cone, functionals: Arr
     turned = np.zeros(len(functionals), dtype=bool)
 
     def nearness(steps: Array) -> Array:
-        start, moves = (coefficient_map.change(cone.basis @ z) for z in (inside, steps))
+        start, moves = (coefficient_map.along(cone.basis @ z) for z in (inside, steps))
         return rows.map_reduce(partial(_wall_nearness, span, start, moves), np.maximum)
 
     for _ in range(_ROUNDS):
         if not len(left := np.flatnonzero(~turned)):
             break
-        sums = rows.map_reduce(partial(_barrier, span, coefficient_map.change(cone.basis @ inside)))
+        sums = rows.map_reduce(partial(_barrier, span, coefficient_map.along(cone.basis @ inside)))
         barrier = coefficient_map.chain_rule_twice(assemble(sums, coefficient_map.shape, None))
         root, failed = linalg.lapack.dpotrf(cone.basis.T @ barrier @ cone.basis)
         if failed:
@@ -156,6 +156,6 @@ def _left_over(constraints: Array, functional: Array) -> Array:
 
 
 def _nearest_cells(span: Span, direction: Array, most: int, block: Block) -> WorstConstraints:
-    gaps = gaps_and_sizes(span.coefficient_map.change(direction), block)[0]
+    gaps = gaps_and_sizes(span.coefficient_map.along(direction), block)[0]
     movement = span.movement(block)
     return WorstConstraints.of(span.coefficient_map, block, movement > 0, gaps / movement, most)

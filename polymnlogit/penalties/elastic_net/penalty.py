@@ -148,7 +148,7 @@ class ElasticNet(Penalty):
     def _with_alpha(self, net: Net, problem: Problem) -> ElasticNet:
         if not isinstance(self.alpha, str):
             return self
-        shares = checked_folds(problem.data, 5, np.random.default_rng(0))
+        shares = checked_folds(problem.data, 5, np.random.default_rng(0), problem.clusters())
         alphas = np.array([stop.alpha for stop in checked_path(net, None, problem.cautions)])
         best = net.cross_validate(alphas, shares, lambda: None).best
         return replace(self, alpha=float(alphas[best]), cross_validated=True)

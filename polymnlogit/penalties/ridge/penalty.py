@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ class Ridge(Penalty):
         result = problem.minimize(Penalised(problem.loss, term.times(alpha)))
         edf = None
         if problem.loss.family.is_convex:
-            edf = _edf(problem, term.times(alpha), result.cov_root)
+            edf = _edf(problem, term.times(alpha), result.cov_root, self.standardize)
         return Solved(result, replace(self, alpha=alpha, edf=edf))
 
     def _tuned(self, problem: Problem, term: QuadraticTerm) -> Solved:
@@ -135,7 +136,7 @@ class Ridge(Penalty):
         elif tuned.at_weakest[0]:
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
         alpha = float(tuned.strengths[0])
-        edf = _edf(problem, term.times(alpha), tuned.result.cov_root)
+        edf = _edf(problem, term.times(alpha), tuned.result.cov_root, self.standardize)
         settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf)
         # As after any ridge fit, `separation` is about the model without the penalty.
         result = replace(tuned.result, existence=None)
@@ -148,8 +149,18 @@ class Ridge(Penalty):
         hessian = Penalised(loss, term).derivatives(point).hessian
         return hessian.refined().covariance_root().dense()
 
-    def term_table(self, estimate: Any, df: float) -> pd.DataFrame | None:
+    @property
+    def term_table(self) -> pd.DataFrame | None:
         return pd.DataFrame({"edf": self.edf}) if self.counts_df else None
+
+    def pooled(self, members: Sequence[Ridge]) -> Ridge:
+        """Chosen strengths differ by factors, so theirs is the geometric mean."""
+        alpha, edf = self.alpha, self.edf
+        if self.chosen_by is not None:
+            alpha = geometric_mean(member.alpha for member in members)
+        if edf is not None:
+            edf = pd.DataFrame([member.edf for member in members]).mean().to_dict()
+        return replace(self, alpha=alpha, edf=edf)
 
     def effective_df(self, parameters: ParameterMap) -> float:
         return sum(self.edf.values()) if self.edf and self.counts_df else parameters.size
@@ -168,23 +179,48 @@ def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> fl
             point = minimize(objective, point, tol=_FOLD_TOLERANCE).point
             yield training.coefficient_map.coefficients(point)
 
-    shares = checked_folds(problem.data, _FOLDS, np.random.default_rng(0))
+    shares = checked_folds(problem.data, _FOLDS, np.random.default_rng(0), problem.clusters())
     return float(alphas[cross_validate(problem.loss, shares, fit_each).losses.sum(axis=0).argmin()])
 
 
-def _edf(problem: Problem, term: QuadraticTerm, root: CovarianceRoot) -> dict[str, float]:
-    """diag(V H) by term. Each θ stands for a feature, which counts for its simplest term."""
-    design, parameters, cov_root = problem.data.info.design, problem.parameters, root.dense()
-    values = 1 - np.einsum("pr,rp->p", cov_root @ (term.matrix @ cov_root).T, term.matrix)
+def _edf(
+    problem: Problem, term: QuadraticTerm, root: CovarianceRoot, standardize: bool
+) -> dict[str, float]:
+    """tr(V H) by term: its free parameters, less r V rᵀ for each of its rows r of the penalty.
+
+    The diagonal of V H has the same sum, but its parts move with the working basis's origin.
+    """
+    design, parameters = problem.data.info.design, problem.parameters
     terms = term_columns(design)
-    owners = {
-        feature: term
-        for term in sorted(terms, key=lambda term: term.count(":"))[::-1]
-        for column in terms[term]
+    # A column or a feature counts for the simplest term that has it.
+    simplest_last = sorted(terms, key=lambda name: name.count(":"))[::-1]
+    of_column = {column: name for name in simplest_last for column in terms[name]}
+    of_feature = {
+        feature: name
+        for name in simplest_last
+        for column in terms[name]
         for feature in design.columns[column].expansion
     }
-    owned = np.array([owners[pivot % len(design.features)] for pivot in parameters.pivots])
-    return {term: float(values[owned == term].sum()) for term in terms}
+    if standardize:
+        products, matrix = standardised_coefficients(problem.data)
+        # A product that is no feature itself counts with one that contains it.
+        features = [
+            at if at < len(design.features) else matrix.indices[matrix.indptr[at]]
+            for at, product in enumerate(products)
+            if product
+        ]
+        owners = [of_feature[at] for at in features] * len(problem.loss.family.penalty_contrasts)
+        owners += [next(iter(terms))] * (len(term.matrix) - len(owners))  # penalised intercepts
+    else:
+        columns = (slot.column for slot in parameters.slots)
+        owners = [of_column[column] for column in columns if not design.is_constant(column)]
+    edf = dict.fromkeys(terms, 0.0)
+    for pivot in parameters.pivots:
+        edf[of_feature[pivot % len(design.features)]] += 1
+    shrinkage = np.square(term.matrix @ root.dense()).sum(axis=1)
+    for name, taken in zip(owners, shrinkage.tolist(), strict=True):
+        edf[name] -= taken
+    return edf
 
 
 def ridge_term(

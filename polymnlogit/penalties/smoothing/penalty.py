@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -31,7 +32,7 @@ from polymnlogit.penalties.smoothing.random_intercepts import (
     random_factors,
     with_every_level,
 )
-from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_table, term_tests
+from polymnlogit.penalties.smoothing.terms import SmoothTerm, pooled_term, term_table, term_tests
 from polymnlogit.penalties.smoothing.tuning import Tuned, Tuner
 from polymnlogit.penalties.smoothing.tuning_by_level import TunerByLevel, Unproved
 from polymnlogit.storage.schema import stored_as
@@ -146,8 +147,13 @@ class Smooth(Penalty):
     def term_tests(self, estimate: Any, df: float) -> pd.DataFrame:
         return term_tests(self.terms, estimate.point, estimate.cov_root, df)
 
-    def term_table(self, estimate: Any, df: float) -> pd.DataFrame:
-        return term_table(self.terms, self.term_tests(estimate, df), df)
+    @property
+    def term_table(self) -> pd.DataFrame:
+        return term_table(self.terms)
+
+    def pooled(self, members: Sequence[Smooth]) -> Smooth:
+        terms = zip(*(member.terms for member in members), strict=True)
+        return replace(self, strengths=None, terms=tuple(map(pooled_term, terms)))
 
     def effective_df(self, parameters: ParameterMap) -> float:
         return sum(term.edf for term in self.terms)

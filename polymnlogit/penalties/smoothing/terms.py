@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,13 @@ class SmoothTerm:
     hypothesis: Any  # as `TermHypothesis`; None if the term is fixed, or diverges
 
 
+def pooled_term(members: Sequence[SmoothTerm]) -> SmoothTerm:
+    """The mean of one term over the imputations. Its test is pooled from their own."""
+    first = members[0]
+    std = None if first.std is None else fmean(member.std or 0 for member in members)
+    return replace(first, edf=fmean(member.edf for member in members), std=std, hypothesis=None)
+
+
 def null_hypothesis(
     effects: QuadraticTerm, result: SolverResult, smooth: Array, shrunk: Array
 ) -> TermHypothesis | None:
@@ -109,10 +117,8 @@ def term_tests(
     return pd.DataFrame.from_dict(rows, "index", float, columns).rename_axis("term")
 
 
-def term_table(terms: Sequence[SmoothTerm], tests: pd.DataFrame, df: float) -> pd.DataFrame:
+def term_table(terms: Sequence[SmoothTerm]) -> pd.DataFrame:
     """For the summary."""
     rows = {term.name: (term.penalty, term.std, round(term.edf, 4)) for term in terms}
     table = pd.DataFrame.from_dict(rows, "index", columns=["penalty", "std dev", "edf"])
-    letter = "chi2" if math.isinf(df) else "F"
-    tests = tests.drop(columns="edf").set_axis([letter, "df", f"P>{letter}"], axis=1)
-    return table.dropna(axis=1, how="all").join(tests)
+    return table.dropna(axis=1, how="all")

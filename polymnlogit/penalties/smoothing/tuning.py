@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.likelihood.firth import log_det_gradient
@@ -23,6 +24,7 @@ from polymnlogit.numerics.separation.conclusion import (
     from_the_limit,
     with_verdict,
 )
+from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.numerics.separation.existence import CLOSE_ENOUGH, Existence, Kind
 from polymnlogit.numerics.separation.limit import Limit
 from polymnlogit.numerics.separation.recession import Cone
@@ -150,9 +152,9 @@ class Tuner:
         verdict = maximize(loss).existence
         assert verdict is not None
         cone = verdict.cone and Cone(
-            basis @ verdict.cone.basis,
+            cancelled_product(basis, verdict.cone.basis),
             pivots[verdict.cone.pivots],
-            basis @ verdict.cone.direction,
+            cancelled_product(basis, verdict.cone.direction),
             verdict.cone.tie,
         )
         return replace(verdict, point=basis @ verdict.point, cone=cone)
@@ -168,7 +170,10 @@ class Tuner:
 
     def _free_part(self) -> FreePart:
         basis, pivots = free_directions(self.prior.term.matrix)
-        free = replace(self.loss.with_map(self.loss.coefficient_map.within(basis)), levels=None)
+        whole = self.loss.coefficient_map
+        # The proof of separation needs exact zeros where a direction leaves a level alone.
+        matrix = sparse.csr_array(cancelled_product(whole.matrix, basis))
+        free = replace(self.loss.with_map(replace(whole, matrix=matrix)), levels=None)
         return FreePart(free, basis, pivots)
 
     def _expansion(self, strengths: Array, solution: Solution) -> Expansion:

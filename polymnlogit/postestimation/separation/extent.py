@@ -49,7 +49,7 @@ def coefficient_limits(
 def dead_cells_of(family: Family, parameters: ParameterMap, existence: Existence) -> DeadCells:
     cone, working = existence.cone, parameters.working
     assert cone is not None
-    finite_part, direction = working.coefficients(existence.point), working.change(cone.direction)
+    finite_part, direction = working.coefficients(existence.point), working.along(cone.direction)
     return partial(family.vanishing_classes, finite_part, direction, cone.tie)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
@@ -33,6 +32,7 @@ from polymnlogit.inference.wald import JointTest
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.constraints import Equality
 from polymnlogit.parameters.map import ContradictionError
+from polymnlogit.postestimation.term_tests.penalised import penalised_tests
 
 # A smaller model's columns that are dependent to within this share count once. It is above the
 # rounding with which the fit itself omits a column.
@@ -76,10 +76,8 @@ def anova(fitted: Fitted, *, test: str | None = None) -> pd.DataFrame:
     test = chosen_test(fitted, test)
     if fitted.validity.approximate_tests:
         return _of_a_penalty(fitted)
-    hypotheses = {
-        term: _hypothesis(fitted, term, interactions)
-        for term, interactions in interactions_of(fitted).items()
-    }
+    interactions = interactions_of(fitted)
+    hypotheses = {term: _hypothesis(fitted, term, interactions) for term in interactions}
     return hypothesis_table(fitted, hypotheses, test)
 
 
@@ -110,23 +108,49 @@ def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: st
 
 
 def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
-    table = fitted.record.penalty.term_tests(fitted.estimate, fitted.validity.reference_df)
+    table = penalised_tests(fitted)
     if table is None:
         raise ValueError(
             f"{fitted.record.penalty.name} fits have no tests of terms; fit without the penalty, "
             "or with penalty='smooth'"
         )
-    first = ["statistic", "df", "pvalue"]
-    table = table[[*first, *table.columns.drop(first)]]
-    return table.rename_axis(index="term", columns="approximate Wald")
+    heading = "approximate Wald F" if "df_denom" in table else "approximate Wald"
+    return table.rename_axis(index="term", columns=heading)
 
 
-def _hypothesis(fitted: Fitted, term: str, interactions: list[str]) -> Hypothesis:
-    given, both = _without(fitted, interactions), _without(fitted, [term, *interactions])
+def _hypothesis(fitted: Fitted, term: str, interactions: dict[str, list[str]]) -> Hypothesis:
+    higher = _higher_slots(fitted, term, interactions)
+    given, both = (
+        _without(fitted, higher),
+        _without(fitted, higher | {*fitted.structure.terms[term]}),
+    )
     if given is None or both is None or len(both.matrix) <= len(given.matrix):
         nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
         return Hypothesis(nothing, nothing)
     return Hypothesis(both.beyond(given), given)
+
+
+def _higher_slots(fitted: Fitted, term: str, interactions: dict[str, list[str]]) -> set[int]:
+    """The coefficients that must go before a term's test is the same at any origin.
+
+    Those are its interactions'. A term that shares columns with it, as a class's `poly(x, 3)` does
+    with the others' `poly(x, 2)`, adds its own interactions and its further powers.
+    """
+    design, terms = fitted.info.design, fitted.structure.terms
+
+    def axes_of(slot: int) -> set[int]:
+        column = design.columns[fitted.parameters.slots[slot].column]
+        return {axis for at in column.expansion for axis, _ in design.features[at]}
+
+    own, higher = set(terms[term]), set[int]()
+    for other in interactions:
+        if own.isdisjoint(terms[other]):
+            continue
+        higher.update(at for interaction in interactions[other] for at in terms[interaction])
+        if further := set(terms[other]) - own:
+            axes = set().union(*map(axes_of, own))
+            higher.update(at for at in further if axes_of(at) & axes)
+    return higher - own
 
 
 def _wald_table(fitted: Fitted, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
@@ -237,10 +261,9 @@ def _equal(one: dict[int, Vector], other: dict[int, Vector]) -> list[Equality]:
     return [(vector, Fraction(0)) for vector in differences.values()]
 
 
-def _without(fitted: Fitted, terms: Iterable[str]) -> Restrictions | None:
-    """Restrict the fit to the model without these terms. None if its constraints forbid that."""
+def _without(fitted: Fitted, slots: set[int]) -> Restrictions | None:
+    """Restrict the fit to the model without these slots. None if its constraints forbid that."""
     specification, parameters = fitted.structure, fitted.parameters
-    slots = {at for term in terms for at in specification.terms[term]}
     equalities = vanishing(fitted, sorted(slots))
     if not slots or slots >= set(parameters.omitted):
         try:
