@@ -100,6 +100,10 @@ class Covariance(ABC):
         """The same, for one of several imputations."""
         return self
 
+    def clusters(self, data: TrainingData) -> Array | None:
+        """Each row's cluster, if `groups` declares any, for cross-validation to keep whole."""
+        return None
+
     @abstractmethod
     def compute(self, equations: EstimatingEquations) -> CovarianceResult: ...
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.arguments import one_of
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.covariance.base import (
     Covariance,
@@ -19,7 +20,7 @@ from polymnlogit.covariance.base import (
     design_trace,
 )
 from polymnlogit.covariance.bootstrap import Bootstrap
-from polymnlogit.covariance.sandwich import HC0, HC1, Cluster
+from polymnlogit.covariance.sandwich import HC0, HC1, Cluster, coarsest_clusters
 from polymnlogit.covariance.survey import Survey
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
@@ -84,6 +85,10 @@ class Requested(Covariance):
 
     def settled(self, data: TrainingData) -> Covariance:
         return Requested.of(self.chosen.settled(data), self.use_t)
+
+    def clusters(self, data: TrainingData) -> Array | None:
+        groups = self.cov_kwds.get("groups")
+        return None if groups is None else coarsest_clusters(groups, data)
 
     def of_imputation(self, position: int) -> Covariance:
         return self.imputations[position] if self.imputations else self

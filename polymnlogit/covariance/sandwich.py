@@ -135,10 +135,8 @@ def warn_of_few_clusters(n_groups: int) -> None:
         )
 
 
-def declared_clusters(covariance: Covariance, data: TrainingData) -> Array | None:
-    """Each row's cluster, if the covariance has `groups`. Of two ways, the one with fewer."""
-    if (groups := getattr(covariance, "groups", None)) is None:
-        return None
+def coarsest_clusters(groups: Any, data: TrainingData) -> Array:
+    """Each row's cluster. Of two ways of clustering, that with the fewer."""
     data.require_memory("Cross-validation")
     return min(map(data.group_numbers, _ways(groups)), key=np.max)
 

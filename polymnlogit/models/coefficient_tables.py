@@ -68,6 +68,11 @@ def percentile_intervals(fitted: Fitted, alpha: float) -> Array:
     draws, tail = fitted.record.covariance.draws, significance(alpha) / 2
     if draws is None:
         raise ValueError("percentile intervals need a fit with cov_type='bootstrap'")
+    if fitted.validity.approximate_tests:
+        raise ValueError(
+            "percentile intervals leave out the bias of smoothing and shrinking, and cover too "
+            "seldom; use method='wald', which allows for it"
+        )
     coefficients = np.array([fitted.parameters.reported(draw) for draw in draws])
     # The (n + 1) p-th smallest of n draws has the chance p of lying above the next.
     bounds = np.quantile(coefficients, [tail, 1 - tail], axis=0, method="weibull").T

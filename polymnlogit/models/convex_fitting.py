@@ -15,7 +15,6 @@ from statsmodels.tools.sm_exceptions import (
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
-from polymnlogit.covariance.sandwich import declared_clusters
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.models.fitting import needs_scores, recorded
@@ -61,7 +60,7 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
     with progress("Fitting", options.disp) as advance:
         report = partial(_show, advance, request.callback, parameters)
         controls = Controls(request.method, options.tol, options.maxiter, report)
-        clusters = partial(declared_clusters, request.covariance, data)
+        clusters = partial(request.covariance.clusters, data)
         problem = Problem(
             data,
             model.specification,

@@ -13,6 +13,7 @@ from polymnlogit.common.messages import Cautions
 from polymnlogit.design.basis import Design
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion
+from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.optimize.objective import ConvexObjective
 from polymnlogit.numerics.separation.conclusion import SolverResult
@@ -134,6 +135,14 @@ class Penalty:
     def shrunk_factors(self, design: Design) -> dict[int, Array]:
         """By the position of its axis, the weights that average a shrunk factor's effects to 0."""
         return {}
+
+    def level_terms(self) -> dict[int, str]:
+        """By the position of its axis, the term that holds a shrunk factor's intercepts."""
+        return {}
+
+    def level_spreads(self, design: Design, contrasts: Array, working: CoefficientMap) -> list[Any]:
+        """How new levels of the shrunk factors vary, for a family with these penalty contrasts."""
+        return []
 
     def parameter_map(
         self, data: TrainingData, specification: Structure, n_exponents: int

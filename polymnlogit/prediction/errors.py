@@ -18,9 +18,11 @@ from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.softmax import log_softmax
 from polymnlogit.numerics.linear import CoefficientMap, slices
+from polymnlogit.penalties.smoothing.population import LevelSpread
 from polymnlogit.prediction.levels import NewLevels
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import BlockFunction, RowOptions
+from polymnlogit.prediction.population import at_population_mean, spreads_of
 from polymnlogit.prediction.results import PredictionResults
 from polymnlogit.prediction.tables import new_frame
 
@@ -50,9 +52,9 @@ def get_prediction(
     transform : bool
         Must be True for a model with a formula.
     offset, outside, unseen
-        As in `predict`. For a new level, the error is that of the averaged probability, or with a
-        shrunk factor of the probability at the mean of its levels' effects. It leaves out how much
-        the new level may differ from those.
+        As in `predict`. For a new level of a shrunk factor, the error and the interval include how
+        much the levels vary. For that of another factor they are those of the averaged
+        probability, and leave that out.
 
     Returns
     -------
@@ -77,8 +79,12 @@ def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> 
     """`get_prediction` on the rows of a frame."""
 
     def function_for(new: NewLevels) -> BlockFunction:
+        if new.centred:
+            return partial(
+                _at_drawn_levels, at_population_mean(fitted, new), new, spreads_of(fitted, new)
+            )
         if new:
-            return partial(_at_new_levels, fitted, new)
+            return partial(_at_averaged_levels, fitted, new)
         return partial(_logits_with_errors, fitted)
 
     rows = model.reader.read(frame)
@@ -161,12 +167,30 @@ def _linearised_logit(cls: int, block: Block, fitted: Fitted) -> Linearised:
     return Linearised(logit, fitted.contrast_gradients(contrasts, block))
 
 
-def _at_new_levels(fitted: Fitted, new: NewLevels, block: Block) -> Array:
+def _at_drawn_levels(
+    fitted: Fitted, new: NewLevels, spreads: list[LevelSpread], block: Block
+) -> Array:
+    """For new levels of shrunk factors. `fitted` is at the mean of their population."""
+    if new.averaged:
+        found = _at_averaged_levels(fitted, new, block)
+    else:
+        found = _logits_with_errors(fitted, block)
+    logits, errors, df = np.vsplit(found, 3)
+    logs = fitted.log_probabilities(block)
+    exponents = fitted.family.exponents(fitted.coefficients, block)
+    for cls in range(len(logs)):
+        slopes = fitted.family.contrast_slopes(exponents, _logit(logs, cls)[1])
+        variances = np.sum([spread.variances(slopes, block) for spread in spreads], axis=0)
+        errors[cls] = np.sqrt(errors[cls] ** 2 + new.mean(variances))
+    return np.vstack([logits, errors, df])
+
+
+def _at_averaged_levels(fitted: Fitted, new: NewLevels, block: Block) -> Array:
     """As `_logits_with_errors`, from the copies of rows that have new levels."""
-    size = new.rows_at_once(_MOST_GRADIENTS // len(fitted.estimate.point)) * new.n_copies
+    size = max(_MOST_GRADIENTS // len(fitted.estimate.point) // new.n_copies, 1) * new.n_copies
     found = []
     for start in range(0, len(block), size):
-        copies = new.centre(fitted.info.design, block.take(slice(start, start + size)))
+        copies = block.take(slice(start, start + size))
         logs = new.mean(fitted.log_probabilities(copies), in_logs=True)
         classes = range(len(logs))
         logits = [_logit(logs, cls)[0] for cls in classes]

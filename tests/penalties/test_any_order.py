@@ -44,7 +44,7 @@ def test_a_pooled_smooth_test_is_an_f_test_that_finds_what_each_table_does():
 
 def test_a_pooled_test_of_a_straight_line_is_near_rubins():
     res = fit_imputed("y ~ x + poly(g, 3)", imputations(3, 2), {"penalty": "smooth"})
-    assert res.anova().pvalue["x"] == pytest.approx(res.pvalues[True, "x"], rel=0.5)
+    assert res.anova().statistic["x"] == pytest.approx(res.tvalues[True, "x"] ** 2, rel=0.1)
 
 
 @pytest.mark.filterwarnings("ignore")

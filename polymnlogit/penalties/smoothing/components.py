@@ -66,14 +66,50 @@ class TermPart:
         """Which coordinates have any roughness."""
         return np.diag(self._roughness) > 0 if self.curved_in else np.zeros(len(self.rows), bool)
 
+    @property
+    def level_counts(self) -> dict[int, int]:
+        """The number of levels of each of its factors' bases."""
+        return {at: len(b.from_working) for at, b in self.bases.items() if b.kind == "levels"}
+
+    def straight_rows(self) -> Array:
+        """The root of the sum of its uncurved effects' squares, over all levels, by the features.
+
+        A coordinate that lacks one of the term's factors is common to all that factor's levels, and
+        counts for each. So in `site / plot` it does not matter which plots share a number.
+        """
+        counts = [
+            math.prod(count for at, count in self.level_counts.items() if at not in coordinate)
+            for coordinate in self.coordinates
+        ]
+        return (np.sqrt(counts)[:, None] * self.rows)[~self.curved]
+
     def roughness_rows(self) -> Array:
-        """The root of the roughness, by the features. A gentle curve in the bulk has about one.
+        """The root of the roughness, by the features."""
+        return self.roughness_root @ self.rows[self.curved]
+
+    @property
+    def roughness_root(self) -> Array:
+        """By the curved coordinates. A gentle curve in the bulk has a roughness of about one.
 
         The scale only places the start of the search, which stalls where every curve is too dear.
         """
         form = self._roughness[np.ix_(self.curved, self.curved)]
         bulk = min(self.bases[at].bulk for at in self.curved_in)
-        return bulk**2 * linalg.cholesky(form / np.diag(form).min()) @ self.rows[self.curved]
+        return bulk**2 * linalg.cholesky(form / np.diag(form).min())
+
+    def in_features(self, design: Design, functions: Sequence[Product]) -> Array:
+        """Write products of its bases' functions as sums of features: (functions, features)."""
+        to_working = {at: np.linalg.inv(basis.from_working) for at, basis in self.bases.items()}
+        own_axes = {axis for basis in self.bases.values() for axis in basis.axes}
+        sums = np.zeros((len(functions), len(design.features)))
+        for at, feature in enumerate(_products(design, self.bases)):
+            if not own_axes.issuperset(axis for axis, _ in design.features[at]):
+                continue
+            for nth, function in enumerate(functions):
+                if feature.keys() <= function.keys():
+                    factors = (to_working[b][feature.get(b, 0), function[b]] for b in function)
+                    sums[nth, at] = math.prod(factors)
+        return sums
 
 
 # They take several passes over the rows, and every refit of a bootstrap asks for them again.
@@ -126,7 +162,7 @@ def _split_by_term(
     over the subsets C of the feature's bases. The summands of all features for one C make the
     component C. It goes to the term that `_owners` chooses. `terms` holds each term's columns.
     """
-    features = _products(design, bases)
+    features = _products(design, dict(enumerate(bases)))
     contributors: dict[Component, list[int]] = {}  # the features with a summand in each component
     for at, feature in enumerate(features):
         for component in _subsets(feature):
@@ -220,10 +256,10 @@ def _owners(
     return owners
 
 
-def _products(design: Design, bases: Sequence[Basis]) -> list[Product]:
+def _products(design: Design, bases: dict[int, Basis]) -> list[Product]:
     """Each feature as a product of the bases' working functions."""
     basis_of_axis, first_function = {}, {}  # a spline has an axis for each of its functions
-    for at, basis in enumerate(bases):
+    for at, basis in bases.items():
         for nth, axis in enumerate(basis.axes):
             basis_of_axis[axis], first_function[axis] = at, nth
     return [

@@ -19,13 +19,15 @@ from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
-from polymnlogit.numerics.linear import require_dense
+from polymnlogit.numerics.linear import CoefficientMap, require_dense
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure, read_terms
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
+from polymnlogit.penalties.smoothing.cautions import warn_of_numbered_levels, warn_of_short_levels
 from polymnlogit.penalties.smoothing.components import parts_of
 from polymnlogit.penalties.smoothing.free_part import dependence_beyond
 from polymnlogit.penalties.smoothing.large_factor import LargeFactor, among_the_rest, large_factor
+from polymnlogit.penalties.smoothing.population import LevelSpread, intercept_spread
 from polymnlogit.penalties.smoothing.prior import SmoothPrior
 from polymnlogit.penalties.smoothing.random_intercepts import (
     map_with_every_level,
@@ -73,11 +75,23 @@ class Smooth(Penalty):
             "std dev is that of a shrunk term's effects on the log odds between two classes: among "
             "a factor's levels, or among the slopes of the standardised variables."
         )
-        return [spread] * bool(self.shrunk_std) + [
+        notes = [spread] if self.shrunk_std else []
+        if any(term.axis is not None for term in self.terms):
+            notes.append(
+                "The log-likelihood, pseudo R-squared, AIC and BIC are conditional on the levels' "
+                "fitted effects. They cannot be compared with a mixed model's marginal ones."
+            )
+        if any(term.axis is None and term.spreads for term in self.terms):
+            notes.append(
+                "Beside a shrunk interaction, a term's test is of its mean over the population of "
+                "levels, but its coefficients are those of the base level."
+            )
+        return [
+            *notes,
             "The data chose each penalty's strength, by the marginal likelihood. AIC and BIC count "
             "the effective degrees of freedom (edf). Errors and tests are approximate, as they "
             "take the strengths as known. Read a smooth term from its plot or margins, not from "
-            "its coefficients."
+            "its coefficients.",
         ]
 
     @property
@@ -99,6 +113,19 @@ class Smooth(Penalty):
             at: len(axis.levels) for at, axis in axes.items() if isinstance(axis, Categorical)
         }
         return {at: np.full(count, 1 / count) for at, count in counts.items()}
+
+    def level_terms(self) -> dict[int, str]:
+        return {term.axis: term.name for term in self.terms if term.axis is not None}
+
+    def level_spreads(
+        self, design: Design, contrasts: Array, working: CoefficientMap
+    ) -> list[LevelSpread]:
+        spreads = [spread for term in self.terms for spread in term.spreads]
+        for term in self.terms:  # files of release 2 have only the standard deviation
+            if term.axis is not None and term.std and not term.spreads:
+                variance = term.std**2 / 2
+                spreads.append(intercept_spread(design, contrasts, working, term.axis, variance))
+        return spreads
 
     def parameter_map(
         self, data: TrainingData, specification: Structure, n_exponents: int
@@ -141,6 +168,12 @@ class Smooth(Penalty):
         tuned = tuner.fit(start, problem.start)
         _warn(problem, prior, tuned)
         terms = tuple(prior.terms(tuned))
+        if not fixed:
+            random = [piece.part.name for piece in prior.pieces if piece.is_variance]
+            warn_of_short_levels(problem, terms, random, tuned.result)
+            warn_of_numbered_levels(
+                problem, () if isinstance(self.shrink, bool | np.bool_) else shrunk
+            )
         settled = replace(self, shrink=tuple(shrunk), strengths=tuned.strengths, terms=terms)
         return Solved(tuned.result, settled, bias_root=tuned.bias_root)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,15 @@ from polymnlogit.penalties.smoothing.large_factor import (
     LargeFactor,
     LevelsHypothesis,
     level_effects,
+)
+from polymnlogit.penalties.smoothing.population import (
+    LevelSpread,
+    RandomTerm,
+    across_exponents,
+    inherited,
+    interaction_spreads,
+    intercept_spread,
+    own_variance,
 )
 from polymnlogit.penalties.smoothing.random_intercepts import random_factors
 from polymnlogit.penalties.smoothing.terms import SmoothTerm, null_hypothesis
@@ -59,6 +68,7 @@ class SmoothPrior:
         self._working = problem.parameters.working
         self._parts = parts_of(problem.data, large and (large.term, large.axis))
         self._random = random_factors(problem.data.info.design, shrunk)
+        self._with_levels = [p for p in self._parts if p.name in shrunk and p.has_factor]
         self.pieces = [p for part in self._parts for p in self._split(part, part.name in shrunk)]
         distinct = list(dict.fromkeys(piece.strength for piece in self.pieces))
         self.n_strengths = len(distinct)
@@ -79,7 +89,7 @@ class SmoothPrior:
         elif part.name in self._random:
             yield Piece(part, "shrunk", self._level_effects(part, self._contrasts))
         elif shrunk and not part.curved.all():
-            yield Piece(part, "shrunk", self._in_all_classes(part.rows[~part.curved]))
+            yield Piece(part, "shrunk", self._in_all_classes(part.straight_rows()))
         if not self._may_depart(part):
             return
         if part.name in self._random:
@@ -128,6 +138,7 @@ class SmoothPrior:
         """A term's edf are its free parameters, less what its pieces take away."""
         free = self._free_by_column()
         ends = np.cumsum([0, *self._sizes])
+        random = self._random_terms(tuned)
         for part in self._parts:
             own = {piece.kind: at for at, piece in enumerate(self.pieces) if piece.part is part}
             rows = [
@@ -137,7 +148,10 @@ class SmoothPrior:
             edf = free[list(part.columns)].sum() - sum(tuned.shrinkage[at].sum() for at in rows)
             std = None
             if "shrunk" in own:  # the difference of two classes has twice a contrast's variance
-                std = math.sqrt(2 / tuned.strengths[self.groups[own["shrunk"]]])
+                variance = 1 / tuned.strengths[self.groups[own["shrunk"]]]
+                if part.name in random:
+                    variance = own_variance(random[part.name], list(random.values()))
+                std = math.sqrt(2 * variance)
             hypothesis: Any
             if part.name == self._large:
                 term = self.pieces[own["shrunk"]].rows.times(
@@ -151,7 +165,10 @@ class SmoothPrior:
                     contrasts = np.vstack([contrasts, self._departures])
                 effects = on_contrasts(contrasts, part.rows, self._working)
                 smooth, *shrunk = map(tuned.bias_root, rows)
-                hypothesis = null_hypothesis(effects, tuned.result, smooth, np.hstack(shrunk))
+                drawn = self._inherited_root(part, contrasts, list(random.values()))
+                hypothesis = null_hypothesis(
+                    effects, tuned.result, smooth, np.hstack(shrunk), drawn
+                )
             yield SmoothTerm(
                 part.name,
                 max(float(edf), 0.0),
@@ -159,7 +176,36 @@ class SmoothPrior:
                 std,
                 self._random.get(part.name),
                 hypothesis,
+                self._spreads(random[part.name]) if part.name in random else (),
             )
+
+    def _random_terms(self, tuned: Tuned) -> dict[str, RandomTerm]:
+        pieces = zip(self.pieces, tuned.strengths[self.groups].tolist(), strict=True)
+        strengths = {(piece.part.name, piece.kind): strength for piece, strength in pieces}
+        return {
+            part.name: RandomTerm(
+                part,
+                smoothing=strengths.get((part.name, "smooth"), math.inf),
+                shrinking=strengths.get((part.name, "shrunk"), math.inf),
+            )
+            for part in self._with_levels
+        }
+
+    def _inherited_root(
+        self, part: TermPart, contrasts: Array, random: Sequence[RandomTerm]
+    ) -> Array:
+        """The root of the covariance that a term's effects on these contrasts inherit."""
+        roots = [np.empty((len(contrasts) * len(part.rows), 0))]
+        for higher, root in inherited(part, random):
+            across = across_exponents(self._contrasts, self._working, higher.outline[-1])
+            roots.append(np.kron(contrasts @ across, root))
+        return np.hstack(roots)
+
+    def _spreads(self, term: RandomTerm) -> tuple[LevelSpread, ...]:
+        design, working = self._problem.data.info.design, self._working
+        if (axis := self._random.get(term.part.name)) is None:
+            return tuple(interaction_spreads(design, self._contrasts, working, term))
+        return (intercept_spread(design, self._contrasts, working, axis, 1 / term.shrinking),)
 
     def _free_by_column(self) -> Array:
         parameters = self._problem.parameters

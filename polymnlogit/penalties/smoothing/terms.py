@@ -25,6 +25,7 @@ from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import unit_rows
 from polymnlogit.numerics.quadratic import QuadraticTerm
 from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.penalties.smoothing.population import LevelSpread
 from polymnlogit.storage.schema import stored_as
 
 # Unit rows that leave less than this new depend on the others, as those of tied classes do.
@@ -38,7 +39,8 @@ class TermHypothesis:
 
     matrix: Array
     shift: Array
-    own_prior: Array  # the part of that covariance which is due to the term's own penalties
+    # The part of that covariance due to the term's own penalties, less what the term inherits.
+    own_prior: Array
 
     def test(self, point: Array, cov_root: CovarianceRoot, df: float) -> tuple[float, float, float]:
         """The statistic, χ² or with finite `df` F, its degrees of freedom and the p value."""
@@ -73,6 +75,7 @@ class SmoothTerm:
     std: float | None  # of its shrunk effects on the log odds between two classes
     axis: int | None  # of the factor, if it has random intercepts
     hypothesis: Any  # as `TermHypothesis`; None if the term is fixed, or diverges
+    spreads: tuple[LevelSpread, ...] = ()  # if it is shrunk and has a factor
 
 
 def pooled_term(members: Sequence[SmoothTerm]) -> SmoothTerm:
@@ -83,9 +86,13 @@ def pooled_term(members: Sequence[SmoothTerm]) -> SmoothTerm:
 
 
 def null_hypothesis(
-    effects: QuadraticTerm, result: SolverResult, smooth: Array, shrunk: Array
+    effects: QuadraticTerm, result: SolverResult, smooth: Array, shrunk: Array, inherited: Array
 ) -> TermHypothesis | None:
-    """That these effects are zero. The last two are the term's own columns of the `bias_root`."""
+    """That these effects are zero in the population of any shrunk factor's levels.
+
+    `smooth` and `shrunk` are the term's own columns of the `bias_root`. `inherited` is the root of
+    the covariance that the effects have from the drawing of the levels.
+    """
     cone = result.existence and result.existence.cone
     if cone and np.abs(unit_rows(effects.matrix) @ unit_rows(cone.basis.T).T).max(initial=0) > 1e-9:
         return None
@@ -99,7 +106,9 @@ def null_hypothesis(
     whitening = (left[:, kept] / singular[kept]).T / lengths
     matrix = whitening @ effects.matrix
     by_smoothing, by_shrinking = (part @ part.T for part in (matrix @ smooth, matrix @ shrunk))
-    own_prior = by_smoothing @ by_smoothing + by_shrinking
+    drawn = whitening @ inherited
+    drawn -= (by_smoothing + by_shrinking) @ drawn  # the estimate keeps what is not shrunk away
+    own_prior = by_smoothing @ by_smoothing + by_shrinking - drawn @ drawn.T
     return TermHypothesis(matrix, whitening @ effects.shift, own_prior)
 
 

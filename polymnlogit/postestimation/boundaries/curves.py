@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
@@ -73,11 +74,29 @@ class Curves:
     by: Mapping[Any, Sequence[Any]]
     average: bool
 
+    @property
+    def over_levels(self) -> list[Any]:
+        """The predictors of the shrunk factors that the user did not set, to be averaged over.
+
+        That takes the training rows with their own offsets, so otherwise the note names a level.
+        """
+        design, section = self.fitted.info.design, self.section
+        if self.fitted.model.rows is None or self.fitted.info.offsets or design.unrepeatable:
+            return []
+        names = [
+            name
+            for axis in self.fitted.record.penalty.level_terms()
+            for name in columns_in(design.axes[axis].expression.code)
+        ]
+        return [n for n in names if n in section.held and n not in {*section.chosen, *self.by}]
+
     def to_draw(self, shown: Sequence[int], alpha: float | None, show_data: bool) -> Estimates:
         """The classes at the positions `shown`, with 1 − alpha intervals."""
         fitted, section, (name,) = self.fitted, self.section, self.section.variables
         outcome, levels = fitted.info.outcome, fitted.info.design.predictors[name].levels
-        count = _AVERAGED_POINTS if self.average else _CURVE_POINTS
+        over_levels = [] if self.average else self.over_levels
+        is_averaged = self.average or bool(over_levels)
+        count = _AVERAGED_POINTS if is_averaged else _CURVE_POINTS
         places: Any = levels or section.grid(count)[0]
         shares, rug, remarks = None, None, []
         if show_data and fitted.model.rows is not None:
@@ -87,8 +106,10 @@ class Curves:
                 # So that the curves are smooth where the rows crowd.
                 places = np.union1d(places, marks[:: 1 + len(marks) // count])
                 rug = section.as_given(name, marks)
-        compute = self._averaged if self.average else self._at_held_values
+        compute = self._averaged if is_averaged else self._at_held_values
         frame = pd.concat(self._labelled(compute(list(places), alpha), places, shown))
+        if over_levels:
+            remarks.insert(0, f"averaged over the levels of {', '.join(map(str, over_levels))}")
         if frame[0].isna().any():
             remarks.append("gaps have no estimate")
         return Estimates(
@@ -96,7 +117,7 @@ class Curves:
             name,
             "Average probability" if self.average else "Probability",
             outcome.heading,
-            section.note(*remarks, varied=self.by, averaged=self.average),
+            section.note(*remarks, varied=[*self.by, *over_levels], averaged=self.average),
             1 - (alpha or 0),
             from_zero=True,
             discrete=bool(levels),
@@ -124,8 +145,12 @@ class Curves:
         return self._by_group(values, *bounds)
 
     def _averaged(self, places: list[Any], alpha: float | None) -> Array:
-        """As `_at_held_values`, with the variables that the user did not set as they are."""
-        at = {name: [value] for name, value in self.section.chosen.items()}
+        """As `_at_held_values`, with the shrunk factors as they are, or all that is unset."""
+        section, at = self.section, dict[Any, Any]()
+        if not self.average:
+            varied = {*self.over_levels, *self.by, *section.chosen}
+            at = {n: [section.as_given(n, v)] for n, v in section.held.items() if n not in varied}
+        at |= {name: [value] for name, value in section.chosen.items()}
         at |= {**self.by, self.section.variables[0]: places}
         averages = average_probabilities(self.fitted, at, rows="fixed" if alpha is None else None)
         bounds = [averages.values * np.nan] * 2 if alpha is None else averages.bounds(alpha)

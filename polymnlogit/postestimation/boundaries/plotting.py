@@ -55,7 +55,8 @@ def plot_probabilities(
         By default the first numeric predictor that is not in `at`, preferring one in a polynomial.
         A categorical one gets a point at each level.
     at : dict, optional
-        Values of other predictors; by default their means, or their most common levels.
+        Values of other predictors; by default their means, or their most common levels. A
+        shrunk factor is averaged over its levels.
     classes : list, optional
         The classes to draw; by default all.
     alpha : float or None

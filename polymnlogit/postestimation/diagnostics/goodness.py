@@ -119,6 +119,11 @@ def goodness_tests(fitted: Fitted, n_groups: int) -> GoodnessOfFit:
 def _refusal(fitted: Fitted, df: float) -> str | None:
     if fitted.totals.fractional and "var_weights" not in fitted.info.weight_kinds:
         return "fractional targets are not counts, unless var_weights holds their numbers of trials"
+    if fitted.record.penalty.level_terms():
+        return (
+            "each row helps to fit its own level's random intercept, which makes a true model seem "
+            "to fit badly (try plot_calibration on other rows)"
+        )
     saturated = "the model reproduces the counts of its few groups exactly" if df <= 0 else None
     return fitted.validity.goodness_of_fit_refusal or saturated
 

@@ -1,0 +1,66 @@
+"""Warnings of shrunk terms that would be misread as a mixed model's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from polymnlogit.common.messages import listing
+from polymnlogit.numerics.separation.conclusion import SolverResult
+from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_tests
+
+# With a bias of more standard errors than this, a 95% interval covers less than 92% of the time.
+_MOST_BIAS = 0.5
+
+
+def warn_of_short_levels(
+    problem: Problem, terms: Sequence[SmoothTerm], random: Collection[str], result: SolverResult
+) -> None:
+    """Warn if the `random` terms have too few rows to a level for the other terms' intervals.
+
+    The fit maximises over the levels' effects, where a mixed model integrates over them. That pulls
+    the other coefficients toward zero (Breslow and Lin 1995, "Bias correction in generalised linear
+    mixed models with a single component of dispersion"). In simulation the share that they lose is
+    near the random terms' edf for each individual and contrast of classes. Times the root of a
+    term's χ², that is its bias in standard errors.
+    """
+    edf = {term.name: term.edf for term in terms if term.name in random}
+    if not edf or not result.converged:
+        return
+    family = problem.loss.family
+    n_contrasts = len(family.penalty_contrasts) - len(family.departure_contrasts)
+    share = sum(edf.values()) / (problem.data.sample_size * n_contrasts)
+    others = [term for term in terms if term.name not in random]
+    tests = term_tests(others, result.point, result.cov_root, math.inf)
+    biases = share * np.sqrt((tests["statistic"] - tests["df"]).clip(lower=0))
+    if biased := list(biases.index[biases > _MOST_BIAS]):
+        problem.cautions.warn(
+            f"the levels of {max(edf, key=edf.__getitem__)} have too few rows for random effects: "
+            f"the coefficients of {listing(biased)} are biased toward zero, by roughly "
+            f"{share:.0%}, and their intervals cover too seldom. For inference, leave the factor "
+            "out and fit with cov_type='cluster' and its levels as the groups"
+        )
+
+
+def warn_of_numbered_levels(problem: Problem, named: Collection[str]) -> None:
+    """Warn if what `shrink` names is a column of whole numbers that was meant as a factor.
+
+    Several shrunk slopes are a ridge, but one or two say next to nothing of their spread.
+    """
+    data = problem.data
+    predictors = data.info.design.predictors
+    numeric = [name for name in named if name in predictors and predictors[name].levels is None]
+    if len(numeric) > 2 or not data.in_memory:
+        return
+    for name in numeric:
+        column = data.frame[name]
+        if column.dtype.kind not in "iuf" or (column % 1).any():
+            continue
+        if 2 < column.nunique() < len(column):
+            problem.cautions.warn(
+                f"shrink names {name!r}, which the formula takes as a number, so one slope is "
+                f"shrunk. For random intercepts write C({name}) in the formula"
+            )
