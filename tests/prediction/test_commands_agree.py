@@ -44,12 +44,12 @@ def fits():
     model = smf.polymnlogit(FORMULA, DATA, offset={2: "e"})
     imputed = [DATA.assign(z=np.where(DATA.index < 60, table(s, 900).z, DATA.z)) for s in (2, 3, 4)]
     shrinking = {"penalty": "smooth", "shrink": ["g"]}
+    with pytest.warns(match="too few rows for random effects"):
+        large = smf.polymnlogit("y ~ x + z * h + g", MANY_LEVELS).fit(**shrinking)
     return {
         "plain": model.fit(),
         "shrunk": model.fit(**shrinking),
-        "large": smf.polymnlogit("y ~ x + z * h + C(g)", MANY_LEVELS).fit(
-            penalty="smooth", shrink=["C(g)"]
-        ),
+        "large": large,
         "pooled": polymnlogit.fit_imputed(FORMULA, imputed),
     }
 

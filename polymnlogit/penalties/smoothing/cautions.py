@@ -14,6 +14,8 @@ from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_tests
 
 # With a bias of more standard errors than this, a 95% interval covers less than 92% of the time.
 _MOST_BIAS = 0.5
+# Nobody gives random intercepts to fewer, so such a column is a score or a count.
+_FEWEST_LEVELS = 5
 
 
 def warn_of_short_levels(
@@ -59,7 +61,7 @@ def warn_of_numbered_levels(problem: Problem, named: Collection[str]) -> None:
         column = data.frame[name]
         if column.dtype.kind not in "iuf" or (column % 1).any():
             continue
-        if 2 < column.nunique() < len(column):
+        if _FEWEST_LEVELS <= column.nunique() < len(column):
             problem.cautions.warn(
                 f"shrink names {name!r}, which the formula takes as a number, so one slope is "
                 f"shrunk. For random intercepts write C({name}) in the formula"
