@@ -154,3 +154,14 @@ def test_a_plot_averages_over_the_levels_unless_one_is_named():
     at_levels = res.predict(pd.DataFrame({"x": x, "z": data.z.mean(), "g": range(20)}))[True]
     assert probability == pytest.approx(at_levels.mean())
     assert first_point(at={"g": 3})[1] == pytest.approx(at_levels[3])
+
+
+def test_a_new_levels_curve_varies_as_the_known_levels_curves_do():
+    rng, data = np.random.default_rng(5), panel(5, 12, 400)
+    data["x"] = rng.uniform(-1, 1, len(data))
+    bends = rng.normal(0, 3, 12)[data.g] * (data.x**2 - 1 / 3)
+    data["y"] = rng.logistic(size=len(data)) < bends
+    res = shrunk("y ~ poly(x, 2) * C(g)", data, ["C(g)", "poly(x, 2):C(g)"])
+    known = logit(res.predict({"x": [1.0] * 12, "g": range(12)})[True])
+    found = logit_errors(res.get_prediction({"x": [1.0], "g": [-1]})).iloc[0]
+    assert found == pytest.approx(known.std(), rel=0.15)

@@ -45,7 +45,7 @@ def fits():
     imputed = [DATA.assign(z=np.where(DATA.index < 60, table(s, 900).z, DATA.z)) for s in (2, 3, 4)]
     shrinking = {"penalty": "smooth", "shrink": ["g"]}
     with pytest.warns(match="too few rows for random effects"):
-        large = smf.polymnlogit("y ~ x + z * h + g", MANY_LEVELS).fit(**shrinking)
+        large = smf.polymnlogit("y ~ x + z * h + C(g)", MANY_LEVELS).fit(**shrinking)
     return {
         "plain": model.fit(),
         "shrunk": model.fit(**shrinking),

@@ -21,7 +21,7 @@ from scipy import linalg
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.linear import CoefficientMap
+from polymnlogit.numerics.linear import CoefficientMap, triangular_root
 from polymnlogit.penalties.smoothing.components import Product, TermPart
 from polymnlogit.storage.schema import stored_as
 
@@ -40,7 +40,7 @@ class RandomTerm(NamedTuple):
         if curved.any():
             among_curved = (np.cumsum(self.part.curved) - 1)[chosen][curved]
             roughness = self.part.roughness_root[:, among_curved]
-            triangle = np.linalg.qr(roughness, mode="r") * math.sqrt(self.smoothing)
+            triangle = triangular_root(roughness) * math.sqrt(self.smoothing)
             root[np.ix_(curved, curved)] = linalg.inv(triangle)
         return root
 
