@@ -331,11 +331,11 @@ def assert_is_satterthwaites(row, wald, weights):
     assert_allclose(row[["statistic", "df", "pvalue"]].astype(float), expected, rtol=2e-3)
 
 
-def test_the_test_of_a_curve_raises_its_weights_w_to_2w_minus_w_squared():
+def test_the_test_of_a_curve_cubes_what_its_weights_lack():
     data, exact = gentle_curve()
     wald, weights = wald_and_weights(exact, np.eye(6)[1:])
     row = smooth("y ~ poly(x, 5)", data).anova().loc["poly(x, 5)"]
-    assert_is_satterthwaites(row, wald, 2 * weights - weights**2)
+    assert_is_satterthwaites(row, wald, 1 - (1 - weights) ** 3)
 
 
 def test_the_test_of_random_intercepts_keeps_its_weights():

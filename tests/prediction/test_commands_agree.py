@@ -165,20 +165,23 @@ def test_an_averaged_probability_has_its_own_delta_method_error(fits):
     assert_allclose(res.get_prediction(NOVEL, unseen="average").se.iloc[3], expected, 1e-5)
 
 
-def test_a_shrunk_factors_new_level_has_the_error_of_the_mean_level(fits):
+def test_the_margin_at_a_shrunk_factors_new_level_has_the_error_of_the_mean_level(fits):
     res, row = fits["shrunk"], NEW_GROUP.iloc[[1]]
     copies = pd.concat([row.assign(g=level) for level in "abc"])
 
     def at_mean_level(params):
         return softmax(res.model.predict(params, copies, which="linear").mean().to_numpy())
 
-    assert_allclose(res.get_prediction(row).se.iloc[0], delta_errors(at_mean_level, res), 1e-5)
+    errors = res.margins(data=row, rows="fixed").tidy().std_err
+    assert_allclose(errors, delta_errors(at_mean_level, res), 1e-5)
+    assert (res.get_prediction(row).se.to_numpy() > errors.to_numpy()).all()
 
 
 @pytest.mark.parametrize("name", ["plain", "shrunk", "large", "pooled"])
 def test_the_margin_of_one_row_has_the_error_of_its_prediction(fits, name):
     errors = fits[name].get_prediction(NOVEL, unseen="average").se
-    for at in (1, 3, 5):
+    # A prediction at a shrunk factor's new level adds the levels' variance, so those are left out.
+    for at in (0, 2) if name in ("shrunk", "large") else (1, 3, 5):
         margin = fits[name].margins(data=NOVEL.iloc[[at]], unseen="average").summary_frame()
         # Imputations are pooled on the scale of what is asked for: logits, or probabilities.
         assert_allclose(margin.iloc[:, 1], errors.iloc[at], 0.01 if name == "pooled" else 1e-7)

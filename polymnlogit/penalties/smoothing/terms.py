@@ -3,8 +3,9 @@
 The statistic is Wald's, with the Bayesian covariance. Were the term zero, its estimate would vary
 less than that covariance says, by the share that is its own prior's. So the statistic is a weighted
 sum of χ², with weights from 1 where nothing is shrunk to 0 where all is. Satterthwaite's scaled χ²
-stands for that sum. A curve's weights w are raised to 2w − w², like the reference degrees of
-freedom of mgcv. With w itself, the choice of the strength makes the test reject too often.
+stands for that sum. A curve's weights w are raised to 1 − (1 − w)³, because the choice of the
+strength makes the test reject too often. mgcv's reference degrees of freedom take the square, with
+which a null curve is still rejected up to 8% of the time here.
 """
 
 from __future__ import annotations
@@ -108,7 +109,7 @@ def null_hypothesis(
     by_smoothing, by_shrinking = (part @ part.T for part in (matrix @ smooth, matrix @ shrunk))
     drawn = whitening @ inherited
     drawn -= (by_smoothing + by_shrinking) @ drawn  # the estimate keeps what is not shrunk away
-    own_prior = by_smoothing @ by_smoothing + by_shrinking - drawn @ drawn.T
+    own_prior = np.linalg.matrix_power(by_smoothing, 3) + by_shrinking - drawn @ drawn.T
     return TermHypothesis(matrix, whitening @ effects.shift, own_prior)
 
 
