@@ -165,3 +165,14 @@ def test_a_new_levels_curve_varies_as_the_known_levels_curves_do():
     known = logit(res.predict({"x": [1.0] * 12, "g": range(12)})[True])
     found = logit_errors(res.get_prediction({"x": [1.0], "g": [-1]})).iloc[0]
     assert found == pytest.approx(known.std(), rel=0.15)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_ordinal_fit_of_two_classes_has_the_logits_new_levels_and_mean_slope():
+    data, new = panel(0, 15, 40, slope_std=0.8).astype({"y": int}), {"x": [1.5], "g": [-1]}
+    plain, ordinal = (
+        model.from_formula("y ~ x * C(g)", data).fit(penalty="smooth", shrink=["g", "x:C(g)"])
+        for model in (PolyMNLogit, polymnlogit.PolyOrdinal)
+    )
+    np.testing.assert_allclose(ordinal.get_prediction(new).se, plain.get_prediction(new).se, 1e-3)
+    np.testing.assert_allclose(ordinal.anova().statistic, plain.anova().statistic, 1e-3)
