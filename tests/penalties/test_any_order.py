@@ -7,6 +7,7 @@ from scipy import stats
 
 import polymnlogit
 from polymnlogit import PolyMNLogit, fit_imputed
+from polymnlogit.numerics.mixtures.joint_choices import Chooser
 
 ANES = polymnlogit.datasets.load("anes96")
 
@@ -114,3 +115,20 @@ def test_cross_validation_keeps_a_covariances_clusters_whole(cov_type):
     keywords = {"groups": "g"} | ({"n": 100} if cov_type == "bootstrap" else {})
     whole = model.fit(penalty="ridge", alpha="cv", cov_type=cov_type, cov_kwds=keywords)
     assert whole.edf.sum() < 10 < 20 < model.fit(penalty="ridge", alpha="cv").edf.sum()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_jndde_holds_out_the_labels_of_whole_clusters(monkeypatch):
+    rng, g = np.random.default_rng(0), np.arange(300) // 5
+    data = pd.DataFrame({"g": g, "x": g + rng.random(300) / 2, "z": rng.normal(size=300)})
+    data["y"] = np.where(g % 3 == 0, None, np.where(data.z + rng.normal(size=300) > 0, "a", "b"))
+    seen, losses = [], Chooser._losses
+    monkeypatch.setattr(
+        Chooser,
+        "_losses",
+        lambda self, choice, held: seen.append(held) or losses(self, choice, held),
+    )
+    model = polymnlogit.JNDDE.from_formula("y ~ x + z", data, subclasses=1, n_components=1)
+    model.fit(unlabelled_weight="auto", cov_type="cluster", cov_kwds={"groups": "g"})
+    by_cluster = (seen[0].sum(axis=0) > 0).reshape(-1, 60, 5).sum(axis=2)  # rows are sorted by x
+    assert set(by_cluster.ravel()) == {0, 5} and by_cluster.sum() == 200

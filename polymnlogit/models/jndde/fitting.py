@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ from polymnlogit.models.subclasses import (
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import joint
 from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
+from polymnlogit.numerics.mixtures.joint_choices import N_FOLDS
 from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import Descent, regular_inverse_root
@@ -37,6 +39,7 @@ from polymnlogit.postestimation.densities.command import density_variables, floo
 from polymnlogit.postestimation.densities.routes import Scaling, weighted_targets
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo, TrainingData
+from polymnlogit.training.folds import checked_folds
 
 # Starts within this of each other, a row, ended at one optimum. The stochastic rule is noisier.
 _SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
@@ -163,10 +166,20 @@ class JNDDEProblem(ScaledRows):
         super().__init__(data, specification)
         self.request = request
 
-    def find(self, search: StartOptions, advance: Callable[[float], None]) -> Found:
+    def find(
+        self, search: StartOptions, advance: Callable[[float], None], covariance: Covariance
+    ) -> Found:
         individuals = self.data.sample_size / self.block.outcome.sum()
         given = self.specification
-        return Searcher(self.block, individuals, given, self.request, search, advance).run()
+        folds = partial(self._folds_of_clusters, covariance)
+        return Searcher(self.block, individuals, given, self.request, search, advance, folds).run()
+
+    def _folds_of_clusters(self, covariance: Covariance) -> Array | None:
+        """Without clusters, the search deals out the labels of its own sample."""
+        if (clusters := covariance.clusters(self.data)) is None:
+            return None
+        count = min(N_FOLDS, self.data.info.n_rows)
+        return checked_folds(self.data, count, np.random.default_rng(0), clusters)
 
     def conclude(self, found: Found, covariance: Covariance) -> Fit:
         """The fit in the model's parameters, with its covariance. This warns of what went wrong."""

@@ -171,7 +171,9 @@ class JNDDE(ClassModel):
         )
         with search.running() as advance:
             problem = JNDDEProblem(self._state.data, self._state.specification, request)
-            return JNDDEResults(self, problem.conclude(problem.find(search, advance), covariance))
+            return JNDDEResults(
+                self, problem.conclude(problem.find(search, advance, covariance), covariance)
+            )
 
 
 def _specified(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
 from polymnlogit.models.options import StartOptions
 from polymnlogit.numerics.blocks import Block
@@ -45,6 +46,7 @@ class Searcher:
     request: JNDDEOptions
     search: StartOptions
     advance: Callable[[float], None]
+    folds: Callable[[], Array | None]  # gives (folds, rows), if clusters must stay whole
 
     def run(self) -> Found:
         given, request = self.specification, self.request
@@ -53,8 +55,9 @@ class Searcher:
             weight = 1.0
         if given.subclasses and weight is not None and not request.shrinkage:
             return self._with_components(given.subclasses, weight, None)
+        sample, held = self._sample()
         chooser = Chooser(
-            search_sample(self.block, request.rng),
+            sample,
             given.subclasses,
             Shape(given.covariance, request.floor),
             request.shrinkage,
@@ -62,6 +65,7 @@ class Searcher:
             request.rng,
             self.individuals,
             self.block if len(self.block) > SEARCH_ROWS else None,
+            held,
         )
         choice = chooser.by_held_out_labels() if weight is None else chooser.at_weight(weight)
         choices = [choice]
@@ -73,6 +77,16 @@ class Searcher:
             for c in choices
         ]
         return min(fits, key=self._criterion)._replace(declined=choice.declined)
+
+    def _sample(self) -> tuple[Block, Array | None]:
+        """The search sample, and the labels (classes, folds, rows) that folds of clusters hold."""
+        if (folds := self.folds()) is None:
+            return search_sample(self.block, self.request.rng), None
+        held = self.block.outcome[:-1, None] * folds
+        sample = search_sample(self.block, self.request.rng, held.reshape(-1, len(self.block)))
+        targets, held = np.split(sample.outcome, [len(self.block.outcome)])
+        held = held.reshape(-1, len(folds), len(sample))
+        return Block(sample.dense(), targets), held[:, held.any(axis=(0, 2))]
 
     def _with_components(
         self, subclasses: Subclasses, weight: float, pilot: TiedFit | None

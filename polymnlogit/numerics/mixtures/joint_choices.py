@@ -22,7 +22,7 @@ from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.mixtures.tied import Tied, TiedFit
 from polymnlogit.numerics.optimize.nonconvex import MAX_PARAMETERS
 
-_FOLDS = 10
+N_FOLDS = 10
 # The weights tried fall from 1 by this factor, until the unlabelled rows weigh about as much as
 # the labelled ones.
 _STEP, _MOST_STEPS = 4.0, 6
@@ -73,6 +73,7 @@ class Chooser:
     rng: np.random.Generator
     individuals: float
     all_rows: Block | None
+    held: Array | None = None  # in place of `held_out_labels`, if clusters must stay whole
 
     def at_weight(self, weight: float) -> Choice:
         """The best fit with the unlabelled rows at this weight."""
@@ -127,7 +128,8 @@ class Chooser:
 
     def _confirmed(self, choice: Choice) -> Choice:
         """BIC's choice if held-out labels bear it out, and else one subclass a class."""
-        labelled = replace(self, block=reweighted(self.block, 0.0))
+        held = None if self.held is None else self.held[..., self.block.outcome[:-1].any(axis=0)]
+        labelled = replace(self, block=reweighted(self.block, 0.0), held=held)
         plain = self.undivided().at_weight(0.0)._replace(declined=choice.subclasses)
         rivals = [plain, choice._replace(unlabelled_weight=0.0)]  # hidden rows take no part
         surest = labelled._surest(rivals, _EVIDENCE_FOR_SUBCLASSES)
@@ -135,7 +137,9 @@ class Chooser:
 
     def _surest(self, choices: list[Choice], needed: Array | float) -> Choice:
         """The choice whose held-out gain on the first, less `needed` standard errors, is most."""
-        held = held_out_labels(self.block.outcome[:-1], self.rng)
+        held = (
+            held_out_labels(self.block.outcome[:-1], self.rng) if self.held is None else self.held
+        )
         if not held.any():
             return choices[0]
         cells = np.nonzero(held)
@@ -198,14 +202,14 @@ def held_out_labels(labels: Array, rng: np.random.Generator) -> Array:
     A class's only label is never held out.
     """
     whole = np.array_equal(labels, labels.round())
-    held = np.zeros((len(labels), _FOLDS, labels.shape[1]))
-    folds, dealt = np.arange(_FOLDS)[:, None], 0
+    held = np.zeros((len(labels), N_FOLDS, labels.shape[1]))
+    folds, dealt = np.arange(N_FOLDS)[:, None], 0
     for at, own in enumerate(labels):
         rows = rng.permutation(np.flatnonzero(own * (whole or labels.argmax(axis=0) == at)))
         counts = own[rows] if whole else np.ones(len(rows))
         if counts.sum() > 1:
             ends = dealt + np.cumsum(counts)
-            taken = (ends + folds) // _FOLDS - (ends - counts + folds) // _FOLDS
+            taken = (ends + folds) // N_FOLDS - (ends - counts + folds) // N_FOLDS
             if whole:
                 held[at][:, rows] = taken
             else:

@@ -24,23 +24,25 @@ _LLOYD_PASSES = 5
 _MOST_SWAPS = 500
 
 
-def search_sample(block: Block, rng: np.random.Generator) -> Block:
+def search_sample(block: Block, rng: np.random.Generator, beside: Array | None = None) -> Block:
     """The rows on which to compare starts, for a block whose outcome is weighted targets.
 
     Large data are thinned class by class and reweighted, so that rare classes, few labels and
     heavy rows survive. Equal points are merged and sorted, so that on small data the starts
     depend neither on row order nor on whether repeats come as rows or as weights.
+
+    Any weights `beside` the targets, (count, rows), are carried along as further rows of them.
     """
+    targets = block.outcome if beside is None else np.vstack([block.outcome, beside])
     if len(block) > SEARCH_ROWS:
         totals = block.outcome.sum(axis=1)
         shares = block.outcome[totals > 0] / totals[totals > 0, None]
         chance = np.minimum(shares.sum(axis=0) * max(SEARCH_ROWS / len(shares), _CLASS_ROWS), 1)
         kept = np.flatnonzero(rng.random(len(block)) < chance)
-        block = block.take(kept)
-        block = Block(block.dense(), block.outcome / chance[kept])
+        block, targets = block.take(kept), targets[:, kept] / chance[kept]
     order = np.lexsort(block.dense()[::-1])
     first = np.flatnonzero(np.r_[True, np.diff(block.dense()[:, order], axis=1).any(axis=0)])
-    targets = np.add.reduceat(block.outcome[:, order], first, axis=1)
+    targets = np.add.reduceat(targets[:, order], first, axis=1)
     return Block(block.dense().take(order[first], axis=1), targets)
 
 
