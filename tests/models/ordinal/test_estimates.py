@@ -189,6 +189,7 @@ def test_ridge_against_a_general_optimiser():
 
 
 @every_kind
+@pytest.mark.filterwarnings("ignore:the levels of .* have too few rows")
 def test_the_route_by_level_changes_nothing(kind, monkeypatch):
     data = simulated(900, levels=60)
     data.loc[data.g == 7, "y"] = 3
