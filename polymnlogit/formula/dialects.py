@@ -12,7 +12,7 @@ _RANDOM = (
 )
 _BY_FUNCTION = {
     "cbind": "write R's cbind(s, n - s) ~ x as 's + I(n - s) ~ x'",
-    "offset": "an offset belongs to one class; pass offset={class: 'column'}",
+    "offset": "pass offset={class: 'column'}, or to an ordinal model offset='column'",
     "factor": _FACTOR,
     "as.factor": _FACTOR,
     "ordered": "write R's ordered(g) as C(g, Poly)",

@@ -155,6 +155,11 @@ class Fitted:
         return self.model.specification
 
     @property
+    def model_kind(self) -> str:
+        """Which model it is, where several give their coefficients the same names."""
+        return ""
+
+    @property
     def exponent_labels(self) -> pd.Index:
         """A label for each exponent, or other owner of coefficients, the reference too."""
         return self.info.outcome.index.rename("class")

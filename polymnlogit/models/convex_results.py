@@ -75,7 +75,10 @@ class ConvexResults(ClassResults):
 
     @property
     def shrunk_std(self) -> pd.Series:
-        """The standard deviation of each shrunk term's effects on the log odds of two classes."""
+        """The standard deviation of each shrunk term's effects on the log odds of two classes.
+
+        In an ordinal model they are effects on x′β.
+        """
         by_term = [fit.penalty.shrunk_std for fit in self._fit.members or [self._fit]]
         return pd.DataFrame(by_term, dtype=float).mean().rename("std").rename_axis("term")
 

@@ -115,7 +115,7 @@ def table(
         name: {key: _cell(row, stars, intervals, digits) for key, row in c.estimates.iterrows()}
         for name, c in columns.items()
     }
-    groups = list(dict.fromkeys(group for cells in printed.values() for group, _ in cells))
+    groups = _merged(list(dict.fromkeys(group for group, _ in cells)) for cells in printed.values())
     keys = [
         (group, term)
         for group in groups

@@ -111,6 +111,7 @@ def _rows_in_words(fitted: Fitted, index: pd.Index, headings: Mapping[Any, str])
 def _facts(fitted: Fitted) -> dict[str, str]:
     covariance = fitted.record.covariance
     facts = {
+        "Model": fitted.model_kind,
         "Observations": f"{fitted.sample_size:,.10g}",
         "Weights": ", ".join(fitted.info.weight_kinds) or "none",
         "Covariance": covariance.label,

@@ -213,7 +213,7 @@ def _outcome_expressions(codes: Mapping[str, str], learner: Learner) -> tuple[Ex
     if not isinstance(factor, Plain) or factor.contrast is not None or factor.levels is not None:
         raise ValueError(
             f"outcome {name} has options; choose the reference class with reference=, and the "
-            "order of the classes with a pandas Categorical"
+            "order of the classes with a pandas Categorical, or in an ordinal model with order="
         )
     return factor.expressions
 

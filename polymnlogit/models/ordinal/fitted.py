@@ -14,12 +14,11 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted, OddsNames, RatioWords
 from polymnlogit.inference.outputs import CROSSED, Output
 from polymnlogit.models.ordinal.rows import THRESHOLD
-from polymnlogit.models.ordinal.structure import ALL, cut_labels, family_of, owner_labels
+from polymnlogit.models.ordinal.structure import ALL, SHARED, cut_labels, family_of, owner_labels
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.cumulative import Cumulative
 from polymnlogit.numerics.families.ordered import OrderedFamily
-from polymnlogit.parameters.constraints import Names
-from polymnlogit.parameters.specification import coefficient_names
+from polymnlogit.parameters.constraints import NameMatch, Names
 from polymnlogit.training.data import ModelState
 from polymnlogit.training.outcome import Outcome
 
@@ -31,6 +30,20 @@ _ODDS = {
 }
 
 
+class _CutNames(Names):
+    """Hypotheses may call a shared slope by its term alone: "age" is "all:age"."""
+
+    def with_reference(self, reference: int) -> Names:
+        return self  # there is no reference class, whose coefficients could be named
+
+    def match(self, text: str, argument: str) -> NameMatch | None:
+        if (found := super().match(text, argument)) or SHARED not in self.terms:
+            return found
+        prefix = f"{ALL}:"
+        found = super().match(prefix + text, argument)
+        return found and NameMatch(found.length - len(prefix), found.slot)
+
+
 class FittedOrdinal(Fitted):
     """Its coefficients belong to the cuts between the classes."""
 
@@ -40,8 +53,13 @@ class FittedOrdinal(Fitted):
         "OR",
         "odds ratio",
         "Odds Ratios",
-        "OR is exp(coef). That of a slope multiplies the odds of the higher classes.",
+        "OR is exp(coef). That of a slope multiplies the odds of the higher classes. That of a "
+        "threshold is no ratio: it is the odds of the lower side of its cut, where x'b = 0.",
     )
+
+    @property
+    def model_kind(self) -> str:
+        return f"{self.model.specification.kind} {self.model.specification.link}"
 
     @property
     def exponent_labels(self) -> pd.Index:
@@ -65,7 +83,8 @@ class FittedOrdinal(Fitted):
     @property
     def names(self) -> Names:
         cuts = Outcome("cut", tuple(self.exponent_labels))
-        return coefficient_names(self.info.design, cuts, self.parameters.slots, "cut")
+        terms = self.info.design.column_names
+        return _CutNames(cuts, [(owner, terms[at]) for owner, at in self.parameters.slots], "cut")
 
     @property
     def outputs_at(self) -> Callable[[Array], dict[str, Output]]:

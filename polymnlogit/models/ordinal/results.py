@@ -52,9 +52,12 @@ class OrdinalResults(ConvexResults):
         return by_owner[cut_labels(self._state.info.outcome)].add(by_owner[ALL], axis=0)
 
     def _about_outcome(self) -> list[Fact]:
-        return [("Model", f"{self.model.kind} {self.model.link}")]
+        return [("Model", self._fitted.model_kind)]
 
     def _about_coefficients(self) -> list[str]:
         model = _MODELS[self.model.kind].format(link=self.model.link)
         order = " < ".join(map(str, self.classes))
-        return [f"The order is {order}. A positive slope favours the higher classes: {model}."]
+        notes = [f"The order is {order}. A positive slope favours the higher classes: {model}."]
+        if self._fit.penalty.shrunk_std:
+            notes.append("For ordered classes, std dev is on the scale of x'b.")
+        return notes

@@ -64,9 +64,10 @@ def _with_threshold_column(design: Design) -> Design:
 
 def _ordered_outcome(data: TrainingData, order: Any) -> Outcome:
     outcome = data.info.outcome
-    positions, unused = (
-        (_natural_order(data), []) if order is None else _given_order(outcome, order)
-    )
+    if order is None:
+        positions, unused = _natural_order(data), list[Any]()
+    else:
+        positions, unused = _given_order(outcome, order)
     if unused:
         warn(f"the class {listing(unused)} has no rows to fit, and is dropped")
     columns = outcome.target_columns
@@ -88,7 +89,13 @@ def _natural_order(data: TrainingData) -> list[int]:
     if column is not None and getattr(data.source.data[column].dtype, "ordered", False):
         return positions
     if all(isinstance(label, Real | np.bool_ | pd.Interval) for label in outcome.classes):
-        return sorted(positions, key=outcome.classes.__getitem__)
+        by_size = sorted(positions, key=outcome.classes.__getitem__)
+        if column is None and by_size != positions:  # as from pd.cut(x, 3, labels=[3, 2, 1])
+            raise ValueError(
+                f"outcome {outcome.name!r} lists its classes as {listing(outcome.classes)}, which "
+                "is not by size. Say with order= which way they run from lowest to highest"
+            )
+        return by_size
     raise ValueError(
         f"outcome {outcome.name!r} has labels without an order ({listing(outcome.classes)}). List "
         "them from lowest to highest, as in order=['poor', 'fair', 'good'], or make the column a "

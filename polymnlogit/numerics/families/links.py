@@ -20,6 +20,7 @@ UNBOUNDED = 1e100
 # A class between two equal bounds keeps this share of its tail, so that its logarithm is finite.
 _LEAST_SHARE = 1e-100
 _LARGEST_EXPONENT = 460.0  # beyond which exp would overflow in a product
+_ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
 class Interval(NamedTuple):
@@ -31,21 +32,13 @@ class Interval(NamedTuple):
 
 
 class Link(ABC):
-    """A distribution, by logarithms that keep their digits in both tails."""
+    """A distribution F with the density f."""
 
     name: str
 
     @abstractmethod
-    def log_below(self, z: Array) -> Array:
-        """log F."""
-
-    @abstractmethod
-    def log_above(self, z: Array) -> Array:
-        """log(1 − F)."""
-
-    @abstractmethod
-    def log_density(self, z: Array) -> Array:
-        """log f."""
+    def interval(self, lower: Array, upper: Array) -> Interval:
+        """P = F(upper) − F(lower), in a form that keeps its digits in both tails."""
 
     @abstractmethod
     def density_slope(self, z: Array) -> Array:
@@ -55,29 +48,11 @@ class Link(ABC):
     def quantile(self, shares: Array) -> Array:
         """The inverse of F."""
 
-    def interval(self, lower: Array, upper: Array) -> Interval:
-        """P is a difference of two tails, and is taken on the side where they are small."""
-        on_the_right = lower > -upper
-        larger = np.where(on_the_right, self.log_above(lower), self.log_below(upper))
-        smaller = np.where(on_the_right, self.log_above(upper), self.log_below(lower))
-        logs = larger + _log_one_less_exp(np.minimum(smaller - larger, -_LEAST_SHARE))
-        at_lower, at_upper = (np.exp(self.log_density(z) - logs) for z in (lower, upper))
-        return Interval(logs, at_lower, at_upper)
-
 
 class Logit(Link):
     """The logistic distribution, which gives proportional odds."""
 
     name = "logit"
-
-    def log_below(self, z: Array) -> Array:
-        return special.log_expit(z)
-
-    def log_above(self, z: Array) -> Array:
-        return special.log_expit(-z)
-
-    def log_density(self, z: Array) -> Array:
-        return self.log_below(z) + self.log_above(z)
 
     def density_slope(self, z: Array) -> Array:
         return -np.tanh(z / 2)
@@ -104,20 +79,20 @@ class Probit(Link):
 
     name = "probit"
 
-    def log_below(self, z: Array) -> Array:
-        return special.log_ndtr(z)
-
-    def log_above(self, z: Array) -> Array:
-        return special.log_ndtr(-z)
-
-    def log_density(self, z: Array) -> Array:
-        return -(z * z + math.log(2 * math.pi)) / 2
-
     def density_slope(self, z: Array) -> Array:
         return -z
 
     def quantile(self, shares: Array) -> Array:
         return special.ndtri(shares)
+
+    def interval(self, lower: Array, upper: Array) -> Interval:
+        """P is a difference of two tails, and is taken on the side where they are small."""
+        on_the_right = lower > -upper
+        larger = special.log_ndtr(np.where(on_the_right, -lower, upper))
+        smaller = special.log_ndtr(np.where(on_the_right, -upper, lower))
+        logs = larger + _log_one_less_exp(np.minimum(smaller - larger, -_LEAST_SHARE))
+        at_lower, at_upper = (np.exp(-z * z / 2 - logs) / _ROOT_TWO_PI for z in (lower, upper))
+        return Interval(logs, at_lower, at_upper)
 
 
 class ComplementaryLogLog(Link):
@@ -125,24 +100,33 @@ class ComplementaryLogLog(Link):
 
     name = "cloglog"
 
-    def log_below(self, z: Array) -> Array:
-        # Far to the left F is exp z, which would underflow.
-        left = np.minimum(z + _LARGEST_EXPONENT, 0)
-        return left + _log_one_less_exp(self.log_above(np.maximum(z, -_LARGEST_EXPONENT)))
-
-    def log_above(self, z: Array) -> Array:
-        # Beyond the largest exponent it goes on as a line, so that it still falls.
-        beyond = np.maximum(z - _LARGEST_EXPONENT, 0)
-        return -np.exp(np.minimum(z, _LARGEST_EXPONENT)) * (1 + beyond)
-
-    def log_density(self, z: Array) -> Array:
-        return z + self.log_above(z)
-
     def density_slope(self, z: Array) -> Array:
-        return 1 + self.log_above(z)
+        return 1 + self._log_above(z)
 
     def quantile(self, shares: Array) -> Array:
         return np.log(-np.log1p(-shares))
+
+    def interval(self, lower: Array, upper: Array) -> Interval:
+        """P is the chance 1 − F(lower) of reaching the class, times that of stopping in it.
+
+        The second is F(log h), for the class's hazard h = exp(upper) − exp(lower). The first, which
+        can be tiny, cancels from f / P and is never divided by.
+        """
+        log_hazard = upper + _log_one_less_exp(np.minimum(lower - upper, -_LEAST_SHARE))
+        log_stops, log_passes = self._log_below(log_hazard), self._log_above(log_hazard)
+        at_lower = np.exp(np.minimum(lower, _LARGEST_EXPONENT) - log_stops)
+        at_upper = np.exp(upper + log_passes - log_stops)
+        return Interval(self._log_above(lower) + log_stops, at_lower, at_upper)
+
+    def _log_below(self, z: Array) -> Array:
+        """log F. Far to the left F is exp z, which would underflow."""
+        left = np.minimum(z + _LARGEST_EXPONENT, 0)
+        return left + _log_one_less_exp(self._log_above(np.maximum(z, -_LARGEST_EXPONENT)))
+
+    def _log_above(self, z: Array) -> Array:
+        """log(1 − F). Beyond the largest exponent it goes on as a line, so that it still falls."""
+        beyond = np.maximum(z - _LARGEST_EXPONENT, 0)
+        return -np.exp(np.minimum(z, _LARGEST_EXPONENT)) * (1 + beyond)
 
 
 LINKS: dict[str, Link] = {link.name: link for link in (Logit(), Probit(), ComplementaryLogLog())}

@@ -72,6 +72,18 @@ def test_a_class_far_in_a_tail_keeps_its_digits(link):
     assert_allclose(found, expected, rtol=1e-9, atol=1e-60)
 
 
+def test_cloglog_slopes_far_to_the_right_are_the_hazard():
+    lower = np.array([10.0, 25.0, 40.0, 300.0])
+    assert_allclose(LINKS["cloglog"].interval(lower, lower + 1).at_lower, np.exp(lower), rtol=1e-12)
+
+
+def test_a_constant_offset_far_from_zero_moves_only_the_thresholds():
+    plain = smf.polyordinal("y ~ x", DATA, link="cloglog").fit()
+    moved = smf.polyordinal("y ~ x", DATA.assign(o=-20.0), link="cloglog", offset="o").fit()
+    assert_allclose(moved.params, plain.params - 20 * (plain.params.index.codes[0] > 0))
+    assert_allclose(moved.llnull, plain.llnull)
+
+
 @pytest.mark.parametrize("kind", ["cumulative", "adjacent", "sequential"])
 def test_two_classes_are_the_binary_logit(kind):
     data = DATA.assign(y=DATA.y > 1)

@@ -143,3 +143,49 @@ def test_a_likelihood_that_crossing_inflates_is_named_and_gives_no_test():
     with pytest.warns(Warning) as caught:
         assert smf.polyordinal("y ~ g", data).fit().test_parallel().pvalue.isna().all()
     assert any("no test of 'g'" in str(warning.message) for warning in caught)
+
+
+def test_numbers_that_a_formula_lists_out_of_order_need_an_order():
+    formula = "pd.cut(rank, 3, labels=[3, 2, 1]) ~ x"
+    with pytest.raises(ValueError, match="3, 2, 1, which is not by size.*order="):
+        smf.polyordinal(formula, DATA)
+    assert_allclose(smf.polyordinal(formula, DATA, order=[3, 2, 1]).fit().params, EXPECTED.params)
+
+
+@pytest.mark.parametrize(
+    ("formula", "remedy"),
+    [("rank ~ offset(x)", "offset='column'"), ("C(rank, levels=[2, 1, 0]) ~ x", "order=")],
+)
+def test_formula_errors_name_what_an_ordinal_model_takes(formula, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        smf.polyordinal(formula, DATA)
+
+
+def test_a_hypothesis_may_name_a_shared_slope_by_its_term():
+    res = smf.polyordinal("rank ~ x * sex", DATA, nonparallel=["sex"]).fit()
+    b = res.params
+    expected = 2 * b["all", "x"] + b["all", "x:sex[T.m]"] - b["0|1", "sex[T.m]"]
+    assert_allclose(res.t_test("2 * x + x:sex[T.m] - 0|1:sex[T.m]").effect, expected)
+    with pytest.raises(ValueError, match="among 'all:x'") as caught:
+        res.t_test("sex[T.m] = 0")
+    assert "':" not in str(caught.value) and "more" not in str(caught.value)
+
+
+def test_a_table_tells_the_kinds_apart_and_puts_thresholds_last():
+    options = [{}, {"kind": "adjacent", "nonparallel": True}, {"link": "probit"}]
+    fits = [smf.polyordinal("rank ~ x", DATA, **given).fit() for given in options]
+    table = polymnlogit.table(fits)
+    kinds = ["cumulative logit", "adjacent logit", "cumulative probit"]
+    assert table.footer.loc["Model"].tolist() == kinds
+    assert table.cells.index.unique("class")[-1] == "Thresholds"
+    assert "Model" not in polymnlogit.table(smf.polymnlogit("rank ~ x", DATA).fit()).footer.index
+
+
+def test_the_summary_says_what_its_numbers_are():
+    note = " ".join(str(EXPECTED.summary(eform=True)).split())
+    assert "threshold is no ratio" in note and "scale of x'b" not in note
+    lowest = EXPECTED.predict(pd.DataFrame({"x": [0]})).iloc[0, 0]
+    assert_allclose(np.exp(EXPECTED.params["0|1", "Threshold"]), lowest / (1 - lowest))
+    data = DATA.assign(g=np.arange(len(DATA)) % 8)
+    shrunk = smf.polyordinal("rank ~ x + C(g)", data).fit(penalty="smooth", shrink=["g"])
+    assert "scale of x'b" in " ".join(str(shrunk.summary()).split())
