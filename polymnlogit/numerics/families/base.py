@@ -173,6 +173,10 @@ class Family(ABC):
         """
         raise NotImplementedError
 
+    def preferred_constraints(self, block: Block) -> Block:
+        """`recession_constraints`, and any more that a direction must meet to predict sensibly."""
+        return self.recession_constraints(block)
+
     def curvature_bound(self, exponents: Array, block: Block) -> float:
         """The C of `separation/certificate.py`, with which most fits prove their own existence."""
         return math.inf

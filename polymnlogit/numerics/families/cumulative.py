@@ -154,6 +154,17 @@ class Cumulative(OrderedFamily):
         observed = block.observed(self.n_classes)
         return binary_rows(block, observed[1:], observed[:-1])
 
+    def preferred_constraints(self, block: Block) -> Block:
+        """And no bound may gain on the next, or they would cross on the way to infinity.
+
+        The loss cannot see to that: it has only the two bounds of a row's own class.
+        """
+        cuts, rows = np.indices((self.n_cuts - 1, len(block))).reshape(2, -1)
+        ahead, exponents = (cuts + 1).astype(np.int16), np.arange(self.n_exponents)[:, None]
+        available = (exponents == ahead) | (exponents == ahead + 1)
+        in_order = Block(block.features.take(rows), ahead, available=available)
+        return Block.concatenate([self.recession_constraints(block), in_order])
+
     def curvature_bound(self, exponents: Array, block: Block) -> float:
         """If the bounds move out by u and v, a cell's curvature is at most C (r u² + s v²).
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -109,6 +109,30 @@ def cone_around(
         return None
     basis, pivots = null_space(_live_root(rows, coefficient_map, partial(_spared_cells, change)))
     return Cone(basis, pivots, direction) if len(pivots) else None
+
+
+def with_preferred_direction(
+    cone: Cone, needed: Rows[Block], preferred: Rows[Block], coefficient_map: CoefficientMap
+) -> Cone:
+    """The cone of the rows `needed`, with a direction that recedes on the rows `preferred` too.
+
+    Predictions are made far along that direction. It stays as it is if no such direction kills all
+    the cells that it does, and for a large factor, whose linear programs would be too large.
+    """
+    own = coefficient_map.along(cone.direction)
+    if sparse.issparse(cone.basis) or not preferred.map_reduce(partial(_count_violations, own)):
+        return cone
+    narrower = find_cone(preferred, coefficient_map, cone.direction, NO_GUESS)
+    if narrower is None:
+        return cone
+    other, tie = coefficient_map.along(narrower.direction), max(cone.tie, narrower.tie)
+    if needed.map_reduce(partial(_count_differences, own, other, tie)):
+        return cone
+    return replace(cone, direction=narrower.direction, tie=tie)
+
+
+def _count_differences(one: Array, other: Array, tie: float, block: Block) -> int:
+    return int(np.count_nonzero(dead_cells(one, block, tie) != dead_cells(other, block, tie)))
 
 
 def _count_violations(direction: Array, block: Block) -> int:

@@ -34,7 +34,12 @@ from polymnlogit.numerics.separation.empty_cells import empty_cell_cone
 from polymnlogit.numerics.separation.existence import VANISHED, finished
 from polymnlogit.numerics.separation.few_rows import cone_from_few_rows
 from polymnlogit.numerics.separation.limit import Limit
-from polymnlogit.numerics.separation.recession import NO_GUESS, Cone, find_cone
+from polymnlogit.numerics.separation.recession import (
+    NO_GUESS,
+    Cone,
+    find_cone,
+    with_preferred_direction,
+)
 from polymnlogit.numerics.solvers import routes
 from polymnlogit.numerics.solvers.local import local_minimum
 from polymnlogit.numerics.solvers.scipy_methods import minimize_with_scipy
@@ -185,7 +190,12 @@ def _fit_with_borrowed_verdict(
         _require_dense(loss)
     if verdict.cone is None:
         return with_verdict(_fit_as_it_is(loss, start, controls, log), verdict.kind)
-    limit = Limit(loss, verdict.cone)
+    needed, preferred = (
+        loss.recession_problem.rows,
+        loss.rows.map(loss.family.preferred_constraints),
+    )
+    cone = with_preferred_direction(verdict.cone, needed, preferred, loss.coefficient_map)
+    limit = Limit(loss, cone)
     if controls.report is not None:
         log.translate(limit.embedded, limit.approached(np.zeros(limit.loss.size)))
     start, controls = limit.reduced(loss.start()), replace(controls, nearby_hessian=None)

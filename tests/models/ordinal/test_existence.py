@@ -85,3 +85,19 @@ def test_a_level_in_the_top_class_diverges_and_the_rest_is_fitted_without_it(kin
     assert_allclose(frame.std_err[rest.params.index], rest.bse, rtol=1e-6)
     assert results.separation.observations.equals(data.top.rename(None))
     assert_allclose(results.llf, rest.llf)
+
+
+@pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])
+@pytest.mark.parametrize("classes", [[3], [0], [2, 3], [0, 1], [1, 2], [1, 2, 3], [2]])
+def test_free_slopes_of_a_level_without_the_outer_classes_give_its_shares(link, classes):
+    """The likelihood ignores the cuts beyond that level's classes, yet they must not cross."""
+    own = np.resize([*classes, classes[0]], 60)
+    data = pd.DataFrame({"g": np.repeat(["a", "b"], 60), "y": np.r_[np.arange(60) % 4, own]})
+    model = smf.polyordinal("y ~ g", data, link=link, nonparallel=True)
+    results, shares = model.fit(on_separation="ignore"), np.bincount(own, minlength=4) / 60
+    assert_allclose(results.predict(data.tail(1)).iloc[0], shares, atol=1e-7)
+    with pytest.warns(Warning, match="rough guide"):
+        tests = (
+            smf.polyordinal("y ~ g", data, link=link).fit(on_separation="ignore").test_parallel()
+        )
+    assert tests.statistic.notna().all()

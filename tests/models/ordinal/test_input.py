@@ -168,7 +168,7 @@ def test_a_hypothesis_may_name_a_shared_slope_by_its_term():
     assert_allclose(res.t_test("2 * x + x:sex[T.m] - 0|1:sex[T.m]").effect, expected)
     with pytest.raises(ValueError, match="among 'all:x'") as caught:
         res.t_test("sex[T.m] = 0")
-    assert "':" not in str(caught.value) and "more" not in str(caught.value)
+    assert str(caught.value).endswith("'1|2:Threshold'")
 
 
 def test_a_table_tells_the_kinds_apart_and_puts_thresholds_last():
