@@ -10,6 +10,9 @@ from typing import Any
 
 from statsmodels.tools.sm_exceptions import ValueWarning
 
+# The remedy for separation, where a message cannot tell which model it serves.
+FINITE_PENALTIES = "penalty='ridge' (or in a multinomial logit 'firth')"
+
 
 def warn(message: str, category: type[Warning] = ValueWarning) -> None:
     """Warn at the first line outside this package."""

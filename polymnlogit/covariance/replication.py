@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import sentences, warn
+from polymnlogit.common.messages import FINITE_PENALTIES, sentences, warn
 from polymnlogit.covariance.base import EstimatingEquations
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import ordered_map
@@ -39,7 +39,7 @@ def refit_all(
     if refit is None:
         raise ValueError(
             f"{what} needs a fit that converged, and no subclasses, which refits may swap. If it "
-            "is separated and has no penalty, use penalty='firth' or 'ridge', and otherwise "
+            f"is separated and has no penalty, use {FINITE_PENALTIES}, and otherwise "
             "cov_type='HC0' or 'cluster'"
         )
     found = []
@@ -56,7 +56,7 @@ def refit_all(
     finding = f"{count - len(points):,} of {count:,} replicates have no estimate ({causes})"
     remedy = "Merge sparse levels or classes"
     if any(replicate.is_separated for replicate in found):
-        remedy = "Use penalty='firth' or 'ridge', or merge sparse levels or classes"
+        remedy = f"Use {FINITE_PENALTIES}, or merge sparse levels or classes"
     if len(points) < 2:
         raise ValueError(f"{finding}. {remedy}")
     caution = f"{finding}. The others are less extreme, so the errors may be too small. {remedy}"

@@ -13,7 +13,7 @@ import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
-from polymnlogit.common.messages import listing, warn
+from polymnlogit.common.messages import FINITE_PENALTIES, listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
@@ -26,7 +26,7 @@ from polymnlogit.parameters.map import ContradictionError
 _USUAL_LEVEL = 0.05
 _DIVERGING = (
     "the hypothesis involves a coefficient that diverges under separation, so it has no Wald "
-    "test; use compare_lr_test, conf_int(method='profile') or penalty='firth' or 'ridge'"
+    f"test; use compare_lr_test, conf_int(method='profile') or {FINITE_PENALTIES}"
 )
 
 

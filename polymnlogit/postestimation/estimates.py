@@ -12,7 +12,7 @@ from scipy import sparse
 from statsmodels.tools.sm_exceptions import CollinearityWarning, ValueWarning
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, warn
+from polymnlogit.common.messages import FINITE_PENALTIES, listing, warn
 from polymnlogit.inference.derived import Derived, Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.limits import Reason
@@ -136,6 +136,6 @@ def announce(names: Sequence[str], reasons: Array, noun: str) -> list[str]:
     if (reasons & Reason.SEPARATED).any():
         notes.append(
             f"Some {noun}s have no one limit, as they depend on how the coefficients diverge under "
-            "separation. Fit with penalty='firth' or 'ridge' to estimate them."
+            f"separation. Fit with {FINITE_PENALTIES} to estimate them."
         )
     return notes

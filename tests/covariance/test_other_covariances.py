@@ -78,7 +78,7 @@ def test_replicates_without_an_estimate_are_counted():
 
 def test_a_separated_fit_has_no_bootstrap():
     model = PolyMNLogit.from_formula("I(x > 0) ~ x", DATA)
-    with pytest.raises(ValueError, match="penalty='firth'"):
+    with pytest.raises(ValueError, match="penalty='ridge'.*'firth'"):
         model.fit(cov_type="bootstrap", on_separation="ignore")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
@@ -98,6 +99,7 @@ def _with_nonparallel(fitted: Fitted, terms: Collection[str]) -> Fitted:
 def _test(
     larger: Fitted, name: str, tested: list[str], given: list[str], test: str
 ) -> pd.DataFrame:
+    """The row for parallel `tested` terms, if the `given` ones are. NaN if the fit is unsound."""
     known = _parallel(larger, given)
     hypothesis = Hypothesis(_parallel(larger, [*tested, *given]).beyond(known), known)
     table = hypothesis_table(larger, {name: hypothesis}, test)
@@ -116,9 +118,13 @@ def _test(
 
 def _parallel(fitted: Fitted, terms: Collection[str]) -> Restrictions:
     """That each column of these terms has its first cut's coefficient at the later cuts too."""
-    structure, first_slot = fitted.structure, dict[int, int]()
-    equalities: list[Equality] = []
-    for at in (at for term in terms for at in structure.terms[term]):
-        if (first := first_slot.setdefault(structure.slots[at].column, at)) != at:
-            equalities.append(({first: Fraction(1), at: Fraction(-1)}, Fraction(0)))
+    slots_of_column: dict[int, list[int]] = defaultdict(list)
+    for term in terms:
+        for at in fitted.structure.terms[term]:
+            slots_of_column[fitted.structure.slots[at].column].append(at)
+    equalities: list[Equality] = [
+        ({first: Fraction(1), other: Fraction(-1)}, Fraction(0))
+        for first, *others in slots_of_column.values()
+        for other in others
+    ]
     return Restrictions(*fitted.parameters.restrictions(equalities))

@@ -73,18 +73,20 @@ def ordinal_structure(
     owned += [(cut, INTERCEPT) for cut in cuts]
     check_coefficients(sum(len(side[term]) for _, term in owned))
 
-    place: dict[Slot, int] = {}
+    slots: list[Slot] = []
     slots_of_term: dict[str, list[int]] = {term: [] for term in [INTERCEPT, *terms]}
     for owner, term in owned:
         for column in side[term]:
-            slots_of_term[term].append(place.setdefault(Slot(owner, column), len(place)))
+            slots_of_term[term].append(len(slots))
+            slots.append(Slot(owner, column))
 
+    # How often each owner's coefficients enter each exponent: shared ones as all cuts' together.
     by_cut = family_of(kind, link, n_classes).cut_loadings
     loadings = np.vstack([np.zeros(n_classes, int), by_cut.sum(axis=0), by_cut])
     return OrdinalStructure(
         reference=0,
-        slots=tuple(place),
-        terms={term: tuple(slots) for term, slots in slots_of_term.items()},
+        slots=tuple(slots),
+        terms={term: tuple(own) for term, own in slots_of_term.items()},
         equalities=(),
         tied=(),
         loadings=tuple(map(tuple, loadings.tolist())),

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import InvalidTestWarning, PrecisionWarning
 
-from polymnlogit.common.messages import Cautions, listing, sentences
+from polymnlogit.common.messages import FINITE_PENALTIES, Cautions, listing, sentences
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.linear import require_dense
@@ -65,7 +65,7 @@ def delta(fitted: Fitted, function: Callable[[pd.Series], Any]) -> DeltaResults:
     uncertainty = np.where(derived.open, 0, np.max(uncertainties, axis=0))
     if derived.open.any():
         text = f"{listing(labels[derived.open])} depends on a coefficient that diverges, and is NaN"
-        cautions.warn(f"the value {text}; try penalty='firth' or 'ridge'", InvalidTestWarning)
+        cautions.warn(f"the value {text}; try {FINITE_PENALTIES}", InvalidTestWarning)
     if (rough := ~(uncertainty < _NOTICEABLE)).any():
         worst = uncertainty[rough].max()
         effect = f"off by a share of {worst:.0e}" if worst < _WORTHLESS else "worthless, and NaN"

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing, sentences
+from polymnlogit.common.messages import FINITE_PENALTIES, listing, sentences
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.inference.columns import (
@@ -34,7 +34,7 @@ _CURVE_POINTS = 200
 _REASONS = {
     "undetermined": (
         "An undetermined ratio has no finite estimate: it rests on coefficients that diverge "
-        "under separation. Fit with penalty='firth' or 'ridge' to estimate it."
+        f"under separation. Fit with {FINITE_PENALTIES} to estimate it."
     ),
     "not identified": (
         "A ratio that is not identified rests on an omitted column: the rows never show that "

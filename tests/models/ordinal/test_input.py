@@ -189,3 +189,10 @@ def test_the_summary_says_what_its_numbers_are():
     data = DATA.assign(g=np.arange(len(DATA)) % 8)
     shrunk = smf.polyordinal("rank ~ x + C(g)", data).fit(penalty="smooth", shrink=["g"])
     assert "scale of x'b" in " ".join(str(shrunk.summary()).split())
+
+
+def test_notes_under_separation_lead_with_a_penalty_that_the_model_has():
+    data = DATA.assign(rank=DATA["rank"].where(DATA.sex == "f", 2))
+    res = smf.polyordinal("rank ~ x + sex", data).fit(on_separation="ignore")
+    for table in (res.odds_ratios(), res.margins(over="sex")):
+        assert "Fit with penalty='ridge'" in " ".join(table.notes)
