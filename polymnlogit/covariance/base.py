@@ -11,6 +11,8 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.scores import Scores, WhitenedScores
+from polymnlogit.execution.rows import Rows
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
@@ -69,10 +71,22 @@ class CovarianceInfo:
     # Under sampling weights or a design, tr(H V): the parameters times their mean design effect.
     design_trace: float | None = None
     draws: Array | None = None  # a bootstrap's estimates, (replicates, parameters)
+    pieces: str = "clusters"  # what a robust covariance takes as independent, for messages
+    pooled_draws: int = 0  # after imputation, how many draws the bootstraps are worth together
+
+    @property
+    def n_draws(self) -> int:
+        """Of a bootstrap, and otherwise 0."""
+        return self.pooled_draws if self.draws is None else len(self.draws)
 
     @property
     def trusts_the_model(self) -> bool:
         return self.kind == Nonrobust.kind
+
+    @property
+    def leaves_out_pieces(self) -> bool:
+        """Whether it is a jackknife, whose errors err upward where a sandwich's err downward."""
+        return "jackknife" in self.label
 
 
 class CovarianceResult(NamedTuple):
@@ -90,7 +104,7 @@ class Covariance(ABC):
     @property
     def info(self) -> CovarianceInfo:
         """What can be said of it before it is computed."""
-        return CovarianceInfo(self.kind, self.kind)
+        return CovarianceInfo(self.kind, self.kind, pieces="rows")
 
     def settled(self, data: TrainingData) -> Covariance:
         """The same, with its clusters read and its seeds drawn, to be saved and computed again."""
@@ -106,6 +120,13 @@ class Covariance(ABC):
 
     @abstractmethod
     def compute(self, equations: EstimatingEquations) -> CovarianceResult: ...
+
+    def pieces(self, data: TrainingData) -> list[Rows[Block]]:
+        """The rows, with what is taken as independent for their `groups`, once for each way.
+
+        By default that is each row, and they have no groups.
+        """
+        return [data.blocks]
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,14 @@ from polymnlogit.common.arguments import generator, whole_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.base import (
     Covariance,
-    CovarianceInfo,
     CovarianceResult,
     EstimatingEquations,
 )
 from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.sandwich import cluster_info, require_clusters, warn_of_few_clusters
+from polymnlogit.execution.rows import Rows
 from polymnlogit.frames.sources import FREQUENCIES
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
@@ -58,7 +59,7 @@ class Bootstrap(Covariance):
         return Seeds(generator(self.rng).integers(2**63, size=self.n))
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
-        data, info = equations.data, CovarianceInfo(self.kind, f"bootstrap ({self.n:,})")
+        data, info = equations.data, replace(self.info, label=f"bootstrap ({self.n:,})")
         data.require_memory("The bootstrap")
         if self.groups is None:
             draw = _row_draws(data)
@@ -78,6 +79,9 @@ class Bootstrap(Covariance):
         deviations = (found.points - found.points.mean(axis=0)) / math.sqrt(len(found.points) - 1)
         info = replace(info, notes=info.notes + found.notes, draws=found.points)
         return CovarianceResult(root_of(deviations), info)
+
+    def pieces(self, data: TrainingData) -> list[Rows[Block]]:
+        return [data.blocks if self.groups is None else data.grouped(self.groups)]
 
 
 def _row_draws(data: TrainingData) -> Callable[[np.random.Generator], Array]:

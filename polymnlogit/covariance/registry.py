@@ -20,13 +20,16 @@ from polymnlogit.covariance.base import (
     design_trace,
 )
 from polymnlogit.covariance.bootstrap import Bootstrap
+from polymnlogit.covariance.jackknife import Jackknife
 from polymnlogit.covariance.sandwich import HC0, HC1, Cluster, coarsest_clusters
 from polymnlogit.covariance.survey import Survey
+from polymnlogit.execution.rows import Rows
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
 COVARIANCES: dict[str, Any] = {
-    option.kind: option for option in (Nonrobust, HC0, HC1, Cluster, Bootstrap, Survey)
+    option.kind: option for option in (Nonrobust, HC0, HC1, Cluster, Bootstrap, Jackknife, Survey)
 }
 
 
@@ -96,6 +99,9 @@ class Requested(Covariance):
     @property
     def info(self) -> CovarianceInfo:
         return replace(self.chosen.info, use_t=bool(self.use_t))
+
+    def pieces(self, data: TrainingData) -> list[Rows[Block]]:
+        return self.chosen.pieces(data)
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         found, sample = self.chosen.compute(equations), equations.data.info

@@ -87,6 +87,9 @@ class Cluster(Covariance):
         warn_of_few_clusters(n_groups)
         return CovarianceResult(equations.whitened.sandwich_root(middle), info)
 
+    def pieces(self, data: TrainingData) -> list[Rows[Block]]:
+        return [data.grouped(way) for way in _ways(self.groups)]
+
     def _two_way(
         self, equations: EstimatingEquations, ways: list[Any]
     ) -> tuple[Array, int, CovarianceInfo]:
@@ -131,7 +134,7 @@ def warn_of_few_clusters(n_groups: int) -> None:
     if n_groups < _TOO_FEW_CLUSTERS:
         warn(
             f"there are only {n_groups} clusters, so the standard errors may be far too small. "
-            "Cluster at a finer level if that is valid, and pass use_t=True"
+            "Use cov_type='jackknife', or cluster at a finer level if that is valid"
         )
 
 

@@ -18,7 +18,10 @@ from polymnlogit.covariance.base import (
 )
 from polymnlogit.covariance.replication import refit_all, root_of
 from polymnlogit.covariance.scores import cluster_sizes
+from polymnlogit.execution.rows import Rows
 from polymnlogit.frames.sources import WEIGHTS, describe
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.training.data import TrainingData
 from polymnlogit.training.survey_structure import (
     Linearisation,
     ReplicateWeights,
@@ -52,6 +55,25 @@ class Survey(Covariance):
             return _linearised(equations, structure)
         return _replicated(equations, structure)
 
+    def pieces(self, data: TrainingData) -> list[Rows[Block]]:
+        design = data.info.survey
+        if isinstance(design, Linearisation):
+            # A stage that takes every unit adds no variance, so the pieces are those of the next.
+            for stage in (design, *design.later_stages):
+                if (stage.fractions < 1).any() and not stage.rows_are_psus:
+                    return [data.grouped_by_extra(unit_key(stage.stage))]
+        if isinstance(design, ReplicateWeights):
+            return [data.numbered(_reweighted_alike(data, design))]
+        return [data.blocks]
+
+
+def _reweighted_alike(data: TrainingData, design: ReplicateWeights) -> Array:
+    """Number the sets of rows that every replicate multiplies by one factor: those are the PSUs."""
+    full = data.extra(WEIGHTS) if data.info.has_sampling_weights else 1.0
+    mixture = np.random.default_rng(0).normal(size=len(design.scales))
+    signature = sum(share * data.extra(replicate_key(at)) for at, share in enumerate(mixture))
+    return np.unique(np.round(signature / full, 6), return_inverse=True)[1]
+
 
 def _described(
     equations: EstimatingEquations,
@@ -69,7 +91,7 @@ def _described(
     population = equations.data.sample_size / info.weight_scale
     facts += [("Population size", round(population)), ("Design df", df)]
     return CovarianceInfo(
-        Survey.kind, label, df, tuple(notes), True, tuple(facts), from_design=True
+        Survey.kind, label, df, tuple(notes), True, tuple(facts), from_design=True, pieces="PSUs"
     )
 
 

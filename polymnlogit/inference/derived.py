@@ -6,7 +6,6 @@ degrees of freedom and any pooling of imputations.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.support import NEARLY_ALL, Support, pooled_support
 from polymnlogit.inference.estimate import row_lengths
 from polymnlogit.inference.pooling import barnard_rubin_df, between_root, d1_df, within_root
 from polymnlogit.inference.validity import Validity
@@ -64,6 +64,7 @@ class Derived:
     roots: tuple[Array, ...]  # for each member (count, any): its covariance is root rootᵀ
     open: Array  # (count,): separation leaves these without an estimate, and they are NaN
     validity: Validity
+    support: Support | None = None  # how many clusters, PSUs or rows inform them, if few may
 
     @property
     def values(self) -> Array:
@@ -82,7 +83,19 @@ class Derived:
 
     @property
     def errors(self) -> Array:
-        return np.where(np.isnan(self.values), np.nan, row_lengths(self.root))
+        unknown = np.isnan(self.values) | (self.hidden > NEARLY_ALL)
+        return np.where(unknown, np.nan, row_lengths(self.root))
+
+    @cached_property
+    def hidden(self) -> Array:
+        """The share of each variance that a robust covariance cannot see."""
+        return np.zeros(len(self.values)) if self.support is None else self.support.hidden
+
+    @cached_property
+    def doubts(self) -> list[str]:
+        """What to warn of, and to note, wherever the estimates' tests or intervals are shown."""
+        doubt = self.validity.estimates_doubt(self.hidden[~np.isnan(self.values)])
+        return [] if doubt is None else [doubt]
 
     @property
     def missing_share(self) -> Array:
@@ -104,7 +117,8 @@ class Derived:
     def take(self, chosen: Array) -> Derived:
         """Some of the estimates, by position or by a mask."""
         roots = tuple(root[chosen] for root in self.roots)
-        return Derived(self.estimates[:, chosen], roots, self.open[chosen], self.validity)
+        support = None if self.support is None else self.support.take(chosen)
+        return Derived(self.estimates[:, chosen], roots, self.open[chosen], self.validity, support)
 
     def mapped(self, function: Callable[[Array], tuple[Array, Any]]) -> Derived:
         """Functions of the estimates. `function(values)` gives them and their Jacobian.
@@ -119,7 +133,9 @@ class Derived:
             estimates.append(new)
             roots.append(jacobian @ root)
             is_open = is_open | (abs(jacobian) @ self.open != 0)
-        return Derived(np.array(estimates), tuple(roots), is_open, self.validity)
+        # One imputation's Jacobian is near enough to the others' for counting pieces.
+        support = None if self.support is None else self.support.of(jacobian)
+        return Derived(np.array(estimates), tuple(roots), is_open, self.validity, support)
 
     def combined(self, matrix: Any) -> Derived:
         """Linear combinations (new, count) of the estimates."""
@@ -163,7 +179,8 @@ class Derived:
         if (imputations := len(self.estimates)) > 1:
             increase = float(np.sum((whitening @ between_root(self.estimates)) ** 2)) / rank
             statistic, df = statistic / (1 + increase), d1_df(increase, rank, imputations, df)
-        return JointTest(statistic if math.isinf(df) else statistic / rank, rank, df)
+        support = None if self.support is None else self.support.of(whitening)
+        return self.validity.joint_test(statistic, rank, df, support)
 
 
 def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Derived:
@@ -173,16 +190,18 @@ def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Der
     argument, not from `fitted`.
     """
     estimates, roots, is_open = [], [], np.zeros(1, dtype=bool)
+    supports = []
     for member in fitted.members:
         values, gradients, open_here, root = linearise(member)
         estimate = member.estimate
         is_open = is_open | (estimate.unsettled(gradients) if open_here is None else open_here)
         estimates.append(values)
         roots.append(estimate.known_root(gradients) if root is None else root)
+        supports.append(estimate.support_of(gradients))
     for root in roots:
         root[is_open] = np.nan
     values = np.where(is_open, np.nan, estimates)
-    return Derived(values, tuple(roots), is_open, fitted.validity)
+    return Derived(values, tuple(roots), is_open, fitted.validity, pooled_support(supports))
 
 
 def linear_functions(fitted: Pooling, matrix: Any, shift: Any = 0.0) -> Derived:

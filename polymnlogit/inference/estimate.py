@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.support import Support
 from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import as_dense, unit_rows
 from polymnlogit.numerics.separation.constraints import cancelled_product
@@ -29,6 +30,7 @@ class Estimate:
     cone: Any = None  # sparse with a large factor
     # Like `cov_root`: a robust standard error below the one that this gives is mere rounding.
     floor: Array | None = None
+    support: Support | None = None  # of a robust covariance, unless it is ample for every estimate
 
     def delta_root(self, gradients: Any) -> Array:
         """The root of the covariance of functions with these gradients (count, parameters)."""
@@ -43,7 +45,13 @@ class Estimate:
 
     def _errors(self, gradients: Any) -> Array:
         root = self.cov_root.of if self.floor is None else self.known_root
-        return row_lengths(root(gradients))
+        errors = row_lengths(root(gradients))
+        if self.support is not None:
+            errors[self.support.blind_among(gradients)] = np.nan
+        return errors
+
+    def support_of(self, gradients: Any) -> Support | None:
+        return None if self.support is None else self.support.of(gradients)
 
     def diverges(self, functionals: Any) -> Array:
         """Which of these linear functions (count, parameters) have no finite limit."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABCMeta, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
@@ -13,10 +14,10 @@ from scipy.special import expit, logit
 from statsmodels.stats.contrast import ContrastResults
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import warn
+from polymnlogit.common.messages import sentences, warn
 from polymnlogit.inference.columns import BOUNDS, exponentiated, for_frame, tidy_frame
 from polymnlogit.inference.derived import Derived
-from polymnlogit.inference.hypotheses import warn_of_many_restrictions
+from polymnlogit.inference.hypotheses import warn_of_doubts
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.reports.summary import Summary
 
@@ -57,8 +58,14 @@ class EstimateTable(metaclass=ABCMeta):
     def __repr__(self) -> str:
         return self.summary().as_text()
 
+    def _with_doubts(self, notes: Sequence[str]) -> list[str]:
+        """Notes for the printout, and what `_table` warns of."""
+        return [*notes, *sentences(self._estimates.doubts)]
+
     def _table(self, alpha: float) -> pd.DataFrame:
         """The estimates as they are reported, under the names of `columns.COLUMNS`."""
+        for doubt in self._estimates.doubts:
+            warn(doubt)
         wald = self._estimates.wald
         table = wald.table(self._index, alpha)
         if self._scale is Scale.LOG:
@@ -104,7 +111,7 @@ class EstimateTable(metaclass=ABCMeta):
 
     def _reported(self, test: JointTest) -> ContrastResults:
         """Warn if a joint test of the estimates misleads or has no value, and wrap it."""
-        warn_of_many_restrictions(self._estimates.validity, [test])
+        warn_of_doubts([test])
         if np.isnan(test.statistic):
             warn(
                 "the joint test has no value: some estimates are NaN, or there are more of them "

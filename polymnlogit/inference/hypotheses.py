@@ -17,13 +17,10 @@ from polymnlogit.common.messages import FINITE_PENALTIES, listing, warn
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.parameters.constraints import Equality, read_hypotheses
 from polymnlogit.parameters.map import ContradictionError
 
-# The level at which a reader's conclusion changes.
-_USUAL_LEVEL = 0.05
 _DIVERGING = (
     "the hypothesis involves a coefficient that diverges under separation, so it has no Wald "
     f"test; use compare_lr_test, conf_int(method='profile') or {FINITE_PENALTIES}"
@@ -39,23 +36,14 @@ def _check_testable(fitted: Fitted, **covariances: Any) -> None:
         )
 
 
-def warn_of_many_restrictions(validity: Validity, tests: Iterable[JointTest]) -> None:
-    """If a test is significant only because it takes a noisy covariance as nearly exact."""
-    if (df := validity.covariance.df) is None:
-        return
-    for test in tests:
-        adjusted = test.adjusted_pvalue(df)
-        if test.df > 1 and test.pvalue < _USUAL_LEVEL and not adjusted < _USUAL_LEVEL:
-            remedy = f"Adjusted for that, p = {test.pvalue:.2g} becomes {adjusted:.2g}"
-            warn(
-                f"a Wald test of {test.df} restrictions rejects too often when the covariance has "
-                f"only {df:g} degrees of freedom. {'Test fewer' if test.df > df else remedy}",
-                InvalidTestWarning,
-            )
+def warn_of_doubts(tests: Iterable[JointTest]) -> None:
+    """Once for each reason that `Validity` found why a test rejects too often."""
+    for doubt in dict.fromkeys(test.doubt for test in tests if test.doubt):
+        warn(doubt, InvalidTestWarning)
 
 
 def _warn_of_unsound_tests(fitted: Fitted, tests: Sequence[JointTest]) -> None:
-    warn_of_many_restrictions(fitted.validity, tests)
+    warn_of_doubts(tests)
     singular = "the covariance of the restrictions is singular: test fewer, or use more clusters"
     if fitted.why_no_errors:
         warn(fitted.why_no_errors, InvalidTestWarning)
@@ -78,6 +66,8 @@ def t_test(fitted: Fitted, hypothesis: Any, cov_p: Any, use_t: Any) -> ContrastR
         warn(fitted.why_no_errors, InvalidTestWarning)
     elif derived.open.any():
         warn(_DIVERGING, InvalidTestWarning)
+    for doubt in derived.doubts:
+        warn(doubt, InvalidTestWarning)
     effects, errors, df = derived.values, derived.errors, derived.wald.df
     errors[[bool(v) and v.keys() <= set(parameters.omitted) for v, _ in equalities]] = np.nan
     z = Wald(effects - np.array([value for _, value in equalities], dtype=float), errors).statistics
@@ -118,7 +108,7 @@ def wald_test(
         raise ValueError("the model already imposes this hypothesis, so there is nothing to test")
     _warn_of_unsound_tests(fitted, [test])
     count, is_f = test.df if df_constraints is None else df_constraints, _is_f(test)
-    chi2 = test.statistic * (test.df if is_f else 1)
+    chi2 = test.chi2
     if not (is_f if use_f is None else use_f):
         return JointTest(chi2, count).for_statsmodels()
     df = test.denominator_df if is_f else fitted.validity.denominator_df

@@ -19,7 +19,7 @@ from polymnlogit.inference.nesting import (
     intercept_directions,
     same_rows,
 )
-from polymnlogit.inference.rao_scott import design_effects, tail_probability
+from polymnlogit.inference.rao_scott import design_pvalue
 from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.newton import minimize
@@ -123,8 +123,8 @@ def _p_value(fitted: Fitted, statistic: float, basis: Array) -> float:
     size, kept = basis.shape
     if not fitted.validity.needs_rao_scott:
         return float(stats.chi2.sf(statistic, size - kept))
-    effects = design_effects(fitted, Subspace(np.zeros(size), basis).restrictions().matrix)
-    return tail_probability(statistic, effects, fitted.validity.reference_df)
+    matrix = Subspace(np.zeros(size), basis).restrictions().matrix
+    return design_pvalue(fitted, statistic, matrix)[0]
 
 
 def refitted_ratio(

@@ -10,13 +10,45 @@ import math
 
 import numpy as np
 from scipy import optimize, stats
+from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
+from polymnlogit.inference.few_pieces import USUAL_LEVEL
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.linear import solve_root, triangular_root
 
 # This near the mean, in standard deviations, the saddlepoint formula is 0 / 0; its limit serves.
 _AT_THE_MEAN = 1e-4
+# With fewer restrictions than this to a degree of freedom, noise in the λ hardly matters.
+_MANY_RESTRICTIONS = 0.1
+
+
+def design_pvalue(fitted: Fitted, statistic: float, matrix: Array) -> tuple[float, float]:
+    """The p value of a likelihood ratio of the restrictions `matrix`, and their mean λ.
+
+    It warns if few pieces inform the λ. Noise spreads estimated λ apart, so with many restrictions
+    on few degrees of freedom the test seldom rejects. Their mean has q times the design's degrees
+    of freedom d, so it also warns if only the first-order test, by F(q, q d), is significant.
+    """
+    validity, effects = fitted.validity, design_effects(fitted, matrix)
+    q, df = len(effects), validity.reference_df
+    pvalue = tail_probability(statistic, effects, df)
+    if np.isnan(pvalue):
+        return pvalue, effects.mean()
+    support = fitted.estimate.support_of(matrix)
+    hidden = np.zeros(q) if support is None else support.principal().hidden
+    first_order = stats.f.sf(statistic / effects.sum(), q, q * min(df, 1e9))
+    if doubt := validity.estimates_doubt(hidden.mean(keepdims=True)):
+        warn(doubt, InvalidTestWarning)
+    elif q >= max(2, _MANY_RESTRICTIONS * df) and first_order < USUAL_LEVEL <= pvalue:
+        warn(
+            f"Rao and Scott's test of {q} restrictions rejects too seldom when the design has only "
+            f"{df:g} degrees of freedom, so p = {pvalue:.2g} may be too large. If their design "
+            f"effects are equal, p is {first_order:.2g}. Test fewer",
+            InvalidTestWarning,
+        )
+    return pvalue, effects.mean()
 
 
 def design_effects(fitted: Fitted, matrix: Array) -> Array:

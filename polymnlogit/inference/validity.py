@@ -8,11 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
 from polymnlogit.covariance.base import CovarianceInfo
-from polymnlogit.inference.wald import Wald
+from polymnlogit.covariance.support import NEARLY_ALL, Support
+from polymnlogit.inference.few_pieces import USUAL_LEVEL, Noise, noise_of
+from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.storage.schema import stored_as
 
 _OF_INDEPENDENT_ROWS = ("nonrobust", "HC0", "HC1")
+# `few_pieces.py` overstates how often a test rejects. Where it says this, simulations give 8%.
+_TOO_OFTEN = 0.105
+# Beyond this rate, a joint test is warned of if the adjustment overturns its result.
+_NOTICEABLY_OFTEN = 0.075
+# A joint test that rejects this often is warned of, whatever its result.
+_FAR_TOO_OFTEN = 1 / 3
+# So is one with a restriction that has more than this share hidden, or three effective pieces.
+_MOSTLY_HIDDEN = 1 / 3
 
 
 @stored_as("Validity")
@@ -69,6 +81,63 @@ class Validity:
     def wald(self, values: Any, errors: Any) -> Wald:
         """Tests and intervals for estimates of this fit that have these standard errors."""
         return Wald(np.asarray(values), np.asarray(errors), self.has_wald_tests, self.reference_df)
+
+    def estimates_doubt(self, hidden: Array) -> str | None:
+        """Why the tests and intervals of estimates with these hidden shares may not hold."""
+        return few_pieces_doubt(self.covariance, hidden, reference_df=self.reference_df)
+
+    def joint_test(self, chi2: float, q: int, df: float, support: Support | None) -> JointTest:
+        """Refer Wald's statistic of q restrictions to χ², or to F if `df` is finite, and judge it.
+
+        A covariance from B bootstrap replicates is itself a sample covariance. So the statistic
+        is Hotelling's, and W (B − q) / (q (B − 1)) is F(q, B − q).
+        """
+        if replicates := self.covariance.n_draws:
+            chi2, df = chi2 * (replicates - q) / (replicates - 1), min(df, replicates - q)
+        test = JointTest(chi2 if math.isinf(df) else chi2 / q, q, df)
+        if support is None:
+            return test._replace(doubt=self._joint_doubt(test, np.zeros(q), math.inf))
+        principal = support.principal()
+        if principal.is_blind.any():
+            return test._replace(statistic=np.nan)
+        return test._replace(doubt=self._joint_doubt(test, principal.hidden, support.n_pieces))
+
+    def _joint_doubt(self, test: JointTest, hidden: Array, n_pieces: float) -> str | None:
+        """If a test is significant only because it takes a noisy covariance as exact, or may be."""
+        covariance = self.covariance
+        if test.df == 1 or hidden.max() > _MOSTLY_HIDDEN:
+            return self.estimates_doubt(hidden[-1:])
+        noise = noise_of(covariance, hidden.mean(), test.df, n_pieces)
+        adjusted, rate = noise.pvalue(test.chi2), noise.rejection_rate(test.denominator_df)
+        is_overturned = test.pvalue < USUAL_LEVEL <= adjusted and rate > _NOTICEABLY_OFTEN
+        if not is_overturned and rate < _FAR_TOO_OFTEN:
+            return None
+        remedy = f"Adjusted for that, p = {test.pvalue:.2g} becomes {adjusted:.2g}"
+        return (
+            f"a Wald test of {test.df} restrictions rejects too often when the covariance has only "
+            f"{noise.df:.0f} degrees of freedom. {'Test fewer' if test.df > noise.df else remedy}"
+        )
+
+    def margins_doubt(self, test: JointTest, rarest: float) -> str | None:
+        """If a joint test of margins is significant only because their covariance is estimated.
+
+        It moves with the estimates, as p (1 − p) / n does with a share p. In simulations that
+        does no more harm than noise on half as many degrees of freedom as the `rarest` class has
+        individuals.
+        """
+        if test.df < 2 or not test.pvalue < USUAL_LEVEL:
+            return None
+        noise = Noise(1.0, rarest / 2, test.df)
+        if (
+            noise.rejection_rate(math.inf) < _NOTICEABLY_OFTEN
+            or noise.pvalue(test.chi2) < USUAL_LEVEL
+        ):
+            return None
+        return (
+            f"a joint test of {test.df} margins rejects too often when a class has only "
+            f"{rarest:,.0f} individuals, so p = {test.pvalue:.2g} may not be significant. Test the "
+            "term with anova(), or test fewer"
+        )
 
     @property
     def maximised_likelihood(self) -> bool:
@@ -138,3 +207,32 @@ class Validity:
                 "profile intervals need one fit that converged, without ridge or smoothing, "
                 "sampling weights or a robust covariance; use method='wald'"
             )
+
+
+def few_pieces_doubt(
+    covariance: CovarianceInfo,
+    hidden: Array,
+    names: Array | None = None,
+    reference_df: float | None = None,
+) -> str | None:
+    """Say which estimates, by their hidden shares, rest on too few pieces to hold their level."""
+    if not hidden.any():
+        return None
+    if reference_df is None:
+        reference_df = covariance.df if covariance.use_t and covariance.df else math.inf
+    is_weak = noise_of(covariance, hidden).rejection_rate(reference_df) > _TOO_OFTEN
+    is_weak &= hidden > 0
+    if not is_weak.any():
+        return None
+    which = f"{is_weak.sum():,} of the estimates" if len(hidden) > 1 else "the estimate"
+    if names is not None:
+        which = listing(dict.fromkeys(names[is_weak]), most=4)
+    remedy = "Merge sparse levels or classes, or drop the terms that few of them inform"
+    if not covariance.leaves_out_pieces:
+        remedy = "Use cov_type='jackknife', or merge sparse levels or classes"
+    if hidden.max() > NEARLY_ALL:
+        remedy += ". An error that rests on only one is NaN"
+    return (
+        f"few {covariance.pieces} inform {which} (in effect as few as {1 / hidden.max():.1f}), so "
+        f"p values may be too small and intervals too narrow. {remedy}"
+    )

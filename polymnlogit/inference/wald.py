@@ -69,6 +69,12 @@ class JointTest(NamedTuple):
     statistic: float
     df: int
     denominator_df: float = math.inf
+    doubt: str | None = None  # why it rejects too often, to be warned of where it is reported
+
+    @property
+    def chi2(self) -> float:
+        """The statistic on the scale of χ²."""
+        return self.statistic * (1 if math.isinf(self.denominator_df) else self.df)
 
     @property
     def pvalue(self) -> float:
@@ -84,7 +90,7 @@ class JointTest(NamedTuple):
         left = covariance_df - self.df + 1
         if not self.df or left <= 0:
             return np.nan
-        mean = self.statistic / (self.df if math.isinf(self.denominator_df) else 1)
+        mean = self.chi2 / self.df
         denominator_df = min(left, self.denominator_df)
         return float(stats.f.sf(mean * left / covariance_df, self.df, denominator_df))
 

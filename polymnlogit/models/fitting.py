@@ -7,24 +7,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import MAX_PARAMETERS
 from polymnlogit.covariance.base import CovarianceInfo, EstimatingEquations, Nonrobust
+from polymnlogit.covariance.support import Support, measure_support
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.record import Fit
 from polymnlogit.inference.refitting import Refitter
+from polymnlogit.inference.validity import few_pieces_doubt
 from polymnlogit.models.options import Request
 from polymnlogit.numerics.covariance_root import DenseRoot, NoRoot, root_from
 from polymnlogit.numerics.linear import has_dense_route
 from polymnlogit.parameters.identification import unseen_combinations
+from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Problem, Solved
 from polymnlogit.training.data import TrainingData
 
 # Residuals below this, on the probability scale, are what the solver left and not the data.
 _LEAST_RESIDUAL = 1e-9
 _NO_RESIDUAL_VARIATION = (
-    "some robust standard errors cannot be estimated, and are NaN: the model fits each row or "
-    "cluster exactly, as with a dummy for each. Use fewer terms, or cov_type='nonrobust'"
+    "some robust standard errors cannot be estimated, and are NaN: the model fits a row or "
+    "cluster exactly, as with a dummy for it. Use fewer terms, or cov_type='nonrobust'"
 )
+# The numbers in a design matrix that may be fetched from Dask's workers: 128 MB.
+_MOST_COLLECTED = 2**24
 _BEYOND_THE_LIMIT = CovarianceInfo(
     Nonrobust.kind,
     "none",
@@ -41,9 +47,7 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
     request = replace(request, covariance=request.covariance.settled(problem.data))
     estimate, covariance = _estimate(problem, solved, request, refits)
     if estimate.floor is not None:
-        unknown = np.isnan(estimate.linear_errors(parameters.jacobian))
-        if (unknown & ~estimate.diverges(parameters.jacobian)).any():
-            problem.cautions.warn(_NO_RESIDUAL_VARIATION)
+        _warn_of_weak_errors(problem, parameters, estimate, covariance)
     return Fit(
         parameters=parameters,
         result=solved.result,
@@ -56,6 +60,22 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
         unseen=unseen_combinations(problem.data) if parameters.omitted else None,
         requested=request.covariance,
     )
+
+
+def _warn_of_weak_errors(
+    problem: Problem, parameters: ParameterMap, estimate: Estimate, covariance: CovarianceInfo
+) -> None:
+    """Of the coefficients whose robust errors are withheld, or rest on few pieces."""
+    jacobian = parameters.jacobian
+    finite, unknown = ~estimate.diverges(jacobian), np.isnan(estimate.linear_errors(jacobian))
+    if (unknown & finite).any():
+        problem.cautions.warn(_NO_RESIDUAL_VARIATION)
+    if estimate.support is not None:
+        columns = problem.data.info.design.column_names
+        names = np.array([columns[slot.column] for slot in parameters.slots], dtype=object)
+        hidden = estimate.support.of(jacobian).hidden
+        if doubt := few_pieces_doubt(covariance, hidden[~unknown], names[~unknown]):
+            problem.cautions.warn(doubt)
 
 
 def _estimate(
@@ -91,10 +111,25 @@ def _estimate(
     elif solved.bias_root is not None:
         matrix = np.hstack([matrix, solved.bias_root()])  # a robust covariance leaves out the bias
     # Where the residuals vanish a robust error is noise. One below this floor is given as NaN.
-    floor = None
+    floor = support = None
     if not info.trusts_the_model:
         floor = bread * (_LEAST_RESIDUAL * math.sqrt(loss.mass / data.info.nobs))
-    return Estimate(point, root_from(matrix), solved.result.open_directions, floor), info
+        support = _support(problem, solved, request, bread)
+    cone = solved.result.open_directions
+    return Estimate(point, root_from(matrix), cone, floor, support), info
+
+
+def _support(problem: Problem, solved: Solved, request: Request, bread: Array) -> Support | None:
+    """How many pieces inform each estimate. That needs their rows in memory."""
+    data, penalty = problem.data, solved.penalty
+    if penalty.shrinks and not penalty.bayesian:
+        return None  # there are no tests
+    if not data.in_memory and data.info.n_rows * len(data.info.design.features) > _MOST_COLLECTED:
+        return None
+    # A prior's information is in the Hessian, and has no counterpart with the weights squared.
+    sampled = data.info.has_sampling_weights and not penalty.bayesian
+    ways = request.covariance.pieces(data)
+    return measure_support(problem.loss, solved.result.point, bread, ways, sampled=sampled)
 
 
 def needs_scores(data: TrainingData, request: Request) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 
 from polymnlogit.common.messages import Cautions
 from polymnlogit.covariance.registry import Requested
+from polymnlogit.covariance.support import pooled_support
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.pooling import between_root, within_root
@@ -56,6 +57,7 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
         use_t=True,
         design_trace=None,
         draws=None,
+        pooled_draws=own.n_draws and 1 + sum(member.covariance.n_draws - 1 for member in members),
         facts=(("Imputations", m), *own.facts),
     )
     requested = first.requested
@@ -66,7 +68,11 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
         first,
         requested=requested,
         result=result,
-        estimate=Estimate(point, DenseRoot(root)),
+        estimate=Estimate(
+            point,
+            DenseRoot(root),
+            support=pooled_support([member.estimate.support for member in members]),
+        ),
         penalty=first.penalty.pooled([member.penalty for member in members]),
         covariance=covariance,
         cautions=(*dict.fromkeys(t for member in members for t in member.cautions), *cautions),

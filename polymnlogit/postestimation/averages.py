@@ -46,6 +46,8 @@ class AverageProbabilities:
 
     def bounds(self, alpha: float = 0.05) -> tuple[Array, Array]:
         """The intervals' ends, each (cells, classes)."""
+        for doubt in self.derived.doubts:
+            warn(doubt)
         lower, upper = probability_bounds(self.derived.wald, alpha)
         return lower.reshape(-1, len(self.values)).T, upper.reshape(-1, len(self.values)).T
 

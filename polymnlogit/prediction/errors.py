@@ -13,6 +13,7 @@ from scipy.special import log_expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
+from polymnlogit.covariance.support import NEARLY_ALL
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
@@ -72,7 +73,7 @@ def get_prediction(
     options.refuse_offset("exog")
     fitted.require_one_table()
     found = fitted.data.by_row(partial(_logits_with_errors, fitted))
-    return _results(found, fitted.data.index, fitted.info.outcome.index)
+    return _results(fitted, found, fitted.data.index)
 
 
 def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> PredictionResults:
@@ -90,25 +91,31 @@ def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> 
     rows = model.reader.read(frame)
     found = rows.map(function_for)
     model.check(rows)
-    return _results(found, frame.index, fitted.info.outcome.index)
+    return _results(fitted, found, frame.index)
 
 
-def _results(found: Array, index: pd.Index, classes: pd.Index) -> PredictionResults:
-    logits, errors, df = np.hsplit(found, 3)
+def _results(fitted: Fitted, found: Array, index: pd.Index) -> PredictionResults:
+    (logits, errors, df, hidden), classes = np.hsplit(found, 4), fitted.info.outcome.index
+    if doubt := fitted.validity.estimates_doubt(hidden[hidden > 0]):
+        warn(doubt)
+    errors = np.where(hidden > NEARLY_ALL, np.nan, errors)
     return PredictionResults(
         pd.DataFrame(logits, index, classes), pd.DataFrame(errors, index, classes), df
     )
 
 
 def _logits_with_errors(fitted: Fitted, block: Block) -> Array:
-    """Each class's log odds against the rest, then their errors, then degrees of freedom."""
+    """Each class's log odds against the rest, then errors, degrees of freedom, hidden shares."""
     logs = fitted.log_probabilities(block)
+    hidden = _hidden_shares(fitted, block, logs)
     if fitted.estimate.cov_root.is_sparse and len(fitted.members) == 1:
         # A row meets few of a large factor's parameters, so all rows can go at once.
         found, contrasts = zip(*(_logit(logs, cls) for cls in range(len(logs))), strict=True)
         gradients = (fitted.contrast_gradients(each, block) for each in contrasts)
         spreads = list(map(fitted.estimate.delta_errors, gradients))
-        return np.vstack([found, spreads, np.full(logs.shape, fitted.validity.reference_df)])
+        return np.vstack(
+            [found, spreads, np.full(logs.shape, fitted.validity.reference_df), hidden]
+        )
     with np.errstate(divide="ignore"):
         logits = logs - np.log(-np.expm1(logs))
     errors, df = (
@@ -122,7 +129,19 @@ def _logits_with_errors(fitted: Fitted, block: Block) -> Array:
             wald = delta_method(fitted, partial(_linearised_logit, cls, block.take(rows))).wald
             logits[cls, rows] = _logit(logs[:, rows], cls)[0]
             errors[cls, rows], df[cls, rows] = wald.errors, wald.df
-    return np.vstack([logits, errors, df])
+    return np.vstack([logits, errors, df, hidden])
+
+
+def _hidden_shares(fitted: Fitted, block: Block, logs: Array) -> Array:
+    """Those of the log odds, as `Support` has them. Zeros if none could be large enough to tell."""
+    support, hidden = fitted.estimate.support, np.zeros(logs.shape)
+    if support is None or not fitted.validity.estimates_doubt(support.shares):
+        return hidden
+    for rows in slices(len(block), len(support.shares)):
+        for cls in range(len(logs)):
+            gradients = fitted.contrast_gradients(_logit(logs[:, rows], cls)[1], block.take(rows))
+            hidden[cls, rows] = support.of(gradients).hidden
+    return hidden
 
 
 def _errors_at_once(fitted: Fitted, block: Block, logs: Array) -> Array:
@@ -175,14 +194,14 @@ def _at_drawn_levels(
         found = _at_averaged_levels(fitted, new, block)
     else:
         found = _logits_with_errors(fitted, block)
-    logits, errors, df = np.vsplit(found, 3)
+    logits, errors, df, hidden = np.vsplit(found, 4)
     logs = fitted.log_probabilities(block)
     exponents = fitted.family.exponents(fitted.coefficients, block)
     for cls in range(len(logs)):
         slopes = fitted.family.contrast_slopes(exponents, _logit(logs, cls)[1])
         variances = np.sum([spread.variances(slopes, block) for spread in spreads], axis=0)
         errors[cls] = np.sqrt(errors[cls] ** 2 + new.mean(variances))
-    return np.vstack([logits, errors, df])
+    return np.vstack([logits, errors, df, hidden])
 
 
 def _at_averaged_levels(fitted: Fitted, new: NewLevels, block: Block) -> Array:
@@ -194,12 +213,13 @@ def _at_averaged_levels(fitted: Fitted, new: NewLevels, block: Block) -> Array:
         logs = new.mean(fitted.log_probabilities(copies), in_logs=True)
         classes = range(len(logs))
         logits = [_logit(logs, cls)[0] for cls in classes]
-        walds = [
-            delta_method(fitted, partial(_linearised_logit_of_mean, cls, new, copies)).wald
+        each = [
+            delta_method(fitted, partial(_linearised_logit_of_mean, cls, new, copies))
             for cls in classes
         ]
+        walds, hidden = [derived.wald for derived in each], [derived.hidden for derived in each]
         df = [np.broadcast_to(wald.df, logs.shape[1]) for wald in walds]
-        found.append(np.vstack([logits, [wald.errors for wald in walds], df]))
+        found.append(np.vstack([logits, [wald.errors for wald in walds], df, hidden]))
     return np.hstack(found)
 
 

@@ -46,7 +46,9 @@ SCHEMA: dict[str, dict[str, str]] = {
     # Parts of any fit
     "CoefficientMap": _fields("matrix shift shape"),
     "Cone": _fields("basis pivots direction tie"),
-    "CovarianceInfo": _fields("kind label df notes use_t facts from_design design_trace draws"),
+    "CovarianceInfo": _fields(
+        "kind label df notes use_t facts from_design design_trace draws pieces pooled_draws"
+    ),
     "RequestedCovariance": _fields("cov_type cov_kwds use_t imputations"),
     "ClusterNumbers": _fields("values"),
     "Seeds": _fields("values"),
@@ -54,7 +56,8 @@ SCHEMA: dict[str, dict[str, str]] = {
     "DenseRoot": _fields("values"),
     "NoRoot": _fields("n_parameters"),
     "SparseRoot": _fields("values"),
-    "Estimate": _fields("point cone floor", factor="cov_root"),
+    "Estimate": _fields("point cone floor support", factor="cov_root"),
+    "Support": _fields("loadings shares n_pieces"),
     "Extent": _fields("n_rows pairs empty_levels"),
     "ParameterMap": _fields("slots working pivots rows fixed omitted loadings"),
     "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
@@ -102,7 +105,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     # What commands return, which only pickles hold
     "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),
     "DegreeSelection": _fields("table degree best criterion"),
-    "Derived": _fields("estimates roots open validity"),
+    "Derived": _fields("estimates roots open validity support"),
     "Effects": _fields("values root open undefined still rough"),
     "JointDensity": _fields("mixture log_masses errors owner"),
     "Margins": _fields(

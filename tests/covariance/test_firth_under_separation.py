@@ -17,6 +17,7 @@ DF = ANES.assign(rare=(ANES.vote == 0) & (ANES.index % 25 == 0), psu=np.arange(l
         ({"survey": polymnlogit.SurveyDesign(psu="psu")}, {}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_robust_errors_of_a_cell_without_a_class_come_with_a_warning(model, fit):
     by_model = smf.polymnlogit("vote ~ rare", DF).fit(penalty="firth")
     with pytest.warns(ValueWarning, match="far too small"):

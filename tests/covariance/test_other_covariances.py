@@ -35,6 +35,7 @@ def test_two_way_clusters_match_statsmodels(groups):
     assert_allclose(ours.pvalues, 2 * stats.t.sf(abs(theirs.tvalues), 29), rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_few_clusters_bring_a_warning_in_any_model():
     for model in (MODEL, GSP.from_formula("y ~ x", DATA, subclasses=1)):
         with pytest.warns(ValueWarning, match="only 3 clusters"):
@@ -69,6 +70,7 @@ def test_frequencies_are_resampled_as_their_rows():
     assert_allclose(bootstrap(model, n=200).bse, model.fit().bse, rtol=0.2)
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_replicates_without_an_estimate_are_counted():
     small = pd.DataFrame({"x": [*range(20), 9, 10], "y": [*"a" * 8, *"baba", *"b" * 8, "c", "c"]})
     with pytest.warns(ValueWarning, match=r"\d+ of 60 replicates.*separated.*\d+ lose a class"):

@@ -206,6 +206,7 @@ def staged(name, data=STAGED):
 
 
 @pytest.mark.parametrize("name", STAGED_DESIGNS)
+@pytest.mark.filterwarnings("ignore:a Wald test of")
 def test_stages_and_the_weights_that_follow_from_them_match_svyglm(name):
     assert_matches_svyglm(staged(name), STAGES[name])
 
@@ -217,6 +218,7 @@ def test_stages_work_on_dask():
     )
 
 
+@pytest.mark.filterwarnings("ignore:a Wald test of")
 def test_a_loaded_model_keeps_its_stages():
     file = io.BytesIO()
     staged("three").save(file)
@@ -231,6 +233,7 @@ def test_a_list_of_labels_is_still_one_stage():
 
 
 @pytest.mark.parametrize("fpc", ["N", "share"])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_strata_count_by_their_populations(fpc):
     data = pd.DataFrame({"h": np.repeat([0, 1], 20), "N": np.repeat([900, 100], 20)})
     data["y"], data["share"] = np.arange(40) % 20 < np.repeat([4, 16], 20), 20 / data.N

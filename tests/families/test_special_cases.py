@@ -32,6 +32,7 @@ def assert_same_tables(ours, logit):
 
 
 @pytest.mark.parametrize("options", [{}, {"cov_type": "cluster", "cov_kwds": {"groups": "psu"}}])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_a_gsp_with_one_subclass_is_the_logit(options):
     formula = "y ~ poly(x, 2) + z + g"
     ours = GSP.from_formula(formula, DATA, subclasses=1).fit(n_starts=1, **options)

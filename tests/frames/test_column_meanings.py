@@ -57,6 +57,7 @@ def test_float32_classes_are_as_printed():
     "table", [pl.DataFrame, pa.table, dict, lambda d: pl.DataFrame(d).to_dicts(),
               lambda d: {name: pl.Series(values) for name, values in d.items()}],
 )  # fmt: skip
+@pytest.mark.filterwarnings("ignore:few .* inform|some robust standard errors")
 def test_integers_beside_a_null_stay_integers(table):
     ids = [None, *(10**16 + at % 20 for at in range(1, 200))]
     data = table({"y": DATA.y.tolist(), "f": [None, *DATA.f[1:].tolist()], "id": ids})

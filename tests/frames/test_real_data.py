@@ -232,6 +232,7 @@ def test_empty_rows_of_a_file_are_dropped_and_counted():
 
 
 @pytest.mark.filterwarnings("ignore:there are only 3 clusters")
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_series_go_by_position_when_the_data_have_no_index():
     rows = DATA.sample(frac=1, random_state=1)
     options = {"cov_type": "cluster", "cov_kwds": {"groups": rows.f}}

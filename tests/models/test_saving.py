@@ -87,6 +87,7 @@ def test_files_and_pickles_work_in_a_fresh_process_with_and_without_data(tmp_pat
         ("I(x > 1) ~ x + z", {"penalty": "ridge"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_without_data_the_file_holds_no_training_row(formula, options):
     res = smf.polymnlogit(formula, DATA, weights="u").fit(**options)
 
@@ -107,6 +108,7 @@ def test_without_data_the_file_holds_no_training_row(formula, options):
 
 
 @pytest.mark.filterwarnings("ignore:there are only 3 clusters")
+@pytest.mark.filterwarnings("ignore:few .* inform|some robust standard errors")
 def test_a_whole_file_can_do_all_that_the_fit_could():
     data = DATA.assign(x=DATA.x.where(DATA.u > 0.05), w=1 + (DATA.u > 0.5))
     options = {"freq_weights": "w", "offset": {"B": "u"}, "tie": ["z"], "subset": data.z > 3.5}

@@ -160,6 +160,7 @@ def test_labelled_matrices_and_tables_are_matched_by_label():
 
 
 @pytest.mark.filterwarnings("ignore:there are only 3 clusters")
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_too_few_clusters_for_a_joint_test_give_no_statistic():
     results = fit(FORMULA, DATA, fit_options={"cov_type": "cluster", "cov_kwds": {"groups": "g"}})
     with pytest.warns(InvalidTestWarning, match="singular"):

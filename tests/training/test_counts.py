@@ -23,6 +23,7 @@ IN_MEMORY = ["I(x > x.median())", "cr(x, df=3, constraints='center')", "I(x / np
 
 @pytest.mark.parametrize("term", LEARNED + IN_MEMORY)
 @pytest.mark.parametrize("weights", [{}, {"weights": "w", "freq_weights": "f"}])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_transforms_and_sampling_weights_are_those_of_the_individuals(term, weights):
     counted = fit(f"a + b + c ~ {term}", TABLE, **weights)
     single = fit(f"y ~ {term}", PEOPLE, **weights)

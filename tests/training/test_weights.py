@@ -78,6 +78,7 @@ def test_robust_errors_equal_those_of_statsmodels():
 
 
 @pytest.mark.filterwarnings("ignore:there are only 3 clusters")
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_a_robust_error_that_is_only_rounding_is_not_reported():
     options = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
     with pytest.warns(ValueWarning, match="cannot be estimated"):

@@ -37,7 +37,7 @@ class DeltaResults(EstimateTable):
         """The table in print."""
         table = for_print(self._table(alpha), self.derived.wald, alpha, "estimate")
         facts = [("Covariance Type", self.derived.validity.covariance.label)]
-        return Summary("Delta Method", facts, [("", table)], self.notes)
+        return Summary("Delta Method", facts, [("", table)], self._with_doubts(self.notes))
 
     def wald_test(self, null: Any = 0.0) -> ContrastResults:
         """Test that all the values equal `null`: a number, or one for each."""

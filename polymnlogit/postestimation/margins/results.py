@@ -167,7 +167,12 @@ class Margins(EstimateTable):
         table = display.printable(self._fitted, self._table(alpha), self.kind)
         table = for_print(table, self._estimates.wald, alpha, heading_of(self))
         return display.summary(
-            self._fitted, table, self._title, self.kind, self.margeff_options, self.notes
+            self._fitted,
+            table,
+            self._title,
+            self.kind,
+            self.margeff_options,
+            self._with_doubts(self.notes),
         )
 
     def __repr__(self) -> str:
@@ -311,7 +316,9 @@ class Margins(EstimateTable):
                 raise ValueError(f"classes has {listing(unknown)}; choose among {self.classes}")
             derived = derived.take(self._labels[self._class_level].isin(chosen).to_numpy())
         rarest = float(self._fitted.totals.class_totals.min())
-        return self._reported(contrasts.joint_test(derived, rarest))
+        test = contrasts.joint_test(derived, rarest)
+        doubt = test.doubt or derived.validity.margins_doubt(test, rarest)
+        return self._reported(test._replace(doubt=doubt))
 
     def plot(self, x: Any = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw the estimates with their intervals, and return the matplotlib Figure.

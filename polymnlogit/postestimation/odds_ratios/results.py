@@ -92,7 +92,7 @@ class OddsRatios(EstimateTable):
             ("No. Observations", fitted.info.observations),
             ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
         ]
-        return Summary(fitted.ratio_words.title, facts, tables, self.notes)
+        return Summary(fitted.ratio_words.title, facts, tables, self._with_doubts(self.notes))
 
     def plot(self, *, alpha: float = 0.05, ax: Any = None) -> Any:
         """Draw the ratios with their intervals, and return the Figure.

@@ -27,7 +27,7 @@ from polymnlogit.inference.hypotheses import (
 )
 from polymnlogit.inference.likelihood_ratio import NO_DESIGN_EFFECT, refitted_ratio
 from polymnlogit.inference.nesting import Restrictions, Subspace
-from polymnlogit.inference.rao_scott import design_effects, tail_probability
+from polymnlogit.inference.rao_scott import design_pvalue
 from polymnlogit.inference.wald import JointTest
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.constraints import Equality
@@ -200,14 +200,13 @@ def _with_rao_scott(
 ) -> pd.DataFrame:
     df, p_values, means = fitted.validity.reference_df, [], []
     for (tested, given), statistic in zip(hypotheses, table["statistic"], strict=True):
-        effects = np.array([np.nan])
+        pvalue = mean = np.nan
         if len(tested.matrix) and not fitted.estimate.diverges(given.matrix).any():
             # Under the hypothesis the design effects are the same at the whole model's estimate.
-            effects = design_effects(
-                fitted, tested.given(given, fitted.record.result.cov_root).matrix
-            )
-        p_values.append(tail_probability(statistic, effects, df))
-        means.append(effects.mean())
+            matrix = tested.given(given, fitted.record.result.cov_root).matrix
+            pvalue, mean = design_pvalue(fitted, statistic, matrix)
+        p_values.append(pvalue)
+        means.append(mean)
     if (np.isnan(means) & (table["df"] > 0)).any():
         warn(NO_DESIGN_EFFECT, InvalidTestWarning)
     table = table.assign(pvalue=p_values, design_effect=means)

@@ -103,7 +103,7 @@ def test_the_fit_and_its_covariance_match_a_plain_optimiser(normalize):
 def test_soft_targets_from_the_model_give_back_its_coefficients():
     scores = cycle_scores(TRUTH, NOISY)
     data = NOISY.join(pd.DataFrame(scores / scores.sum(1, keepdims=True), columns=list("ABC")))
-    with pytest.warns(UserWarning, match="fits each row or cluster exactly"):
+    with pytest.warns(UserWarning, match="fits a row or cluster exactly"):
         results = cycle(data, "A + B + C ~ x1 + x2", weights="f").fit(normalize=True)
     np.testing.assert_allclose(results.params, TRUTH, atol=1e-6)
     assert results.error < 1e-9

@@ -38,6 +38,7 @@ def test_pooling_matches_mice():
     assert_allclose(found, [expected["F"], expected["df_denom"], expected["p"]], rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_margins_are_pooled_as_margins_under_a_design():
     options = {"survey": DESIGN, "subset": lambda table: table.z > -1}
     effects = [fit("y ~ poly(z, 2) + g", frame, **options).get_margeff() for frame in FRAMES]
@@ -61,6 +62,7 @@ def test_identical_imputations_lose_no_information():
 
 
 @pytest.mark.parametrize("remove_data", [False, True])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_pooled_results_are_saved(remove_data):
     res, file = fit_imputed("y ~ bs(z, df=4)", FRAMES, survey=DESIGN), io.BytesIO()
     res.save(file, remove_data)

@@ -60,6 +60,7 @@ def test_skewed_variables():
 
 
 @pytest.mark.parametrize("kind", ["weights", "freq_weights"])
+@pytest.mark.filterwarnings("ignore:few .* inform|some robust standard errors")
 def test_very_uneven_weights(kind):
     weights = np.random.default_rng(1).lognormal(sigma=5, size=60_000)
     assert_equals_full_newton("y ~ poly(x, z, 2)", large(), **{kind: weights})

@@ -1,0 +1,281 @@
+"""How many independent pieces (clusters, PSUs or rows) inform each estimate.
+
+A robust covariance is made of the pieces' residuals. The fit follows each piece in part, and that
+part leaves no residual. With M the information and Mᵍ that of piece g, a function of the parameters
+whose influence is dᵀ(score) therefore hides the share
+
+    h = dᵀ (Σ Mᵍ M⁻¹ Mᵍ) d / dᵀ M d
+
+of its variance from the sandwich. G equal pieces give h = 1 / G, and a dummy for one piece nearly
+1, so 1 / h is an effective number of pieces. This is the bias in Bell and McCaffrey (2002), "Bias
+reduction in standard errors for linear regression with multi-stage samples".
+
+Sampling weights enter M squared. A class whose rows lie in few pieces adds to h.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.execution.rows import LocalRows, Rows
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.likelihood import Likelihood, expansion
+from polymnlogit.numerics.linear import as_dense, unit_rows
+from polymnlogit.storage.schema import stored_as
+
+# Pieces with less leverage than this hide, all together, less than this share of any variance.
+_SLIGHT = 0.02
+# The random directions that measure leverage. With 16 it is seldom out by a factor of two.
+_PROBES = 16
+# Small pieces are taken about this many rows at a time, so that they meet few levels of a factor.
+_BATCH = 128
+# A direction with less than this share of the largest information has none.
+_NO_INFORMATION = 1e-12
+# With more than this share hidden, an error says nothing of the estimate's variance.
+NEARLY_ALL = 0.9
+
+
+@stored_as("Support")
+@dataclass(frozen=True, eq=False)
+class Support:
+    """Some estimates as sums of uncorrelated components, each with its hidden share."""
+
+    loadings: Array  # (estimates, components)
+    shares: Array  # (components,)
+    n_pieces: float  # Kish's effective number, by the pieces' sizes alone
+
+    def of(self, gradients: Any) -> Support:
+        """That of functions of the estimates."""
+        return replace(self, loadings=as_dense(gradients @ self.loadings))
+
+    def take(self, chosen: Array) -> Support:
+        return replace(self, loadings=self.loadings[chosen])
+
+    @property
+    def hidden(self) -> Array:
+        """The share h of each estimate."""
+        return unit_rows(np.nan_to_num(self.loadings)) ** 2 @ self.shares
+
+    @property
+    def is_blind(self) -> Array:
+        """Which estimates have a robust error that means nothing."""
+        return self.hidden > NEARLY_ALL
+
+    def blind_among(self, gradients: Any) -> Array:
+        """`of(gradients).is_blind`, at no cost if no function can be."""
+        if self.shares.max() <= NEARLY_ALL:
+            return np.zeros(gradients.shape[0], dtype=bool)
+        return self.of(gradients).is_blind
+
+    def principal(self) -> Support:
+        """Uncorrelated combinations of the estimates, from the least h to the greatest."""
+        basis = np.linalg.qr(unit_rows(self.loadings).T)[0]
+        rotation = np.linalg.eigh((basis.T * self.shares) @ basis)[1]
+        return replace(self, loadings=(basis @ rotation).T)
+
+
+def pooled_support(supports: Sequence[Support | None]) -> Support | None:
+    """That of the mean of the imputations' covariances."""
+    known = [support for support in supports if support is not None]
+    if not known:
+        return None
+    return Support(
+        np.hstack([support.loadings for support in known]),
+        np.concatenate([support.shares for support in known]),
+        min(support.n_pieces for support in known),
+    )
+
+
+def measure_support(
+    loss: Likelihood, point: Array, bread: Array, ways: Sequence[Rows[Block]], *, sampled: bool
+) -> Support | None:
+    """The support of the parameters, or None if no estimate can rest on few pieces.
+
+    Each of the `ways` has the rows with their pieces as `groups`, or with none if each row is a
+    piece. `bread` is the root of the inverse Hessian. `sampled` tells sampling weights.
+    """
+    if not bread.size or not np.isfinite(bread).all():
+        return None
+    information = _Information(loss, loss.coefficient_map.coefficients(point))
+    collected = [rows.collect() for rows in ways]
+    # Whitened by `inverse_root`, M is the identity. `loadings` are the influences in those terms.
+    loadings = inverse_root = bread
+    if sampled:
+        collected = [[_with_squared_weights(block) for block in blocks] for blocks in collected]
+    if sampled or not loss.family.is_likelihood:  # then M is not the Hessian
+        values, vectors = np.linalg.eigh(bread.T @ (information.total(collected[0]) @ bread))
+        kept = values > _NO_INFORMATION * values.max()
+        axes, spreads = bread @ vectors[:, kept], np.sqrt(values[kept])
+        loadings, inverse_root = axes * spreads, axes / spreads
+
+    hidden, counts = np.zeros((loss.size,) * 2), []
+    for blocks in collected:
+        sizes, by_class = _effective_counts(blocks, loss.family.n_classes)
+        counts.append(sizes)
+        hidden += _hidden_by_leverage(information, blocks, inverse_root)
+        hidden += _hidden_by_rare_classes(information, blocks, 1 / by_class - 1 / sizes)
+    if not hidden.any():
+        return None
+    shares, axes = np.linalg.eigh(inverse_root.T @ hidden @ inverse_root)
+    return Support(loadings @ axes, np.clip(shares, 0, 1), min(counts))
+
+
+@dataclass(frozen=True)
+class _Information:
+    """The information of some rows about the parameters."""
+
+    loss: Likelihood
+    coefficients: Array
+
+    def slopes(self, block: Block) -> Array:
+        """√(m Pₖ) ∂ log Pₖ / ∂q, for each row's mass m, as (classes, exponents, rows)."""
+        family = self.loss.family
+        exponents = family.exponents(self.coefficients, block)
+        expected = np.exp(family.log_probabilities(exponents)) * _masses(block)
+        return np.nan_to_num(family.jacobian(exponents) * np.sqrt(expected)[:, None])
+
+    def root(self, block: Block, slopes: Array) -> Any:
+        """One class's `slopes` by the parameters, (rows, parameters). It may be sparse."""
+        coefficient_map = self.loss.coefficient_map
+        if block.is_sparse:
+            return block.sparse_row_gradients(slopes) @ coefficient_map.matrix
+        return coefficient_map.chain_rule(block.row_gradients(slopes)).T
+
+    def total(self, blocks: Sequence[Block]) -> Any:
+        """(parameters, parameters). It is sparse if the features are."""
+        loss = self.loss
+        if blocks[0].is_sparse or not loss.family.is_softmax:
+            roots = (self.root(block, slopes) for block in blocks for slopes in self.slopes(block))
+            return sum(root.T @ root for root in roots)
+        sums = expansion(loss.family, LocalRows(blocks), self.coefficients, loss.moments)[2]
+        return loss.coefficient_map.chain_rule_twice(sums)
+
+    def leverages(self, block: Block, probes: Array) -> Array:
+        """Roughly tr(M⁻¹ Mⁱ) for each row, from directions whose covariance is M⁻¹."""
+        changes = block.changes(self.loss.coefficient_map.change(probes))
+        moves = self.slopes(block).transpose(2, 0, 1) @ changes.transpose(1, 0, 2)
+        return np.einsum("nkp,nkp->n", moves, moves) / probes.shape[1]
+
+
+def _masses(block: Block) -> Array:
+    return np.ones(len(block)) if block.mass is None else block.mass
+
+
+def _repeats(block: Block) -> Array:
+    return np.ones(len(block)) if block.frequencies is None else block.frequencies
+
+
+def _with_squared_weights(block: Block) -> Block:
+    return (
+        block
+        if block.weights is None
+        else replace(block, weights=block.weights**2 / _repeats(block))
+    )
+
+
+def _piece_numbers(blocks: Sequence[Block]) -> Array:
+    if blocks[0].groups is None:
+        return np.arange(sum(map(len, blocks)))
+    return np.unique(np.concatenate([np.asarray(b.groups) for b in blocks]), return_inverse=True)[1]
+
+
+def _copies(blocks: Sequence[Block]) -> Array | float:
+    """How many equal pieces each stands for: outside clusters, a row of frequency f is f rows."""
+    return (
+        np.concatenate([_repeats(block) for block in blocks]) if blocks[0].groups is None else 1.0
+    )
+
+
+def _effective_counts(blocks: Sequence[Block], n_classes: int) -> tuple[float, Array]:
+    """Kish's (Σ t)² / Σ t² of the pieces' totals t: of all their rows, and of each class's."""
+    pieces, copies = _piece_numbers(blocks), _copies(blocks)
+
+    def count(values: Sequence[Array]) -> float:
+        totals = np.bincount(pieces, np.concatenate(values))
+        return float(totals.sum() ** 2 / (totals**2 / copies).sum()) if totals.any() else np.inf
+
+    def of_class(block: Block, cls: int) -> Array:
+        return block.weighted(
+            block.outcome[cls] if block.outcome.ndim == 2 else block.outcome == cls
+        )
+
+    by_class = [count([of_class(block, cls) for block in blocks]) for cls in range(n_classes)]
+    return count([_masses(block) for block in blocks]), np.array(by_class)
+
+
+def _hidden_by_rare_classes(
+    information: _Information, blocks: Sequence[Block], excess: Array
+) -> Array | float:
+    """A class's part of the information is seen only in the pieces where the class occurs."""
+    hidden: Any = 0.0
+    if len(rare := np.flatnonzero(excess > _SLIGHT)):
+        for block in blocks:
+            slopes = information.slopes(block)
+            for cls in rare:
+                root = information.root(block, slopes[cls])
+                hidden = excess[cls] * (root.T @ root) + hidden
+    return as_dense(hidden) if sparse.issparse(hidden) else hidden
+
+
+def _hidden_by_leverage(
+    information: _Information, blocks: Sequence[Block], inverse_root: Array
+) -> Array | float:
+    """Σ Mᵍ M⁻¹ Mᵍ, over the pieces that have more than a slight leverage."""
+    if (size := inverse_root.shape[1]) > _PROBES:
+        probes = inverse_root @ np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES))
+    else:
+        probes = inverse_root * np.sqrt(size)
+    pieces = _piece_numbers(blocks)
+    by_row = np.concatenate([information.leverages(block, probes) for block in blocks])
+    is_heavy = (np.bincount(pieces, by_row) / _copies(blocks) > _SLIGHT)[pieces]
+    if not is_heavy.any():
+        return 0.0
+    masks = np.split(is_heavy, np.cumsum([len(block) for block in blocks])[:-1])
+    rows = Block.concatenate(
+        [b.take(np.flatnonzero(m)) for b, m in zip(blocks, masks, strict=True)]
+    )
+    if rows.groups is None:  # f copies of a row add f (Mⁱ / f)², which is (Mⁱ / √f)²
+        rows = replace(rows, weights=rows.weighted(_repeats(rows) ** -0.5))
+
+    inverse = inverse_root @ inverse_root.T
+    hidden = np.zeros_like(inverse)
+    for batch in _batches(pieces[is_heavy]):
+        block = rows.take(batch.ravel())
+        if batch.shape[1] > _BATCH:
+            whole = information.total([block])
+            met = np.flatnonzero(whole.diagonal())
+            own = as_dense(whole[met][:, met])
+            hidden[np.ix_(met, met)] += own @ inverse[np.ix_(met, met)] @ own
+        else:
+            roots = [information.root(block, slopes) for slopes in information.slopes(block)]
+            met = np.flatnonzero(sum(abs(root).sum(axis=0) for root in roots))
+            stacked = np.stack([as_dense(root[:, met]) for root in roots], axis=1)
+            by_piece = stacked.reshape(len(batch), batch.shape[1] * len(roots), len(met))
+            hidden[np.ix_(met, met)] += _squares(by_piece, inverse[np.ix_(met, met)])
+    return hidden
+
+
+def _batches(pieces: Array) -> Iterator[Array]:
+    """The positions (pieces, rows) of some pieces of one size at a time."""
+    order, sizes = np.argsort(pieces, kind="stable"), np.bincount(pieces)
+    for size in np.unique(sizes[sizes > 0]):
+        positions = order[sizes[pieces[order]] == size].reshape(-1, size)
+        step = max(_BATCH // size, 1)
+        yield from np.split(positions, np.arange(step, len(positions), step))
+
+
+def _squares(roots: Array, inverse: Array) -> Array:
+    """Σ XᵀX V XᵀX over the pieces' roots X (pieces, rows, parameters), in the cheaper order."""
+    _, n_rows, size = roots.shape
+    if n_rows > size:
+        own = roots.swapaxes(1, 2) @ roots
+        return (own @ inverse @ own).sum(axis=0)
+    flat = roots.reshape(-1, size)
+    hat = (flat @ inverse).reshape(roots.shape) @ roots.swapaxes(1, 2)
+    return flat.T @ (hat @ roots).reshape(flat.shape)

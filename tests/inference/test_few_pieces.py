@@ -1,0 +1,221 @@
+"""Robust tests hold their level, or say that too few clusters, PSUs or rows inform them."""
+
+import io
+import pickle
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import stats
+
+import polymnlogit
+from polymnlogit import LogicalLogit, PolyMNLogit, SurveyDesign
+
+model_of = PolyMNLogit.from_formula
+CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
+JACKKNIFED = {"cov_type": "jackknife", "cov_kwds": {"groups": "g"}}
+
+
+def sample(seed=0, clusters=40, size=20, treated=3, classes=2):
+    """The outcome depends on nothing. `t` and `c` are constant within clusters."""
+    rng, g = np.random.default_rng(seed), np.arange(clusters * size) % clusters
+    columns = {"y": rng.integers(classes, size=len(g)), "x": rng.normal(size=len(g)), "g": g}
+    columns |= {"t": (g < treated) * 1.0, "c": rng.normal(size=clusters)[g]}
+    return pd.DataFrame(columns).assign(f=rng.integers(4, size=len(g)), w=1 + rng.random(len(g)))
+
+
+def heard(action, *arguments, **options):
+    """What it returns, and its warnings as one text."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        value = action(*arguments, **options)
+    return value, " ".join(str(warning.message) for warning in caught)
+
+
+def hidden(results):
+    fitted = results._fitted
+    return fitted.estimate.support.of(fitted.parameters.jacobian).hidden
+
+
+@pytest.mark.parametrize(
+    ("clusters", "size", "formula"),
+    [(12, 150, "y ~ x + t"), (20, 30, "y ~ x + c"), (12, 140, "y ~ x + C(many)")],
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_hidden_share_is_that_of_its_formula(clusters, size, formula, weighted):
+    data = sample(1, clusters, size, classes=3).assign(many=lambda d: d.index // 28)
+    model = model_of(formula, data, weights="w" if weighted else None)
+    results = heard(model.fit, **CLUSTERED)[0]
+    shares, x = np.asarray(results.predict())[:, 1:], np.asarray(model.exog)
+    w = data.w.to_numpy() if weighted else np.ones(len(data))
+    variances = shares[:, :, None] * (np.eye(2) - shares[:, None])
+
+    def information(weights):
+        sums = np.einsum("njk,na,nb->jakb", variances * weights[:, None, None], x, x, optimize=True)
+        return sums.reshape(2 * x.shape[1], -1)
+
+    parts = [information(w**2 * (data.g == g).to_numpy()) for g in range(clusters)]
+    d, whole = np.linalg.inv(information(w)), sum(parts)
+    unseen = sum(part @ np.linalg.solve(whole, part) for part in parts)
+    expected = np.diag(d @ unseen @ d) / np.diag(d @ whole @ d)
+    assert_allclose(hidden(results), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("design", [False, True])
+def test_a_dummy_for_each_cluster_has_no_error(design):
+    model = model_of(
+        "y ~ x + C(g)", sample(size=50), survey=SurveyDesign(psu="g") if design else None
+    )
+    results, said = heard(model.fit, **({} if design else CLUSTERED))
+    assert "cannot be estimated" in said
+    assert [term for _, term in results.pvalues.dropna().index] == ["x"]
+    assert heard(results.anova, test="wald")[0].pvalue.isna().to_dict() == {
+        "x": False,
+        "C(g)": True,
+    }
+    assert heard(results.margins(at={"g": [1, 2]}).tidy)[0].std_err.isna().all()
+
+
+COMMANDS = {
+    "t_test": lambda r, v: r.t_test(f"1:{v} = 0"),
+    "wald_test": lambda r, v: r.wald_test(f"1:{v} = 0"),
+    "anova": lambda r, v: r.anova(),
+    "margins": lambda r, v: r.margins(at={v: [0, 1]}, data=sample()).contrast(v).tidy(),
+    "odds_ratios": lambda r, v: r.odds_ratios(v).summary_frame(),
+    "table": lambda r, v: polymnlogit.table([r.odds_ratios(v)]),
+    "prediction": lambda r, v: r.get_prediction({"x": [0.0], "t": [float(v == "t")]}),
+}
+
+
+def reopened(results):
+    results.remove_data()
+    file = io.BytesIO()
+    results.save(file)
+    return pickle.loads(pickle.dumps(polymnlogit.load(io.BytesIO(file.getvalue()))))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("state", ["fresh", "reopened", "imputed"])
+def test_every_command_warns_of_what_three_clusters_inform(command, state):
+    if state == "imputed":
+        frames = [sample().assign(x=sample(seed).x) for seed in range(3)]
+        results = heard(polymnlogit.fit_imputed, "y ~ x + t", frames, CLUSTERED)[0]
+    else:
+        results = heard(model_of("y ~ x + t", sample()).fit, **CLUSTERED)[0]
+    if state == "reopened":
+        results = reopened(results)
+    assert "Few clusters inform 't'" in str(results.summary())
+    assert "few clusters inform" in heard(COMMANDS[command], results, "t")[1]
+    if command != "anova":
+        COMMANDS[command](results, "x")  # no warning
+
+
+def test_a_table_of_estimates_repeats_its_warning():
+    results = heard(model_of("y ~ x + t", sample()).fit, **CLUSTERED)[0]
+    summary, said = heard(results.margins(at={"t": [0, 1]}).summary)
+    assert "cov_type='jackknife'" in said
+    assert "inform 2 of the estimates" in " ".join(str(summary).split())
+
+
+def test_fifty_similar_clusters_bring_no_warning():
+    for seed in range(5):
+        results = model_of("y ~ poly(x, 2) + c", sample(seed, 50, classes=3)).fit(**CLUSTERED)
+        results.get_margeff().summary(), results.get_prediction()
+
+
+def test_replicate_weights_tell_their_psus():
+    data = sample()
+    replicates = {f"r{g}": data.w * (data.g != g) * 40 / 39 for g in range(40)}
+    designs = [
+        SurveyDesign(weights="w", psu="g"),
+        SurveyDesign(weights="w", replicates=list(replicates), method="jackknife"),
+    ]
+    models = [model_of("y ~ x + t", data.assign(**replicates), survey=d) for d in designs]
+    assert_allclose(*(hidden(heard(model.fit)[0]) for model in models))
+
+
+def test_a_rare_class_or_a_few_great_weights_leave_few_rows():
+    data = sample().assign(rare=lambda d: d.index < 6, great=lambda d: 1 + 99 * (d.index < 6))
+    assert "few rows inform" in heard(model_of("rare ~ x", data).fit, cov_type="HC0")[1]
+    assert "few rows inform" in heard(model_of("y ~ x", data, weights="great").fit)[1]
+    model_of("y ~ x", data, freq_weights="great").fit(cov_type="HC0")  # no warning
+
+
+def test_a_bootstrap_s_joint_test_is_hotelling_s():
+    results = model_of("y ~ C(f)", sample(classes=3)).fit(cov_type="bootstrap", cov_kwds={"n": 20})
+    chi2 = results.with_covariance(results.cov_params()).anova(test="wald").statistic.iloc[0]
+    assert_allclose(results.anova().pvalue, stats.f.sf(chi2 * 14 / (6 * 19), 6, 14))
+
+
+def joint_of_clusters(seed):
+    return model_of("y ~ C(f)", sample(seed, 25, classes=4)).fit(**CLUSTERED).anova().pvalue.iloc[0]
+
+
+def joint_of_margins(seed):
+    margins = model_of("y ~ C(f)", sample(seed, 10, 12, classes=4)).fit().margins(over="f")
+    return margins.contrast("f").wald_test().pvalue
+
+
+def few_treated(seed):
+    return model_of("y ~ t", sample(seed)).fit(**CLUSTERED).pvalues.iloc[1]
+
+
+@pytest.mark.parametrize("pvalue", [joint_of_clusters, joint_of_margins, few_treated])
+def test_true_hypotheses_are_seldom_rejected_in_silence(pvalue):
+    outcomes = [heard(pvalue, seed) for seed in range(80)]
+    warned = [bool(said) for p, said in outcomes if p < 0.05]
+    assert len(warned) > 0.08 * len(outcomes) >= warned.count(False)
+
+
+def test_rao_and_scott_s_test_warns_where_it_is_too_timid():
+    data = sample(3, 32, classes=4).assign(h=lambda d: d.g // 2)
+    said = []
+    for moved in range(0, 80, 8):
+        data.loc[data.index[data.f == 0][:moved], "y"] = 0
+        model = model_of("y ~ C(f)", data, survey=SurveyDesign(psu="g", strata="h"))
+        said.append("too seldom" in heard(model.fit().anova)[1])
+    assert any(said) and not said[0] and not said[-1]
+
+
+@pytest.mark.parametrize("kind", ["logit", "firth", "logical"])
+def test_the_jackknife_is_that_of_explicit_refits(kind):
+    def fit(rows, **options):
+        if kind == "logical":
+            return LogicalLogit.from_formula(
+                "y ~ x", rows, rules={0: "~u", 1: "u & ~v", 2: "u & v"}
+            ).fit(**options)
+        return model_of("y ~ x", rows).fit(penalty="firth" if kind == "firth" else None, **options)
+
+    data = sample(2, 8, classes=3)
+    results = fit(data, **JACKKNIFED)
+    moves = np.array([fit(data[data.g != g]).params - results.params for g in range(8)])
+    assert_allclose(results.cov_params(), moves.T @ moves * 7 / 8, atol=1e-7)
+    assert_allclose(results.pvalues, 2 * stats.t.sf(abs(results.params / results.bse), 7))
+
+
+def test_the_jackknife_leaves_out_rows_or_psus_by_default():
+    data = sample(3, 12, 5).assign(row=lambda d: d.index)
+    by_row = model_of("y ~ t", data).fit(cov_type="jackknife", cov_kwds={"groups": "row"})
+    cells = data.value_counts(["y", "t"]).reset_index()
+    for model in (model_of("y ~ t", data), model_of("y ~ t", cells, freq_weights="count")):
+        assert_allclose(model.fit(cov_type="jackknife").pvalues, by_row.pvalues, rtol=1e-6)
+    by_psu = model_of("y ~ x", data, survey=SurveyDesign(psu="g")).fit(cov_type="jackknife")
+    assert_allclose(by_psu.bse, model_of("y ~ x", data).fit(**JACKKNIFED).bse)
+
+
+def test_the_jackknife_serves_six_treated_clusters_and_warns_of_two():
+    six, two = (model_of("y ~ t", sample(treated=count)) for count in (6, 2))
+    assert "cov_type='jackknife'" in heard(six.fit, **CLUSTERED)[1]
+    six.fit(**JACKKNIFED)  # no warning
+    said = heard(two.fit, **JACKKNIFED)[1]
+    assert "few clusters inform 't'" in said and "jackknife" not in said
+
+
+def test_the_jackknife_recomputes_margins_of_sampled_rows():
+    data = sample(4, 12)
+    margins = model_of("y ~ x", data).fit(**JACKKNIFED).margins(rows="sampled").tidy()
+    # With an intercept, the mean probability is the class's share.
+    moves = [data.y[data.g != g].mean() - data.y.mean() for g in range(12)]
+    assert_allclose(margins.std_err, np.sqrt(np.sum(np.square(moves)) * 11 / 12), rtol=1e-6)
