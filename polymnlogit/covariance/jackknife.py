@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,9 @@ class Jackknife(Covariance):
     groups: Any = None
 
     kind = "jackknife"
+
+    def settled(self, data: TrainingData) -> Covariance:
+        return replace(self, groups=data.settled_groups(self.groups))
 
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         data = equations.data

@@ -23,6 +23,8 @@ from polymnlogit.training.data import ClusterNumbers, TrainingData
 
 # A shrunk factor with fewer levels, such as sex or region, is seldom a sample of a population.
 _FEWEST_LEVELS = 10
+# A mean of fewer clusters, tested on the whole sample's degrees of freedom, rejects over 10%.
+_FEWEST_IN_A_GROUP = 7.5
 # The covariance of this many sampled estimates takes some seconds to factorise.
 _MOST_ESTIMATES = 3_000
 # The covariances that files of releases 1 and 2 describe fully, as they have no options.
@@ -110,7 +112,34 @@ def row_sampling(fitted: Fitted, sample: Sample, quantities: Quantities, rows: A
     notes.insert(0, f"The errors include the sampling of the rows, {how} (rows='sampled').")
     if not sampled.all():
         notes.append("An estimate for given levels of a shrunk factor takes the rows as fixed.")
-    return RowSampling(sampled, tuple(notes), factors)
+    sampling = RowSampling(sampled, tuple(notes), factors)
+    if caution := _few_clusters_caution(fitted.members[0], sample, sampling):
+        warn(caution)
+        return replace(sampling, notes=(*notes, *sentences([caution])))
+    return sampling
+
+
+def _few_clusters_caution(member: Fitted, sample: Sample, sampling: RowSampling) -> str | None:
+    """If a group of `over` lies in few clusters, by Kish's count (Σ t)² / Σ t² of their weights."""
+    (points,) = sample.rows.collect()
+    if len(sample.groups) == 1:
+        return None  # the fit has judged the clusters of the whole sample
+    counts = np.full(len(sample.groups), np.inf)
+    for way in sampling.covariance(member).pieces(member.data):
+        labels = [block.groups for block in way.collect() if block.groups is not None]
+        if labels:
+            clusters = np.concatenate(labels)[points.positions]
+            totals = pd.Series(points.weights).groupby([points.groups, clusters]).sum()
+            kish = totals.groupby(level=0).sum() ** 2 / (totals**2).groupby(level=0).sum()
+            counts = np.minimum(counts, kish.to_numpy())
+    counts = counts[sampling.sampled.any(axis=1)]
+    if not (is_thin := counts < _FEWEST_IN_A_GROUP).any():
+        return None
+    return (
+        f"in {is_thin.sum():,} of the groups of over, the rows lie in few clusters, PSUs or levels "
+        f"(in effect as few as {counts.min():.1f}), so the errors may be too small. Merge groups, "
+        "or pass rows='fixed' to describe only these rows"
+    )
 
 
 def _obstacle(fitted: Fitted, count: int) -> str | None:

@@ -33,6 +33,7 @@ def refitted(results):
     ("cov_type", "cov_kwds"),
     [
         ("HC1", {}),
+        ("jackknife", {"groups": "g"}),
         ("cluster", {"groups": "g", "use_correction": np.False_}),
         ("cluster", {"groups": ["g", "h"]}),
         ("bootstrap", {"n": np.int64(40), "groups": "g", "rng": None}),

@@ -63,6 +63,7 @@ def test_predictive_margins_are_near_svypredmeans():
         ({"var_weights": "w"}, {}),
         ({"weights": "w", "freq_weights": "times"}, {}),
         ({}, BY_PSU),
+        ({}, {"cov_type": "jackknife", "cov_kwds": {"groups": "psu"}}),
         (
             {},
             {"cov_type": "cluster", "cov_kwds": BY_PSU["cov_kwds"] | {"groups": ["psu", "other"]}},
@@ -170,6 +171,13 @@ def test_a_surveys_intervals_cover_the_populations_share():
             lower, upper = res.margins(rows=rows).conf_int()[0, :, 0]
             covered[rows] += lower < 0.5 < upper
     assert covered["fixed"] < 62 and covered[None] >= 71
+
+
+def test_a_group_in_few_clusters_is_warned_of():
+    res = fit("y ~ x", DATA, survey=SurveyDesign(psu="psu"))
+    with pytest.warns(ValueWarning, match="in 1 of the groups.*as few as 3.0"):
+        assert "as few as 3.0" in " ".join(res.margins(over=DATA.psu < 3).notes)
+    res.margins(over=DATA.psu < 10)
 
 
 def test_the_printout_says_which_rows_were_taken():
