@@ -141,6 +141,7 @@ def panel(seed, levels=40):
     return df, model.fit(penalty="smooth", shrink=["person"])
 
 
+@pytest.mark.filterwarnings("ignore:the levels of .* have too few rows")
 def test_after_a_shrunk_factor_groups_differ_as_their_levels_means_do():
     df, res = panel(0)
     means = df.groupby("person").y.mean()
@@ -149,6 +150,7 @@ def test_after_a_shrunk_factor_groups_differ_as_their_levels_means_do():
     assert "by the levels of 'person'" in str(found.summary())
 
 
+@pytest.mark.filterwarnings("ignore:the levels of .* have too few rows")
 def test_estimates_for_given_levels_take_the_rows_as_fixed():
     _, res = panel(0)
     for options in ({"over": "person"}, {"at": {"person": [0, 1]}}):
