@@ -70,7 +70,7 @@ class DegreeSelection:
         By degree, the columns of `compare`, and `cv_error` if that was the criterion.
     degree : int or None
         The degree chosen. None if none separates, and that was the criterion.
-    best : results or None
+    best : PolyMNLogitResults, OrdinalResults or None
         The fit at that degree.
     criterion : str
     """
