@@ -9,6 +9,7 @@ from polymnlogit import datasets
 from polymnlogit import release1 as _release1
 from polymnlogit import results as results
 from polymnlogit.formula.poly import poly
+from polymnlogit.frames.widen import widen
 from polymnlogit.models.gsp.model import GSP
 from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.models.logical.model import LogicalLogit
@@ -42,6 +43,7 @@ __all__ = [
     "poly",
     "select_degree",
     "table",
+    "widen",
 ]
 
 _smf.polymnlogit = PolyMNLogit.from_formula

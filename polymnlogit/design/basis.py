@@ -15,10 +15,11 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, rows_phrase
+from polymnlogit.design.alternatives import COMMON, Alternatives
 from polymnlogit.design.axes import Axis, Categorical, Variable
 from polymnlogit.design.layout import Layout
 from polymnlogit.design.rational import as_sparse
-from polymnlogit.formula.evaluation import Scope, readable
+from polymnlogit.formula.evaluation import Scope, columns_in, readable
 from polymnlogit.formula.factor_values import FactorValues, ValueKey, evaluate_all
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import FLOAT32_ROUNDING, as_numbers, is_dates, is_labels
@@ -70,6 +71,7 @@ class Design:
     right_sides: tuple[dict[str, tuple[int, ...]], ...]
     # Expressions such as ranks and lags, whose values depend on the other rows.
     unrepeatable: tuple[str, ...] = ()
+    alternatives: Alternatives | None = None  # of a model with `varying` or `available`
 
     @property
     def column_names(self) -> list[str]:
@@ -84,6 +86,70 @@ class Design:
         """Refuse work that sets or varies single variables, if it has none."""
         if self.is_sparse:
             raise has_no_variables()
+
+    @property
+    def has_varying(self) -> bool:
+        """Whether some variables have a value for each class."""
+        return self.alternatives is not None and bool(self.alternatives.varying)
+
+    @property
+    def switches(self) -> list[Any]:
+        """The predictors that only say whether a class is available."""
+        return [] if self.alternatives is None else self.alternatives.switches
+
+    def refuse_choices(self, what: str, remedy: str) -> None:
+        """For work that takes every class to be available, and every feature to enter each."""
+        if self.alternatives is not None:
+            raise NotImplementedError(f"{what} does not take varying or available; {remedy}")
+
+    @cached_property
+    def feature_owners(self) -> list[int]:
+        """The class whose varying variables each feature is made of, or `COMMON`."""
+        owners = {} if self.alternatives is None else self.alternatives.owners
+        of_axis = [
+            max(owners.get(name, COMMON) for name in columns_in(axis.expression.code))
+            for axis in self.axes
+        ]
+        return [max((of_axis[at] for at, _ in f), default=COMMON) for f in self.features]
+
+    def varies(self, column: int) -> bool:
+        """Whether a column has a value for each class."""
+        expansion = self.columns[column].expansion
+        return self.has_varying and any(self.feature_owners[at] != COMMON for at in expansion)
+
+    def in_exponents(self, column: int, cls: int | None) -> dict[int, Fraction]:
+        """What a column adds to one class's exponent, or with None to each class's.
+
+        That is given by the features' coefficients, flattened class by class. What it adds to all
+        exponents alike changes no probability, and is left out.
+        """
+        width, added = len(self.features), {}
+        for at, value in self.columns[column].expansion.items():
+            owner = self.feature_owners[at]
+            if cls is None and owner != COMMON:
+                added[owner * width + at] = value
+            elif cls is not None and owner in (COMMON, cls):
+                added[cls * width + at] = value
+        return added
+
+    def available(self, evaluated: FactorValues) -> Array | None:
+        """Which classes (classes, rows) can occur, or None if the model always has all."""
+        if self.alternatives is None or not self.switches:
+            return None
+        rows = slice(evaluated.span.start, evaluated.span.stop)
+        available = self.alternatives.availability(evaluated.whole, rows)
+        if not available.any(axis=0).all():
+            raise ValueError(
+                f"some rows have no available class: {listing(self.switches)} are all false. "
+                "Leave those rows out"
+            )
+        return available
+
+    def has_value(self, frame: pd.DataFrame, column: Any) -> Array:
+        """The rows in which a predictor has a meaning. That of an unavailable class has none."""
+        if self.alternatives is None:
+            return np.ones(len(frame), dtype=bool)
+        return self.alternatives.has_value(frame, column)
 
     def side_columns(self, side: int) -> list[int]:
         return list(dict.fromkeys(at for term in self.right_sides[side].values() for at in term))
@@ -122,7 +188,9 @@ class Design:
         """`table` is the key of values that come as a sparse matrix, if any do."""
         if table not in self._layouts:
             from_table = None if table is None else self._from_table(table)
-            self._layouts[table] = Layout.of(self.levels, from_table)
+            # The sums over a choice's cells read dense features, so no factor is held as codes.
+            levels = self.levels if self.alternatives is None else Levels(self.features, {})
+            self._layouts[table] = Layout.of(levels, from_table)
         return self._layouts[table]
 
     def _from_table(self, table: ValueKey) -> sparse.csr_array | None:
@@ -272,6 +340,7 @@ def _sparse_table(evaluated: FactorValues) -> ValueKey | None:
 
 def infinite_values(name: str, where: str = "some rows") -> ValueError:
     """The error for an infinite value in the data."""
-    return ValueError(
-        f"{name} is infinite in {where}; correct them, or set them to NaN to leave them out"
-    )
+    remedy = "correct them, or set them to NaN to leave them out"
+    if name == "offset":
+        remedy += ". To rule a class out in some rows, use PolyMNLogit's available="
+    return ValueError(f"{name} is infinite in {where}; {remedy}")

@@ -13,7 +13,7 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import rows_phrase
+from polymnlogit.common.messages import listing, rows_phrase
 from polymnlogit.execution.cluster import DaskRows, is_dask_frame
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.frames.columns import (
@@ -66,7 +66,9 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
     """A column's name, a Series matched by index if the data have one, or values by position."""
     if isinstance(values, str):
         if values not in frame.columns:
-            raise ValueError(f"{argument}: {absent_column(values, frame.columns)}")
+            raise ValueError(
+                f"{argument}: {absent_column(values, frame.columns)}{_if_spread(values, frame)}"
+            )
         return column_of(frame, values)
     values = to_column(values)
     if isinstance(values, pd.DataFrame) and values.shape[1] == 1:
@@ -90,6 +92,17 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
             " give one value for each row, or a column's name"
         )
     return pd.Series(values.copy() if isinstance(values, ExtensionArray) else np.array(values))
+
+
+def _if_spread(name: str, frame: pd.DataFrame) -> str:
+    """If `widen` made a column for each class of this one, words for a case that made it do so."""
+    labels = [c.removeprefix("available_") for c in map(str, frame) if c.startswith("available_")]
+    columns = [f"{name}_{label}" for label in labels]
+    if not columns or not set(columns) <= set(frame.columns):
+        return ""
+    cases = frame.index[frame[columns].nunique(axis=1) > 1].tolist()
+    where = f"the case {listing(cases)}" if cases else "some cases, where it is partly missing"
+    return f". It differs within {where}, but must have one value for each case"
 
 
 def gather(

@@ -33,7 +33,13 @@ from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.numerics.totals import Totals, block_totals
 from polymnlogit.parameters.constraints import Names
 from polymnlogit.parameters.map import ParameterMap
-from polymnlogit.parameters.specification import Structure, coefficient_index, coefficient_names
+from polymnlogit.parameters.specification import (
+    ALL,
+    Structure,
+    coefficient_index,
+    coefficient_names,
+    owners_of,
+)
 from polymnlogit.penalties.base import Unpenalised
 from polymnlogit.storage.schema import restore
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
@@ -162,10 +168,12 @@ class Fitted:
     @property
     def exponent_labels(self) -> pd.Index:
         """A label for each exponent, or other owner of coefficients, the reference too."""
-        return self.info.outcome.index.rename("class")
+        return owners_of(self.info.design, self.info.outcome).index.rename("class")
 
     def exponent_heading(self, label: tuple[Any, ...], outcome: str | None = None) -> str:
         """What to print above the coefficients whose labels start so."""
+        if self.info.design.has_varying and label == (ALL,):
+            return f"{outcome or self.info.outcome.heading}, all classes"
         return f"{outcome or self.info.outcome.heading} = {', '.join(map(str, label))}"
 
     def printed_place(
@@ -177,6 +185,8 @@ class Fitted:
     @property
     def versus(self) -> str:
         """What to add to such a heading where it must name the reference."""
+        if self.info.design.has_varying:  # the coefficients of varying terms are against none
+            return ""
         return f" vs {self.info.outcome.classes[self.structure.reference]}"
 
     @property
@@ -187,7 +197,8 @@ class Fitted:
     @property
     def names(self) -> Names:
         """The reported coefficients as hypotheses name them."""
-        return coefficient_names(self.info.design, self.info.outcome, self.parameters.slots)
+        owners = owners_of(self.info.design, self.info.outcome)
+        return coefficient_names(self.info.design, owners, self.parameters.slots)
 
     def odds_pairs(self, pairs: str) -> list[tuple[int, int]]:
         """The exponents whose odds `odds_ratios` gives: each against the reference, or "all"."""
@@ -246,7 +257,8 @@ class Fitted:
     @property
     def outputs_at(self) -> Callable[[Array], dict[str, Output]]:
         """The `outputs` as a function of the features' coefficients. It can go to workers."""
-        return partial(outputs_of, self.family, self.info.outcome.index, self.exponent_labels)
+        exponents = self.exponent_labels[: self.family.n_exponents]
+        return partial(outputs_of, self.family, self.info.outcome.index, exponents)
 
     @property
     def outputs(self) -> dict[str, Output]:
@@ -300,6 +312,14 @@ class Fitted:
     @property
     def n_parameters(self) -> int:
         return self.parameters.size
+
+    @property
+    def null_df(self) -> int:
+        """The null model's intercepts. It has none if a choice model has none."""
+        design = self.info.design
+        if design.alternatives is None or any(map(design.is_constant, design.side_columns(0))):
+            return len(self.info.outcome.classes) - 1
+        return 0
 
     @property
     def effective_df(self) -> float:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.families.softmax import Softmax
+from polymnlogit.numerics.likelihood.choices import ChoiceLikelihood
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.numerics.optimize.newton import minimize
@@ -48,6 +52,26 @@ def null_likelihood(family: Family, rows: Rows[Block] | None, class_totals: Arra
     intercepts = CoefficientMap.intercepts(family.n_exponents)
     loss = Likelihood(family, rows.map(Block.constant_only).cache(), intercepts, constant=0)
     return -minimize(loss, loss.start()).derivatives.value
+
+
+def null_likelihood_of_choices(rows: Rows[Block], class_totals: Array, intercepts: bool) -> float:
+    """The same among the available classes. Without `intercepts` those are equally likely."""
+    count, free = len(class_totals), np.arange(0)
+    if intercepts:
+        free = np.flatnonzero(class_totals)[1:]
+        rows = rows.map(partial(_without_unchosen, class_totals > 0))
+    matrix = sparse.csr_array(
+        (np.ones(len(free)), (free, np.arange(len(free)))), (count, len(free))
+    )
+    null = CoefficientMap(matrix, np.zeros(count), (count, 1))
+    loss = ChoiceLikelihood(Softmax(count), rows.map(Block.constant_only).cache(), null, n_common=1)
+    return -(minimize(loss, loss.start()).derivatives.value if len(free) else loss.value(free))
+
+
+def _without_unchosen(is_chosen: Array, block: Block) -> Block:
+    """The intercept of a class that nobody chose goes to −∞."""
+    available = np.ones(len(block), dtype=bool) if block.available is None else block.available
+    return replace(block, available=available & is_chosen[:, None])
 
 
 def residuals(log_probabilities: LogProbabilities, block: Block, *, pearson: bool) -> Array:

@@ -16,6 +16,7 @@ from polymnlogit.inference.nesting import (
     Restrictions,
     Subspace,
     embedding,
+    embedding_by_cell,
     intercept_directions,
     same_rows,
 )
@@ -64,9 +65,9 @@ def likelihood_ratio(full: Fitted, restricted: Fitted) -> LikelihoodRatio:
                 "incomplete rows first, and fit both to the rest"
             )
         small, large = restricted.parameters.working, full.parameters.working
-        subspace = (
-            embedding(blocks[0], small, blocks[1], large) if small.size < large.size else None
-        )
+        has_choices = full.info.design.alternatives or restricted.info.design.alternatives
+        embed = embedding_by_cell if has_choices else embedding
+        subspace = embed(blocks[0], small, blocks[1], large) if small.size < large.size else None
         if subspace is None:
             raise NotComparable(
                 "restricted is not nested in this model with fewer parameters; call "
@@ -102,11 +103,13 @@ def compare_lr_test(full: Fitted, restricted: Fitted) -> LikelihoodRatio:
 
 def null_p_value(fitted: Fitted, statistic: float) -> float:
     """Of the likelihood ratio against the intercepts alone. NaN where there is no such test."""
-    validity, count = fitted.validity, fitted.n_parameters - (len(fitted.info.outcome.classes) - 1)
+    validity, count = fitted.validity, fitted.n_parameters - fitted.null_df
     if not validity.has_null_test or count <= 0:
         return np.nan
 
     def basis() -> Array | None:
+        if not fitted.null_df:
+            return None if fitted.parameters.fixed else np.empty((fitted.n_parameters, 0))
         return fitted.cache.remember(
             "null basis", lambda: intercept_directions(fitted.model, fitted.parameters.working)
         )

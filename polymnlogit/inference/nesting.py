@@ -10,6 +10,7 @@ from scipy import linalg
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.covariance_root import CovarianceRoot
+from polymnlogit.numerics.families.cells import anchors, excluded_cells
 from polymnlogit.numerics.linear import (
     CoefficientMap,
     require_dense,
@@ -103,7 +104,7 @@ def _in_index_order(data: TrainingData, like: TrainingData) -> Block | None:
 
 
 def same_rows(first: TrainingData, second: TrainingData) -> tuple[Block, Block] | None:
-    """The two samples' rows, if they have the same labels, outcomes and weights."""
+    """The two samples' rows, if they have the same labels, outcomes, weights and choices."""
     one, other = _in_index_order(first, first), _in_index_order(second, first)
     count = len(first.info.outcome.classes)
     if one is None or other is None or first.info.outcome.classes != second.info.outcome.classes:
@@ -111,7 +112,8 @@ def same_rows(first: TrainingData, second: TrainingData) -> tuple[Block, Block] 
     equal = np.allclose(
         one.weighted(one.targets(count)), other.weighted(other.targets(count)), 1e-12, 0
     )
-    return (one, other) if equal else None
+    offered_alike = not (excluded_cells(one) != excluded_cells(other)).any()
+    return (one, other) if equal and offered_alike else None
 
 
 def embedding(
@@ -141,7 +143,36 @@ def embedding(
     wanted, small_fixed = exponents(small_root, small_map)
     fixed = [small_fixed, -large_fixed, (centring @ offset_root.T).ravel()]
     sizes = np.append(np.linalg.norm(wanted, axis=0), np.linalg.norm(fixed))
-    wanted = np.column_stack([wanted, sum(fixed)])
+    return _within(span, np.column_stack([wanted, sum(fixed)]), sizes)
+
+
+def embedding_by_cell(
+    small: Block, small_map: CoefficientMap, large: Block, large_map: CoefficientMap
+) -> Subspace | None:
+    """`embedding` for choices. It compares each available class's lead over the chosen one."""
+    width = large_map.size + small_map.size + 2
+    root = np.zeros((width, width))
+    for rows in slices(len(large), large_map.shape[0] * width):
+        leads = [_leads(large.take(rows), large_map), _leads(small.take(rows), small_map)]
+        root = stack_roots(root, np.hstack(leads))
+    span, large_fixed, wanted, small_fixed = np.split(
+        root, [large_map.size, large_map.size + 1, -1], 1
+    )
+    sizes = np.append(np.linalg.norm(wanted, axis=0), np.linalg.norm([small_fixed, large_fixed]))
+    return _within(span, np.hstack([wanted, small_fixed - large_fixed]), sizes)
+
+
+def _leads(block: Block, coefficient_map: CoefficientMap) -> Array:
+    """(cells, parameters + 1): the leads' gradients by θ, and then the leads at θ = 0."""
+    directions = coefficient_map.change(np.eye(coefficient_map.size))
+    fixed = block.exponents(coefficient_map.coefficients(np.zeros(coefficient_map.size)))
+    leads = np.dstack([block.changes(directions), fixed])
+    leads -= leads[anchors(block), np.arange(len(block))]
+    return leads[~np.broadcast_to(excluded_cells(block), fixed.shape)]
+
+
+def _within(span: Array, wanted: Array, sizes: Array) -> Subspace | None:
+    """The columns that are `wanted`, the last being the origin, as combinations of the `span`."""
     basis, triangle = np.linalg.qr(span)
     if (np.linalg.norm(wanted - basis @ (basis.T @ wanted), axis=0) > _IN_SPAN * sizes).any():
         return None
@@ -162,5 +193,6 @@ def intercept_directions(model: ModelState[Any], coefficient_map: CoefficientMap
         return None
     block = Block.concatenate(model.data.blocks.sample(_ENOUGH_ROWS / model.info.n_rows))
     null = CoefficientMap.intercepts(count)
-    subspace = embedding(block.constant_only(), null, block, coefficient_map)
+    embed = embedding if model.info.design.alternatives is None else embedding_by_cell
+    subspace = embed(block.constant_only(), null, block, coefficient_map)
     return None if subspace is None else subspace.basis

@@ -36,9 +36,16 @@ def outputs_of(
     """The exponents and the log probabilities, for the features' coefficients."""
     columns = exponents if exponents.nlevels > 1 else exponents.rename(None)
     return {
-        "linear": Output(partial(family.exponents, coefficients), columns),
-        "log": Output(partial(family.predict, coefficients), classes),
+        "linear": Output(partial(_if_available, family.exponents, coefficients), columns),
+        "log": Output(partial(_if_available, family.predict, coefficients), classes),
     }
+
+
+def _if_available(
+    function: Callable[[Array, Block], Array], coefficients: Array, block: Block
+) -> Array:
+    values = function(coefficients, block)
+    return values if block.available is None else np.where(block.available, values, -np.inf)
 
 
 def beyond_the_span(unseen: Array, block: Block) -> Array:

@@ -12,7 +12,7 @@ from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.numerics.totals import Totals
-from polymnlogit.parameters.identification import moments_of
+from polymnlogit.parameters.identification import choice_likelihood, moments_of
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.penalties.base import Penalty
 from polymnlogit.storage.schema import stored_as
@@ -50,6 +50,8 @@ def likelihood_of(
 ) -> Likelihood:
     """The loss of these rows as a function of the free parameters."""
     design = data.info.design
+    if design.alternatives is not None:
+        return choice_likelihood(data, parameters.working, totals)
     constant = design.features.index(()) if () in design.features else None
     return Likelihood(
         family, data.blocks, parameters.working, moments_of(design), design.levels, constant, totals

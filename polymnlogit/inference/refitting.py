@@ -40,7 +40,10 @@ class Refitter:
         if not (factors > 0).any():
             return Replicate(None, "have no rows")
         loss, start = self.problem.loss.reweighted(factors.clip(0)), self.solved.result.point
-        if not loss.totals.class_totals.all():
+        # An alternative of a choice need not be chosen, unless it has an intercept: then the
+        # replicate is separated.
+        is_choice = self.problem.data.info.design.alternatives is not None
+        if not is_choice and not loss.totals.class_totals.all():
             return Replicate(None, "lose a class")
         # The decrement is the squared distance from the minimum, in standard errors.
         tol = (

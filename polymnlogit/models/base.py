@@ -86,6 +86,8 @@ class ClassModel(LikelihoodModel):
     def exog(self) -> Array | None:
         """The reported columns, (rows, columns). The fit itself never forms them."""
         rows, expansion = self._state.rows, self._info.design.expansion
+        if self._info.design.has_varying:  # a column then has a value for each class
+            return None
         return None if rows is None else rows.by_row(lambda block: block.change(expansion))
 
     @property

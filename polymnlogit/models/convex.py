@@ -13,6 +13,7 @@ import pandas as pd
 from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.covariance.registry import read_covariance
+from polymnlogit.design.rational import as_sparse
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.cache import Cache
 from polymnlogit.inference.outputs import Output, outputs_of
@@ -27,20 +28,24 @@ from polymnlogit.models.pooling import fit_or_pool
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import expansion
+from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.numerics.solvers.scipy_methods import METHODS
-from polymnlogit.parameters.map import slot_arrays
+from polymnlogit.parameters.identification import choice_likelihood
+from polymnlogit.parameters.map import feature_vectors, slot_arrays
 from polymnlogit.parameters.specification import (
     Structure,
     build_specification,
     by_class,
     coefficient_index,
     coefficient_names,
+    owners_of,
 )
 from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions, RowReader
 from polymnlogit.prediction.predict import from_columns, predict
 from polymnlogit.prediction.tables import holds_columns
+from polymnlogit.training.choices import read_varying, with_alternatives
 from polymnlogit.training.data import ModelState, TrainingData
 
 Model = TypeVar("Model", bound="ConvexModel")
@@ -67,7 +72,7 @@ class ConvexModel(ClassModel):
     @property
     def _owners(self) -> pd.Index:
         """The labels of what the coefficients belong to, as in `Fitted.exponent_labels`."""
-        return self._info.outcome.index.rename("class")
+        return owners_of(self._info.design, self._info.outcome).index.rename("class")
 
     @property
     def _outputs_at(self) -> Callable[[Array], dict[str, Output]]:
@@ -90,6 +95,9 @@ class ConvexModel(ClassModel):
         constraints: Any = None,
         survey: Any = None,
         missing: str = "raise",
+        varying: Any = None,
+        specific: Any = None,
+        available: Any = None,
     ) -> None:
         kinds = {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights}
         rows = rows_from_arrays(
@@ -97,6 +105,7 @@ class ConvexModel(ClassModel):
             exog,
             survey,
             kinds,
+            partial(with_alternatives, read_varying(varying), available),
             offset=offset,
             missing=missing,
             in_every_class=class_terms is None,
@@ -108,6 +117,7 @@ class ConvexModel(ClassModel):
             class_terms=class_terms,
             tie=tie,
             constraints=constraints,
+            specific=specific,
         )
 
     @property
@@ -137,6 +147,9 @@ class ConvexModel(ClassModel):
         missing: str = "drop",
         engine: str | None = None,
         eval_env: Any = None,
+        varying: Any = None,
+        specific: Any = None,
+        available: Any = None,
     ) -> Model:
         """Make the model from a formula. This is `smf.polymnlogit`.
 
@@ -160,11 +173,14 @@ class ConvexModel(ClassModel):
             The names that the formula sees, or how many frames above the caller's to find them.
         """
         own = by_class(class_formulas, "class_formulas")
+        spellings = read_varying(varying)
         rows = rows_from_formula(
             formula,
             data,
             survey,
             {"weights": weights, "freq_weights": freq_weights, "var_weights": var_weights},
+            partial(with_alternatives, spellings, available),
+            varying=list(spellings),
             subset=subset,
             drop_cols=drop_cols,
             other_right_sides=list(own.values()),
@@ -173,7 +189,12 @@ class ConvexModel(ClassModel):
             engine=engine,
             eval_env=eval_env,
         )
-        choices = {"reference": reference, "tie": tie, "constraints": constraints}
+        choices = {
+            "reference": reference,
+            "tie": tie,
+            "constraints": constraints,
+            "specific": specific,
+        }
         return cls._from_state(_specified(rows, own_right_sides=list(own), **choices))
 
     @property
@@ -290,6 +311,8 @@ class ConvexModel(ClassModel):
             raise ValueError(
                 f"penalty={penalty!r} is for the multinomial logit alone; use 'ridge' or 'smooth'"
             )
+        if not self._family.is_softmax:
+            self._info.design.refuse_choices(type(self).__name__, "use PolyMNLogit")
         with threads(n_jobs), np.errstate(all="ignore"):
             state = request.penalty.recoded(self._state)
             fit = fit_or_pool(self._fit_rows, state, request)
@@ -337,10 +360,23 @@ class ConvexModel(ClassModel):
     def _to_reported(self, derivatives: Array) -> Array:
         """Derivatives by the reported coefficients, from those (classes, features, ...)."""
         structure = self._state.specification
+        if self._info.design.alternatives is not None:
+            return self._reported_map.chain_rule(derivatives)
         if structure.loadings is not None:
             derivatives = np.tensordot(structure.loadings, derivatives, 1)
         by_column = np.stack([self._info.design.expansion @ part for part in derivatives])
         return by_column[tuple(slot_arrays(structure.slots))]
+
+    @property
+    def _reported_map(self) -> CoefficientMap:
+        """From the reported coefficients of a choice model to those of the features."""
+        design = self._info.design
+        shape, vectors = (
+            (len(self.classes), len(design.features)),
+            feature_vectors(design, self._state.specification.slots, None),
+        )
+        matrix = as_sparse(vectors, shape[0] * shape[1]).T.tocsr()
+        return CoefficientMap(matrix, np.zeros(matrix.shape[0]), shape)
 
     def _row_likelihoods(self, params: Any) -> Callable[[Block], Array]:
         return partial(_row_likelihoods, self._family, self._coefficients(params))
@@ -357,6 +393,8 @@ class ConvexModel(ClassModel):
 
     def score(self, params: Any) -> Array:
         """The gradient of `loglike`."""
+        if self._info.design.alternatives is not None:
+            return -self._choice_derivatives(params).gradient
         return -self._to_reported(self._expansion(params)[1])
 
     def score_obs(self, params: Any) -> Array:
@@ -371,6 +409,9 @@ class ConvexModel(ClassModel):
 
     def hessian(self, params: Any) -> Array:
         """The second derivatives of `loglike`."""
+        if self._info.design.alternatives is not None:
+            root = self._choice_derivatives(params).hessian.by_qr().root
+            return -root.T @ root
         _, gradient, information = self._expansion(params)
         half = self._to_reported(information.reshape(*gradient.shape, -1))
         return -self._to_reported(half.T.reshape(*gradient.shape, -1))
@@ -378,6 +419,11 @@ class ConvexModel(ClassModel):
     def information(self, params: Any) -> Array:
         """Minus the `hessian`."""
         return -self.hessian(params)
+
+    def _choice_derivatives(self, params: Any) -> Any:
+        loss = choice_likelihood(self._state.data, self._reported_map)
+        with threads():
+            return loss.derivatives(self._in_order(params))
 
     def _expansion(self, params: Any) -> tuple[float, Array, Array]:
         with threads():

@@ -139,7 +139,7 @@ class ClassResults(LikelihoodModelResults):
     @property
     def df_model(self) -> float:
         """The free parameters beyond those of the model with intercepts alone."""
-        return self._fitted.effective_df - (len(self.classes) - 1)
+        return self._fitted.effective_df - self._fitted.null_df
 
     @property
     def df_resid(self) -> float:
@@ -159,9 +159,17 @@ class ClassResults(LikelihoodModelResults):
 
     @property
     def llnull(self) -> float:
-        """The log-likelihood with intercepts and offsets alone."""
+        """The log-likelihood with intercepts and offsets alone, among the available classes.
+
+        A choice model without intercepts has none in its null model either.
+        """
 
         def compute() -> float:
+            fitted = self._fitted
+            if fitted.info.design.alternatives is not None:
+                return goodness.null_likelihood_of_choices(
+                    fitted.data.blocks, fitted.totals.class_totals, fitted.null_df > 0
+                )
             rows = self._state.data.blocks if self._state.info.offsets else None
             return goodness.null_likelihood(
                 self._fitted.family, rows, self._fitted.totals.class_totals
@@ -293,6 +301,7 @@ class ClassResults(LikelihoodModelResults):
         table = np.zeros((len(terms), len(labels)))
         table[columns, owners] = fitted.params
         others = np.arange(len(labels)) != fitted.structure.reference
+        others[owners] = True  # the reference too has coefficients of `specific` terms
         return pd.DataFrame(table, terms, labels).iloc[np.unique(columns), others]
 
     @property

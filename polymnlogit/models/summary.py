@@ -76,6 +76,11 @@ def _data_notes(info: DataInfo) -> list[str]:
         )
     if dropped.weightless:
         notes.append(f"{rows_phrase(dropped.weightless)} dropped for zero weight.")
+    if info.n_forced:
+        notes.append(
+            f"Only one class is available in {rows_phrase(info.n_forced)}. Such a row counts as an "
+            "observation, but tells nothing of the coefficients."
+        )
     if info.outcome.dropped:
         notes.append(f"Classes dropped for having no rows: {listing(info.outcome.dropped)}.")
     if not info.nobs.is_integer() or info.nobs < info.n_rows:

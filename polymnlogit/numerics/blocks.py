@@ -16,7 +16,7 @@ from polymnlogit.numerics.features import DenseFeatures, SparseFeatures, take_ro
 from polymnlogit.numerics.information import Moments
 
 # The exponent of a class that cannot occur. It is finite, so that zero times it is zero.
-_NEVER = -1e200
+NEVER = -1e200
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,11 +112,14 @@ class Block:
 
     def exponents(self, coefficients: Array) -> Array:
         """The exponents (classes, rows) for coefficients (classes, features), with any offsets."""
-        exponents = self.change(coefficients)
+        return self.with_fixed_parts(self.change(coefficients))
+
+    def with_fixed_parts(self, exponents: Array) -> Array:
+        """Add the offsets to exponents, and rule out the unavailable classes, in place."""
         if self.offset is not None:
             exponents += self.offset
         if self.available is not None:
-            np.copyto(exponents, _NEVER, where=~self.available)
+            np.copyto(exponents, NEVER, where=~self.available)
         return exponents
 
     def change(self, direction: Any) -> Array:

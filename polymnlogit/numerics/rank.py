@@ -130,17 +130,7 @@ class Dependence:
             return []
         vectors = combinations()
         noise = (np.abs(vectors) @ (np.linalg.norm(root, axis=0) * self._tolerances)).sum(axis=1)
-        columns = (vectors @ root.T).reshape(len(vectors), -1)
-        basis, dependent = np.empty_like(columns), list[int]()
-        for at, column in enumerate(columns):
-            earlier = basis[: at - len(dependent)]
-            for _ in range(2):  # once more removes what rounding left
-                column = column - (earlier @ column) @ earlier
-            if (norm := np.linalg.norm(column)) <= noise[at]:
-                dependent.append(at)
-            else:
-                basis[len(earlier)] = column / norm
-        return dependent
+        return in_span_of_earlier((vectors @ root.T).reshape(len(vectors), -1), noise)
 
     def _dependent_by_level(self, vectors: sparse.csr_array) -> list[int] | None:
         assert self._features is not None
@@ -155,6 +145,20 @@ class Dependence:
         if not factors.condition < _SURELY_REGULAR:
             return None
         return _last_entries(factors.null_space().T * np.where(sizes > 0, sizes, 1))
+
+
+def in_span_of_earlier(columns: Array, noise: Array) -> list[int]:
+    """The positions of the vectors that earlier ones give to within their `noise`."""
+    basis, dependent = np.empty_like(columns), list[int]()
+    for at, column in enumerate(columns):
+        earlier = basis[: at - len(dependent)]
+        for _ in range(2):  # once more removes what rounding left
+            column = column - (earlier @ column) @ earlier
+        if (norm := np.linalg.norm(column)) <= noise[at]:
+            dependent.append(at)
+        else:
+            basis[len(earlier)] = column / norm
+    return dependent
 
 
 def _last_entries(relations: Any) -> list[int]:

@@ -48,9 +48,12 @@ class Names:
             self.terms.setdefault(cls, {})[term] = at
 
     def with_reference(self, reference: int) -> Names:
-        """The same, where the reference class has every term too, all at the position `size`."""
+        """The same, where the reference class has every term too, those it lacks at `size`."""
         names, every = copy(self), (term for terms in self.terms.values() for term in terms)
-        names.terms = {**self.terms, reference: dict.fromkeys(every, self.size)}
+        names.terms = {
+            **self.terms,
+            reference: dict.fromkeys(every, self.size) | self.terms.get(reference, {}),
+        }
         return names
 
     def position(self, label: Any, term: Any, argument: str) -> int:

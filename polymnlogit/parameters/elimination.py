@@ -114,7 +114,10 @@ def on_features(
     for at, value in reported.items():
         owner, column = slots[at]
         expansion = design.columns[column].expansion
-        if loadings is not None:
+        if design.alternatives is not None:
+            cls = None if owner == len(design.alternatives.classes) else owner
+            add_multiple(total, value, design.in_exponents(column, cls))
+        elif loadings is not None:
             for cls, times in enumerate(loadings[owner]):
                 if times:
                     add_multiple(total, value * times, shift_places(expansion, cls * n_features))
@@ -179,8 +182,10 @@ def _as_matrix(directions: list[Vector], classes: list[int], n_features: int) ->
     """Make the function that a `DependenceTest` calls. A test that needs no matrix builds none."""
 
     def matrix(*, keep_sparse: bool = False) -> Any:
-        places = [cls * n_features + at for cls in classes for at in range(n_features)]
-        in_classes = as_sparse(directions, (classes[-1] + 1) * n_features)[:, places]
+        in_classes = as_sparse(directions, (classes[-1] + 1) * n_features)
+        if len(classes) <= classes[-1]:  # some earlier classes are not in the group
+            places = [cls * n_features + at for cls in classes for at in range(n_features)]
+            in_classes = in_classes[:, places]
         if keep_sparse:
             return in_classes
         return in_classes.toarray().reshape(len(directions), len(classes), n_features)

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import numpy as np
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
+from polymnlogit.design.alternatives import COMMON
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
+from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.numerics.information import Moments
-from polymnlogit.numerics.linear import require_dense
-from polymnlogit.numerics.rank import Dependence
+from polymnlogit.numerics.likelihood.choices import ChoiceLikelihood
+from polymnlogit.numerics.linear import CoefficientMap, require_dense, unit_rows
+from polymnlogit.numerics.rank import Dependence, in_span_of_earlier
 from polymnlogit.numerics.solvers import routes
+from polymnlogit.numerics.totals import Totals
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.training.data import TrainingData
@@ -19,6 +28,7 @@ from polymnlogit.training.data import TrainingData
 # A column is dependent if no more than this share of it is new. Values far from zero carry more
 # rounding than their spread suggests, which raises it, but never above R's own tolerance.
 _DEPENDENT, _AT_MOST = 1e-12, 1e-7
+_IN_DIFFERENCES = 1e-10  # what is equal across the classes cancels with more rounding
 _IN_FLOAT32 = 2e-6  # a sum of columns that was rounded to seven digits
 
 WITHOUT_A_MATRIX = (
@@ -30,9 +40,49 @@ WITHOUT_A_MATRIX = (
 def identified_map(data: TrainingData, n_exponents: int, structure: Structure) -> ParameterMap:
     """The map that holds at zero each column that depends on earlier ones."""
     design = data.info.design
+    if design.alternatives is not None:
+        require_dense(len(structure.slots), "a choice model", "Use fewer terms or classes")
+        return structure.parameter_map(design, n_exponents, partial(dependent_in_choices, data))
     if routes.large_factor(design.levels, n_exponents) is None:
         require_dense(len(structure.slots), "this model", WITHOUT_A_MATRIX)
     return structure.parameter_map(design, n_exponents, _dependence(data))
+
+
+def choice_likelihood(
+    data: TrainingData, coefficient_map: CoefficientMap, totals: Totals | None = None
+) -> ChoiceLikelihood:
+    """The loss of a model with `varying` or `available`."""
+    family, n_common = (
+        Softmax(coefficient_map.shape[0]),
+        data.info.design.feature_owners.count(COMMON),
+    )
+    return ChoiceLikelihood(
+        family, data.blocks, coefficient_map, known_totals=totals, n_common=n_common
+    )
+
+
+def dependent_in_choices(
+    data: TrainingData, directions: Callable[..., Any], penalised: Array | None = None
+) -> list[int]:
+    """The `DependenceTest` of a choice model, where only differences among available classes count.
+
+    `penalised` has rows by the features whose differences a penalty holds. It also holds any
+    features that the directions have beyond the design's.
+    """
+    design, vectors = data.info.design, directions(keep_sparse=True)
+    shape = len(data.info.outcome.classes), len(design.features)
+    held = np.empty((0, vectors.shape[0]))
+    if penalised is not None:
+        by_class = vectors.toarray().reshape(vectors.shape[0], shape[0], -1)
+        own, further = np.split(by_class, [shape[1]], axis=2)
+        seen = np.concatenate([own @ unit_rows(penalised).T, further], axis=2)
+        held = (seen - seen.mean(axis=1, keepdims=True)).reshape(len(seen), -1).T
+        vectors = sparse.csr_array(own.reshape(len(own), -1))
+    moves = CoefficientMap(sparse.csr_array(vectors.T), np.zeros(vectors.shape[1]), shape)
+    root, lengths = choice_likelihood(data, moves).root_at_equal_shares
+    lengths = np.where(lengths > 0, lengths, 1)
+    columns = np.vstack([root, held * lengths]).T
+    return in_span_of_earlier(columns, lengths * max(_tolerances(design).max(), _IN_DIFFERENCES))
 
 
 def unseen_combinations(data: TrainingData) -> Array:
@@ -64,6 +114,11 @@ def describe_omitted(design: Design, parameters: ParameterMap) -> str:
         "columns that depend on earlier ones are omitted, and fixed at zero: "
         f"{listing((design.columns[at].name for at in omitted), 20)}"
     )
+    if design.alternatives is not None:
+        text += (
+            ". A choice tells only of what differs among a row's available classes, so a term "
+            "that is equal across them has no coefficient"
+        )
     for term, columns in {t: at for side in design.right_sides for t, at in side.items()}.items():
         degrees = [sum(design.columns[at].powers.values()) for at in columns if at in omitted]
         if degrees and term.startswith("poly(") and min(degrees) > 1:

@@ -196,11 +196,12 @@ def build_map(
     D and J have a diagonal block for each group of classes that equalities link. Most groups are
     one class with the same columns as the others, so their block is found once and copied. With
     `loadings`, a slot's column enters several exponents in E, and all the classes are one group.
+    So they are in a choice model, whose rows may identify a column in some classes only.
     """
     check_coefficients(len(slots))
     n_features = len(design.features)
     substitution = Substitution.of(solved or Echelon())
-    if loadings is None:
+    if loadings is None and design.alternatives is None:
         bases, blocks = _diagonal_blocks(design, slots, substitution, dependent)
     else:
         group = one_group(slot_arrays(slots)[1], n_classes, substitution)

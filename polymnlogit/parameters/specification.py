@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
 from itertools import chain, repeat
@@ -33,6 +33,9 @@ from polymnlogit.parameters.map import (
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import DataInfo
 from polymnlogit.training.outcome import Outcome
+
+# The label of coefficients that all classes share. Their owner comes after the classes.
+ALL = "all"
 
 RightSide = Mapping[str, Sequence[int]]  # its terms, with the positions of their columns
 
@@ -79,10 +82,16 @@ class Structure:
 
     def column_coefficients(self, design: Design, n_exponents: int, reported: Array) -> Array:
         """The reported coefficients as a table (exponents, columns), with 0 where there is none."""
+        design.refuse_choices("a table of the design's columns", "pass the variables themselves")
         loadings = loading_matrix(self.loadings, n_exponents)
         by_owner = np.zeros((len(loadings), len(design.columns)))
         by_owner[tuple(slot_arrays(self.slots))] = reported
         return loadings.T @ by_owner
+
+
+def owners_of(design: Design, outcome: Outcome) -> Outcome:
+    """What the coefficients belong to: the classes, and with varying variables `ALL` too."""
+    return replace(outcome, classes=(*outcome.classes, ALL)) if design.has_varying else outcome
 
 
 def coefficient_names(
@@ -160,6 +169,7 @@ def build_specification(
     class_terms: Any = None,
     tie: Any = None,
     constraints: Any = None,
+    specific: Any = None,
 ) -> Structure:
     """List a model's coefficients, class by class, and read its ties and constraints.
 
@@ -175,16 +185,51 @@ def build_specification(
     for label, names in by_class(class_terms, "class_terms").items():
         side_of_class[other_class(label, "class_terms")] = _chosen_side(design, names)
 
-    slots, slot_number = _slots(side_of_class, len(outcome.classes), len(design.columns))
+    if design.has_varying or specific is not None:
+        side_of_class = _with_shared_terms(design, side_of_class, zero, specific)
+    owners = owners_of(design, outcome)
+    slots, slot_number = _slots(side_of_class, len(owners.classes), len(design.columns))
     equalities = _ties(tie, design, outcome, zero, slot_number)
     tied = tuple(sorted({at for vector, _ in equalities for at in vector}))
     if constraints is not None:
-        names = coefficient_names(design, outcome, slots)
+        names = coefficient_names(design, owners, slots)
         equalities += read_equalities(constraints, names, "constraints")
     terms = _slots_by_term(_distinct(side_of_class).values(), slot_number)
+    if design.has_varying:  # in the formula's order, though the shared ones have the first slots
+        terms = {term: terms[term] for side in design.right_sides for term in side if term in terms}
     specification = Structure(zero, slots, terms, tuple(equalities), tied)
     specification.solved()  # refuses a contradiction now, and not at the fit
     return specification
+
+
+def _with_shared_terms(
+    design: Design, side_of_class: Mapping[int, RightSide], reference: int, specific: Any
+) -> dict[int, RightSide]:
+    """Move the main side's varying terms from the classes to their shared owner, which is first.
+
+    The `specific` ones stay, and the reference class gets them too, as its values are its own.
+    """
+    main = design.right_sides[0]
+    varying = [term for term, columns in main.items() if any(map(design.varies, columns))]
+    kept = read_terms(design, specific, "specific")
+    if specific is True:
+        kept = varying
+    if fixed := [term for term in kept if term not in varying]:
+        raise ValueError(
+            f"specific names {listing(fixed)}, which has no variable of varying=, and so has a "
+            "coefficient for each class already; leave it out"
+        )
+    if not design.has_varying:
+        return dict(side_of_class)
+    shared = {term: main[term] for term in varying if term not in kept}
+    taken = set(chain(*shared.values()))
+    rest = {
+        key: {term: [at for at in columns if at not in taken] for term, columns in side.items()}
+        for key, side in _distinct(side_of_class).items()
+    }
+    own: dict[int, RightSide] = {cls: rest[id(side)] for cls, side in side_of_class.items()}
+    own[reference] = {term: main[term] for term in kept}
+    return {len(own): shared, **dict(sorted(own.items()))}
 
 
 def _other_class(outcome: Outcome, reference: int, label: Any, argument: str) -> int:

@@ -34,7 +34,7 @@ def axis_moments(data: TrainingData) -> tuple[Array, Array]:
 
 
 def _means(data: TrainingData, centres: Array, power: int) -> Array:
-    sums, total = data.factor_values.map_reduce(partial(_sums, data.info, centres, power))
+    sums, total = data.cell_values.map_reduce(partial(_sums, data.info, centres, power))
     return sums / total
 
 

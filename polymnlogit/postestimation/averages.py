@@ -24,7 +24,8 @@ from polymnlogit.postestimation.estimates import Averages, announce, check_size,
 from polymnlogit.postestimation.row_sampling import Quantities, row_sampling
 from polymnlogit.postestimation.samples import Points, Sample, crossed
 from polymnlogit.postestimation.sampling import sample_of
-from polymnlogit.postestimation.scenarios import at_values, checked_values
+from polymnlogit.postestimation.scenarios import at_values
+from polymnlogit.postestimation.settings import listed_settings, read_settings
 from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, RowOptions
 
 
@@ -63,27 +64,29 @@ def average_probabilities(
 ) -> AverageProbabilities:
     """With the arguments of `margins`. It warns of any that have no value."""
     design = fitted.info.design
-    given = _given(design, at)
-    checked = {name: checked_values(design, name, given[name], "at") for name in given}
-    for name, values in checked.items():
-        if len(set(values)) < len(values):
-            raise ValueError(f"at gives a value of {name!r} twice; give each once")
-    n_points = math.prod(map(len, checked.values()))
+    given = listed_settings(design, at)
+    n_points = math.prod(map(len, given.values()))
     check_size(fitted, n_points, "Give fewer values in at")
-    points = list(itertools.product(*checked.values()))
-    grid = {name: [point[place] for point in points] for place, name in enumerate(checked)}
-    if grid:
+    if given:
         require_separate_rows(design)
 
     sample = partial(sample_of, data=data, over=over, weights=weights, options=options)
     with threads(), np.errstate(all="ignore"):
         first = sample(fitted)
         check_size(fitted, n_points * len(first.groups), "Give fewer values in at, or fewer groups")
-        cells = _cells(design, first.groups, given, checked)
+        settings = {name: read_settings(design, first, name, each) for name, each in given.items()}
+        cells = first.groups.rename(columns={name: f"{name} (observed)" for name in given})
+        for name, each in settings.items():
+            cells = crossed(cells, name, each.labels)
+        points = list(itertools.product(*(each.values for each in settings.values())))
+        grid = {name: [point[place] for point in points] for place, name in enumerate(settings)}
+        held = [
+            {n for n, x in zip(grid, point, strict=True) if not callable(x)} for point in points
+        ]
         for caution in first.cautions:
             warn(caution)
-        notes = [*first.notes, *first.cautions, *_extrapolated(design, checked)]
-        sampling = row_sampling(fitted, first, Quantities([set(grid)] * n_points), rows)
+        notes = [*first.notes, *first.cautions, *_extrapolated(design, grid)]
+        sampling = row_sampling(fitted, first, Quantities(held), rows)
         derived, reasons = derive(fitted, first, sample, _OnGrid(grid), sampling)
     notes += sampling.notes
     notes += announce(cell_names(cells), reasons, "margin")
@@ -105,43 +108,13 @@ def cell_names(cells: pd.DataFrame) -> list[str]:
     return [", ".join(parts) for parts in zip(*columns, strict=True)] or ["all rows"]
 
 
-def _given(design: Design, at: Any) -> dict[Any, list[Any]]:
-    if at is not None and not isinstance(at, Mapping | pd.Series):
-        raise TypeError(
-            f"at is a {type(at).__name__}; give values by variable, as in at={{'age': [30, 60]}}. "
-            "Rows go in data"
-        )
-    given = {}
-    for name, values in () if at is None else at.items():
-        levels = design.predictors[name].levels if name in design.predictors else None
-        is_level = isinstance(values, tuple) and values in (levels or ())
-        given[name] = (
-            list(values) if pd.api.types.is_list_like(values) and not is_level else [values]
-        )
-        if not given[name] or not all(map(pd.api.types.is_hashable, given[name])):
-            raise ValueError(f"at gives no value for {name!r}; give one, or a flat list of them")
-    return given
-
-
-def _cells(
-    design: Design, groups: pd.DataFrame, given: Mapping[Any, Any], checked: Mapping[Any, Any]
-) -> pd.DataFrame:
-    cells = groups.rename(columns={name: f"{name} (observed)" for name in given})
-    for name, values in given.items():
-        predictor = design.predictors[name]
-        if predictor.is_date:
-            values = design.frame_at({name: values})[name]
-        cells = crossed(cells, name, values if predictor.levels is None else checked[name])
-    return cells
-
-
 def _extrapolated(design: Design, values: Mapping[Any, Sequence[Any]]) -> list[str]:
     numeric = {name: design.predictors[name] for name in values}
     beyond = [
         name
         for name, seen in numeric.items()
         if seen.levels is None
-        and not seen.low <= min(values[name]) <= max(values[name]) <= seen.high
+        and not all(callable(x) or seen.low <= x <= seen.high for x in values[name])
     ]
     return [f"Some values of {listing(beyond)} lie beyond the training rows."] if beyond else []
 

@@ -105,7 +105,8 @@ class ScenarioModel:
                 reasons |= Reason.SEPARATED
         if self.recession is None or not probe.any():
             return InTheLimit(exponents, reasons, Gaps())
-        if not probe[:, 1:].any():  # as for a level that lacks a class: one row tells of all
+        if block.available is None and not probe[:, 1:].any():
+            # As for a level that lacks a class: one row tells of all.
             block = block.take(slice(1))
         limit = limits.limit_of_rows(direction, probe, self.recession.tie, block)
         if limit is None:
@@ -226,7 +227,7 @@ class Averaging:
         # Holding axes on which the cone does not depend leaves each row's limit as it was.
         changed = bool(self.at_means or scenarios.change or self._receding_axes & {*scenarios.held})
         scale, proved = (
-            scale_of(self.fitted.family, self.log),
+            scale_of(self.fitted.family, self.log, some_unavailable=bool(self.design.switches)),
             self.sample.is_training and not changed,
         )
         # Without these constraints, as for a gate that some classes ignore, no row is settled.

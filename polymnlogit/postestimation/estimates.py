@@ -119,6 +119,7 @@ _CAUSES = {
         "the data do not identify it, as it would rest on an omitted column, such as that of a "
         "combination of levels without rows. Drop that term, or average within groups by over="
     ),
+    Reason.UNAVAILABLE: "some class is available in none of the rows that have the variable",
     Reason.IMPOSSIBLE: (
         "it would rest on rows that cannot occur, such as two indicators of one variable that are "
         "both true. Make them one factor, or set the variable itself by margins(at=)"

@@ -17,6 +17,7 @@ from scipy import sparse
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.cells import excluded_cells
 from polymnlogit.numerics.linear import as_dense, embedded, unit_rows
 from polymnlogit.numerics.separation.signs import signs_on_cone
 
@@ -35,6 +36,7 @@ class Reason(enum.IntFlag):
     UNDEFINED = 2
     OMITTED = 4
     IMPOSSIBLE = 8
+    UNAVAILABLE = 16
 
 
 def _mixture(count: int) -> Array:
@@ -122,11 +124,13 @@ def limit_of_rows(
     None if two leading classes part somewhere in the span, so that limits differ.
     """
     along, across = block.change(direction), block.change(probe)
+    offered = ~excluded_cells(block)
+    along = np.where(offered, along, -np.inf)
     leader = along.argmax(axis=0)
-    gaps = along.max(axis=0) - along
+    gaps = np.where(offered, along.max(axis=0) - along, 0)
     dead = gaps > tie * block.term_sizes(direction).max(axis=0)
     others = np.take_along_axis(across, leader[None], axis=0) - across
-    if (~dead & (np.abs(others) > tie * block.term_sizes(probe).max(axis=0))).any():
+    if (offered & ~dead & (np.abs(others) > tie * block.term_sizes(probe).max(axis=0))).any():
         return None
     # Gaps that are multiples of each other have one ratio of their values in two directions.
     distinct = np.unique(np.round(others[dead] / gaps[dead], 12), return_index=True)[1]

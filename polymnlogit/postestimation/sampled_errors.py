@@ -167,6 +167,17 @@ class _SampledAverages:
     def _of_rows(self) -> Callable[[Points], Array]:
         return self.averaged.of_rows(self.fitted, self.sample, self._quantities)
 
+    @cached_property
+    def _defined_shares(self) -> list[Array]:
+        """By group, the share of its weight that has a value, as (quantities, classes)."""
+
+        def weights(points: Points) -> tuple[float, Array]:
+            defined = ~np.isnan(self._of_rows(points))
+            return points.weights.sum(), np.tensordot(points.weights, defined, 1)
+
+        size = block_size(len(self.values), len(self.chosen))
+        return [defined / total for total, defined in self.sample.sums(weights, size)]
+
     def _direct(self, block: Block) -> Array:
         """wᵢ (pᵢ − m) / Σ w, as (averages, rows). It is zero outside an average's own group."""
         places = self._place_of_row[block.positions]
@@ -181,6 +192,9 @@ class _SampledAverages:
         for group in np.unique(np.asarray(points.groups)):
             rows, own = np.flatnonzero(points.groups == group), np.flatnonzero(groups == group)
             deviations = values[rows][:, columns[own], classes[own]] - self.values[own]
+            if self.fitted.info.design.switches:  # a row counts only where it has a value
+                defined = self._defined_shares[group][columns[own], classes[own]]
+                deviations = np.nan_to_num(deviations) / defined
             direct[np.ix_(own, inside[rows])] = deviations.T * shares[rows]
         return direct
 

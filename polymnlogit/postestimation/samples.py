@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial, reduce
 from operator import attrgetter
@@ -72,20 +72,72 @@ class Points:
 
     def block(self, design: Design) -> Block:
         unlabelled = np.full(len(self), -1, dtype=np.int8)
-        block = Block(design.encode(self.evaluated), unlabelled, self.weights, self.offset)
+        block = Block(
+            design.encode(self.evaluated),
+            unlabelled,
+            self.weights,
+            self.offset,
+            available=design.available(self.evaluated),
+        )
         return self.new_levels.centre(design, block)
 
     def with_columns(self, design: Design, values: Mapping[Any, Any]) -> Points:
         """These rows with other values. One that a factor has no level for gets the weight NaN."""
         if not values or not len(self):
             return self
+        values = {
+            name: _applied(design, name, value, self.evaluated.frame) if callable(value) else value
+            for name, value in values.items()
+        }
         evaluated, weights = with_columns(design, self.evaluated, values), self.weights
+        if design.has_varying:
+            _refuse_new_offers(design, values, self.evaluated.frame, evaluated.frame)
         new_levels = self.new_levels
         for key, column in evaluated.values.items():
             if key.is_categorical and column is not self.evaluated.values.get(key):
                 weights = np.where(column.codes < 0, np.nan, weights)
                 new_levels = new_levels.without([key])
         return replace(self, evaluated=evaluated, weights=weights, new_levels=new_levels)
+
+
+def _applied(design: Design, name: Any, function: Callable[..., Any], frame: pd.DataFrame) -> Any:
+    """A user's function of a column, in the form that `with_columns` takes.
+
+    It sees a block of rows at a time, so it must give a row the same value among any others.
+    """
+    is_number = design.predictors[name].levels is None
+
+    def of(column: pd.Series) -> pd.Series:
+        column = column.astype(float) if is_number and column.dtype.kind in "iu" else column.copy()
+        found = function(column)
+        if np.ndim(found) > 1 or np.ndim(found) == 1 and len(found) != len(column):
+            raise ValueError(f"the function for {name!r} in at must give one value for each row")
+        values = pd.Series(getattr(found, "array", found), range(len(column)))
+        return pd.Series(as_numbers(values, f"{name!r} in at")) if is_number else values
+
+    values = of(frame[name])
+    if values.isna().any():
+        raise ValueError(f"the function for {name!r} in at gives missing values; fill them in")
+    codes = pd.factorize(frame[name], sort=True)[0]
+    for row in {codes.argmin(), codes.argmax()}:
+        alone, among = of(frame[name].iloc[[row]])[0], values[row]
+        if not (np.isclose(alone, among, rtol=1e-9, atol=0) if is_number else alone == among):
+            raise ValueError(
+                f"the function for {name!r} in at depends on the other rows; compute any mean or "
+                "quantile first, and use that number in it"
+            )
+    return values.to_numpy() if is_number else values.tolist()
+
+
+def _refuse_new_offers(
+    design: Design, names: Iterable[Any], before: pd.DataFrame, after: pd.DataFrame
+) -> None:
+    for name in (name for name in names if name in design.switches):
+        if ((after[name] == 1) & (before[name] != 1)).any():
+            raise ValueError(
+                f"{name!r} is set to true in rows where it was false, and the model has no varying "
+                "values of that class there. Use 'observed', or pass a table that has those values"
+            )
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.blocks import NEVER, Block
 from polymnlogit.numerics.curvature import class_pairs
 from polymnlogit.numerics.families.base import Family
-from polymnlogit.numerics.families.softmax import log_softmax, softmax
+from polymnlogit.numerics.families.softmax import Softmax, log_softmax, softmax
 from polymnlogit.numerics.linear import slices
 
 # Numbers in a temporary array that stays in the processor's cache.
@@ -186,6 +186,21 @@ class SoftmaxScale(ProbabilityScale):
         return values * factors.T, moments
 
 
-def scale_of(family: Family, log: bool) -> ProbabilityScale:
+class _WhereAvailable(Softmax):
+    """The softmax with 0 for all that concerns the logarithm of an unavailable class."""
+
+    def log_probabilities(self, exponents: Array) -> Array:
+        return np.where(exponents == NEVER, 0, super().log_probabilities(exponents))
+
+    def jacobian(self, exponents: Array) -> Array:
+        return super().jacobian(exponents) * (exponents != NEVER)[:, None]
+
+    def jacobian_rate(self, exponents: Array, rates: Array) -> Array:
+        return super().jacobian_rate(exponents, rates) * (exponents != NEVER)[:, None]
+
+
+def scale_of(family: Family, log: bool, *, some_unavailable: bool = False) -> ProbabilityScale:
     """The quickest scale for this family."""
+    if log and some_unavailable:
+        return ProbabilityScale(_WhereAvailable(family.n_classes), log)
     return (SoftmaxScale if family.is_softmax else ProbabilityScale)(family, log)

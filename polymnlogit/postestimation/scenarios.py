@@ -82,19 +82,30 @@ def _copies(example: Points, count: int) -> Points:
     return Points(example.take(np.zeros(count, dtype=np.intp)).evaluated, np.ones(count))
 
 
+def observed(column: pd.Series) -> pd.Series:
+    """The value of `at` that leaves each row's own."""
+    return column
+
+
 def at_values(design: Design, example: Points, values: Mapping[Any, list[Any]]) -> list[Scenarios]:
     """A scenario for each position in the lists of `values`, which are by variable."""
     count = max(map(len, values.values()), default=1)
-    settings = _copies(example, count).with_columns(design, values)
+    constant = {
+        name: column
+        for name, column in values.items()
+        if name not in design.switches and not any(map(callable, column))
+    }
+    settings = _copies(example, count).with_columns(design, constant)
     moved = {at for at, axis in enumerate(design.axes) if values.keys() & sources(axis)}
-    held = {at for at in moved if values.keys() >= set(sources(design.axes[at]))}
-    if held == moved:
+    held = {at for at in moved if constant.keys() >= set(sources(design.axes[at]))}
+    if held == moved and len(constant) == len(values):
         return [holding(design, held, settings)]
-    # An axis such as I(x / z) still varies by row, and must be computed anew in each scenario.
+    # An axis such as I(x / z) still varies by row, as do a function's values and the available
+    # classes. Those must be computed anew in each scenario.
     scenarios = []
     for at in range(count):
-        chosen = {name: column[at] for name, column in values.items()}
-        change = partial(Points.with_columns, design=design, values=chosen)
+        chosen = {name: column[at] for name, column in values.items() if column[at] is not observed}
+        change = partial(Points.with_columns, design=design, values=chosen) if chosen else None
         one = replace(settings.take(slice(at, at + 1)), weights=np.ones(1))
         scenarios.append(holding(design, held, one, change=change))
     return scenarios

@@ -59,13 +59,16 @@ def _quantiles_of_one(fitted: Fitted, name: Any, levels: Sequence[float]) -> Arr
         return predictor.low + np.array(levels) * (predictor.high - predictor.low)
     # Quantiles take weights as counts, so small ones are brought up to a mean of 1.
     scale = max(fitted.info.n_rows / fitted.totals.class_totals.sum(), 1)
-    counted = rows.map_frames(partial(_counted, name, scale)).cache()
+    counted = rows.map_frames(partial(_counted, fitted.info.design, name, scale)).cache()
     return quantiles(counted, np.array(levels))
 
 
-def _counted(name: Any, scale: float, frame: pd.DataFrame, block: Block) -> tuple[Array, Array]:
+def _counted(
+    design: Design, name: Any, scale: float, frame: pd.DataFrame, block: Block
+) -> tuple[Array, Array]:
     mass = np.ones(len(block)) if block.mass is None else block.mass
-    return numbers_of(frame, name), mass * scale
+    kept = design.has_value(frame, name)
+    return numbers_of(frame, name)[kept], mass[kept] * scale
 
 
 def range_to_draw(fitted: Fitted, name: Any) -> Array:

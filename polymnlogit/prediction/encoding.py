@@ -60,7 +60,9 @@ def new_block(design: Design, evaluated: FactorValues, offsets: Array | None) ->
     """Rows without an outcome, whose features are finite however far the rows lie."""
     few = _features_of_a_handful(design, evaluated)
     features = design.encode(evaluated, bounded=True) if few is None else few
-    return Block(features, np.full(len(evaluated), -1), offset=offsets)
+    return Block(
+        features, np.full(len(evaluated), -1), offset=offsets, available=design.available(evaluated)
+    )
 
 
 def _features_of_a_handful(design: Design, evaluated: FactorValues) -> Array | None:

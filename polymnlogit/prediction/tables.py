@@ -19,7 +19,12 @@ from polymnlogit.training.inputs import exog_frame, sparse_new_rows
 
 
 def new_frame(info: DataInfo, exog: Any) -> pd.DataFrame:
-    """New rows as a frame with the fit's column names."""
+    """New rows as a frame with the fit's column names, and stand-ins for unavailable classes."""
+    frame, alternatives = _named_frame(info, exog), info.design.alternatives
+    return frame if alternatives is None else alternatives.filled(frame)
+
+
+def _named_frame(info: DataInfo, exog: Any) -> pd.DataFrame:
     names = info.exog_names
     if names is not None and info.design.is_sparse:
         return sparse_new_rows(exog, len(names))
@@ -71,6 +76,8 @@ def new_offsets(info: DataInfo, frame: pd.DataFrame, offset: Any) -> Array | Non
         offsets[position] = (
             values if is_number else as_numbers(aligned(values, frame, "offset"), "offset")
         )
+    if info.design.alternatives is not None:
+        offsets[~info.design.alternatives.availability(frame)] = 0
     if np.isinf(offsets).any():
         raise infinite_values("offset")
     return info.spread(offsets)

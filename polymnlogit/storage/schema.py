@@ -21,13 +21,16 @@ def _fields(same: str = "", **renamed: str) -> dict[str, str]:
 
 SCHEMA: dict[str, dict[str, str]] = {
     # The data and the design
+    "Alternatives": _fields("classes varying available"),
     "Categorical": _fields("name levels shares", quantity="expression"),
     "Column": _fields("name expansion powers"),
-    "Design": _fields("scope predictors axes features columns unrepeatable", sides="right_sides"),
+    "Design": _fields(
+        "scope predictors axes features columns unrepeatable alternatives", sides="right_sides"
+    ),
     "Dropped": _fields("missing weightless missing_by_column undefined_by_term"),
     "Facts": _fields(
         "design outcome n_rows nobs dropped weight_kinds weight_scale offsets formula exog_names "
-        "named_exog survey weight_columns offset_loadings"
+        "named_exog survey weight_columns offset_loadings n_forced"
     ),
     "Outcome": _fields("name classes dropped target_columns expressions"),
     "Predictor": _fields("typical low high levels is_date is_float32"),

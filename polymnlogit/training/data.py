@@ -17,7 +17,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.design.column_stats import product_of_weights
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.execution.threads import threads
-from polymnlogit.formula.factor_values import FactorValues, ValueKey
+from polymnlogit.formula.factor_values import FactorValues, ValueKey, evaluate
 from polymnlogit.frames.sources import (
     FREQUENCIES,
     GROUPS,
@@ -65,6 +65,7 @@ class DataInfo:
     # For a model with one offset for all its exponents: how often that enters each. It stands in
     # `offsets` as that of the class at `SINGLE_OFFSET`, which it enters once.
     offset_loadings: tuple[int, ...] | None = None
+    n_forced: int = 0  # the rows with only one available class
 
     @property
     def observations(self) -> float:
@@ -124,6 +125,17 @@ class TrainingData:
     def blocks(self) -> Rows[Block]:
         """Laid out on first use, when the fit's threads can share the work."""
         return self.factor_values.map(partial(encode, self.info)).cache()
+
+    @cached_property
+    def cell_values(self) -> Rows[FactorValues]:
+        """The rows from which penalties learn each axis's range and spread.
+
+        With varying variables there is one for each available cell, whose values then stand in
+        every class's columns. So all the classes' axes are found alike.
+        """
+        if not self.info.design.has_varying:
+            return self.factor_values
+        return self.factor_values.map(partial(_by_cell, self.info.design))
 
     def with_info(self, **changes: Any) -> TrainingData:
         """The same rows, with some of what is known of them changed."""
@@ -277,6 +289,20 @@ def whole_if_it_is(count: float) -> float:
     return round(count) if math.isclose(count, round(count), rel_tol=1e-12) else float(count)
 
 
+def _by_cell(design: Design, evaluated: FactorValues) -> FactorValues:
+    assert design.alternatives is not None
+    if not len(evaluated):
+        return evaluated
+    alternatives, frame = design.alternatives, evaluated.frame
+    long, rows = alternatives.stacked(frame), np.nonzero(alternatives.availability(frame))[1]
+    own = {c: long[name] for name, columns in alternatives.varying.items() for c in columns}
+    cells = pd.DataFrame(dict(long.items()) | own, copy=False)
+    values = {key: column[rows] for key, column in evaluated.values.items()}
+    expressions = {axis.key: axis.expression for axis in design.axes}
+    values |= {key: evaluate(each, design.scope, cells) for key, each in expressions.items()}
+    return FactorValues(values, cells, range(len(cells)))
+
+
 def _individuals(block: Block) -> tuple[float, int]:
     sizes = block.outcome.sum(axis=0)
     total = sizes.sum() if block.frequencies is None else sizes @ block.frequencies
@@ -324,5 +350,6 @@ def encode(info: DataInfo, evaluated: FactorValues) -> Block:
         None if weights is None else weights * info.weight_scale,
         None if offset is None else info.spread(offset),
         evaluated.values.get(ValueKey(FREQUENCIES, False)),
+        available=info.design.available(evaluated),
         positions=evaluated.values.get(_POSITIONS),
     )

@@ -96,7 +96,13 @@ def _one_table(stacked: TrainingData, position: int, source: Source, m: int) -> 
     own = replace(own, whole=own.whole.set_axis(own.whole.index % size))
     stats = column_stats(own)
     dropped = _average(stacked.info.dropped, m)
-    info = replace(stacked.info, n_rows=stats.n_rows, nobs=stats.nobs, dropped=dropped)
+    info = replace(
+        stacked.info,
+        n_rows=stats.n_rows,
+        nobs=stats.nobs,
+        dropped=dropped,
+        n_forced=math.ceil(stacked.info.n_forced / m),
+    )
     return TrainingData(info, LocalRows([own]), source)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from polymnlogit.common.limits import MAX_ALL_COLUMNS, MAX_WIDE_COLUMNS, check_columns
+from polymnlogit.design.alternatives import Alternatives
 from polymnlogit.design.basis import Design
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.execution.cluster import is_dask_frame
@@ -51,11 +52,15 @@ class ModelInputs:
     named_exog: bool = False
     intercept: str = INTERCEPT
     in_every_class: bool = True  # whether each class without a side of its own has the main one
+    alternatives: Alternatives | None = None
 
     @property
     def columns(self) -> list[Any]:
         codes = [*self.outcome.values(), *self.codes.values()]
-        return list(dict.fromkeys(name for code in codes for name in columns_in(code)))
+        names = list(dict.fromkeys(name for code in codes for name in columns_in(code)))
+        if self.alternatives is None:
+            return names
+        return [*self.alternatives.columns_for(names), *self.alternatives.switches]
 
     @property
     def is_sparse(self) -> bool:
@@ -105,17 +110,20 @@ def from_formula(
     engine: str | None = None,
     eval_env: Any = None,
     reserved: Sequence[Any] = (),
+    varying: Sequence[str] = (),
     **weights: Any,
 ) -> ModelInputs:
     """Parse a model's formulas, and find what each of their names stands for.
 
     `other_right_sides` are for classes or gates. A `.` stands for the columns that are not the
-    outcome, a weight, an offset or `reserved`.
+    outcome, a weight, an offset or `reserved`. The `varying` names count as columns.
     """
     engine, source = choose_engine(engine), Source(data, subset)
     extras, offset_classes = _extras(weights, offset)
     columns = source.data.columns.tolist()
-    resolver = Resolver(columns, caller_names(eval_env), source.n_rows)
+    resolver = Resolver(
+        [*columns, *(n for n in varying if n not in columns)], caller_names(eval_env), source.n_rows
+    )
     outcome = _outcome_codes(formula, resolver)
 
     taken = {*reserved, *(name for name in extras.values() if isinstance(name, str))}

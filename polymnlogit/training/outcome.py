@@ -115,6 +115,15 @@ def learn_outcome(
     return replace(outcome, expressions=tuple(expressions))
 
 
+def outcome_of_choices(expressions: Sequence[Expression], classes: tuple[Any, ...]) -> Outcome:
+    """The outcome among known alternatives. One that is never chosen stays, as it competes."""
+    name = " + ".join(str(q.name if q.column is None else q.column) for q in expressions)
+    check_classes(len(classes), name)
+    check_labels(f"outcome {name!r}", classes)
+    target_columns = tuple(range(len(classes))) if len(expressions) > 1 else None
+    return Outcome(name, classes, (), target_columns, tuple(expressions))
+
+
 def _from_labels(
     expression: Expression, name: str, stats: ColumnStats, lost: Collection[Any]
 ) -> Outcome:

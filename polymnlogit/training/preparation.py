@@ -12,12 +12,15 @@ import pandas as pd
 from polymnlogit.common.messages import listing
 from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.design.building import build_design, sparse_design
+from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.design.collector import collector_paused
+from polymnlogit.design.widening import widened
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import Scope, column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Plain, read_expression, read_factor
+from polymnlogit.formula.terms import Term
 from polymnlogit.formula.transforms import Learner
 from polymnlogit.frames.sources import (
     GROUPS,
@@ -30,10 +33,10 @@ from polymnlogit.frames.sources import (
     offset_key,
 )
 from polymnlogit.frames.sparse_rows import SPARSE
-from polymnlogit.training import checks, size
+from polymnlogit.training import checks, choices, size
 from polymnlogit.training.data import DataInfo, TrainingData
 from polymnlogit.training.inputs import ModelInputs
-from polymnlogit.training.outcome import Outcome, learn_outcome
+from polymnlogit.training.outcome import Outcome, learn_outcome, outcome_of_choices
 from polymnlogit.training.reading import (
     Cleaned,
     DataScan,
@@ -61,7 +64,12 @@ def prepare(inputs: ModelInputs) -> TrainingData:
         _check(inputs, reading.reader, reading.scan)
 
         stats = reading.scan.stats
-        outcome = learn_outcome(reading.reader.outcome, stats, reading.scan.lost_labels)
+        if (alternatives := inputs.alternatives) is None:
+            outcome = learn_outcome(reading.reader.outcome, stats, reading.scan.lost_labels)
+            n_forced = 0
+        else:
+            outcome = outcome_of_choices(reading.reader.outcome, alternatives.classes)
+            n_forced = choices.check_choices(alternatives, outcome, reading.values, inputs.source)
         for expression, key in reading.keys.items():
             if key.is_categorical:
                 checks.check_factor(expression, stats)
@@ -71,6 +79,7 @@ def prepare(inputs: ModelInputs) -> TrainingData:
         size.check_as_found(inputs, asked, n_classes, reading.factors, reading.keys, stats)
 
         info = _data_info(inputs, _design(inputs, reading), outcome, reading.scan)
+        info = replace(info, n_forced=n_forced)
         with_groups = None
         if not reading.values.in_memory:
             with_groups = partial(_read_with_groups, inputs, reading.reader)
@@ -96,7 +105,7 @@ def _read(inputs: ModelInputs) -> _Reading:
     if inputs.unlabelled:
         outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
         may_be_missing = tuple(name for name in outcome_columns if name not in predictors)
-    given = inputs.source.frames(inputs.columns, inputs.extras)
+    given = choices.filled_rows(inputs, inputs.source.frames(inputs.columns, inputs.extras))
     cleaned = given.map(lambda frame: Cleaned(frame, *complete_rows(frame, may_be_missing))).cache()
 
     complete = cleaned.map(lambda rows: rows.complete)
@@ -104,7 +113,7 @@ def _read(inputs: ModelInputs) -> _Reading:
     targets = _outcome_expressions(inputs.outcome, learner)
     if len(targets) > 1:  # a row of counts weighs as much as its individuals
         learner.frames = complete.map(partial(as_individuals, targets, learner.scope)).cache()
-    factors = {name: read_factor(name, code, learner) for name, code in inputs.codes.items()}
+    factors = _read_factors(inputs, learner)
     expressions = list(dict.fromkeys(e for factor in factors.values() for e in factor.expressions))
 
     # A column that occurs only inside a transform is read as it is too, for its range and mean.
@@ -114,12 +123,49 @@ def _read(inputs: ModelInputs) -> _Reading:
         for name in predictors
         if name not in untransformed
     ]
-    reader = Reader(
-        learner.scope, (*raw_columns, *expressions), targets, tuple(inputs.extras), may_be_missing
-    )
+    wanted = [*raw_columns, *expressions]
+    copies = {
+        each: inputs.alternatives.for_each_class(each)
+        for each in wanted
+        if inputs.alternatives is not None and inputs.alternatives.varies(each.code)
+    }
+    in_the_table = tuple(copy for each in wanted for copy in copies.get(each, [each]))
+    reader = Reader(learner.scope, in_the_table, targets, tuple(inputs.extras), may_be_missing)
     values, scan = read_all(reader, cleaned)
+    if copies:
+        scan = choices.pooled_scan(scan, copies)
     keys = {each: ValueKey(each.code, scan.has_labels(each)) for each in expressions}
     return _Reading(predictors, given, factors, keys, reader, values, scan)
+
+
+def _read_factors(inputs: ModelInputs, learner: Learner) -> dict[str, Factor]:
+    """A factor of varying variables learns from all the available cells, and others from rows."""
+    rows, alternatives, factors = learner.frames, inputs.alternatives, {}
+    for name, code in inputs.codes.items():
+        if alternatives is not None and alternatives.varies(code):
+            learner.frames = rows.map(alternatives.stacked)
+        factors[name] = read_factor(name, code, learner)
+        learner.frames = rows
+    return factors
+
+
+def _varies(inputs: ModelInputs, factor: str) -> bool:
+    return inputs.alternatives is not None and inputs.alternatives.varies(inputs.codes[factor])
+
+
+def _coded_sides(
+    inputs: ModelInputs, reading: _Reading
+) -> tuple[tuple[tuple[Term, ...], ...], tuple[str, ...]]:
+    """The right-hand sides to code, and the columns to drop from them.
+
+    A choice has no use for a constant that all classes share. So without an intercept a varying
+    factor still has a base level: it is coded beside an intercept, which is then dropped.
+    """
+    (main, *others), keys = inputs.right_sides, reading.keys
+    factors = [n for n, each in reading.factors.items() if keys[each.expressions[0]].is_categorical]
+    if () in main or others or not factors or not all(_varies(inputs, name) for name in factors):
+        return inputs.right_sides, inputs.drop_cols
+    return (((), *main),), (*inputs.drop_cols, INTERCEPT)
 
 
 def _design(inputs: ModelInputs, reading: _Reading) -> Design:
@@ -135,17 +181,25 @@ def _design(inputs: ModelInputs, reading: _Reading) -> Design:
         }
         factors = dict(reading.factors)
         for name, factor in reading.factors.items():
-            if isinstance(factor, Plain) and factor.contrast is not None:
+            if (
+                isinstance(factor, Plain)
+                and factor.contrast is not None
+                and not _varies(inputs, name)
+            ):
                 factors[name] = _with_offered_levels(factor, scope, inputs.source, reading.given)
+        sides, drop_cols = _coded_sides(inputs, reading)
         design = build_design(
-            inputs.right_sides,
+            sides,
             factors,
             reading.keys,
             scan.stats,
             scope,
             predictors,
-            inputs.drop_cols,
+            drop_cols,
         )
+        if inputs.alternatives is not None:
+            predictors = choices.wide_predictors(predictors, inputs.alternatives, reading.values)
+            design = widened(design, inputs.alternatives, predictors)
     return inputs.finish(replace(design, unrepeatable=tuple(sorted(scan.unrepeatable))))
 
 
@@ -174,7 +228,7 @@ def _data_info(inputs: ModelInputs, design: Design, outcome: Outcome, scan: Data
 def _read_with_groups(inputs: ModelInputs, reader: Reader, groups: Any) -> Rows[FactorValues]:
     """Evaluate a Dask frame's rows again, with the column of their clusters."""
     frames = inputs.source.frames(inputs.columns, {**inputs.extras, GROUPS: groups})
-    return frames.map(reader.evaluate)
+    return choices.filled_rows(inputs, frames).map(reader.evaluate)
 
 
 def _check(inputs: ModelInputs, reader: Reader, scan: DataScan) -> None:

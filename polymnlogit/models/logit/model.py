@@ -44,6 +44,17 @@ class PolyMNLogit(ConvexModel):
     survey : SurveyDesign, optional
         How the rows were sampled. It gives the weights and the default covariance.
     missing : {"raise", "drop"}
+    varying : list or dict, optional
+        Variables with a value for each class, in the columns ``price_air``, ``price_bus`` and so
+        on. A dict gives other spellings: ``{"price": "price.{}"}``, or
+        ``{"price": {"air": "p1", ...}}``. A term with one has a single coefficient,
+        ``("all", "price")``, as in the conditional logit. `widen` makes such a table.
+    specific : list or True, optional
+        Varying terms that have a coefficient for each class after all, the reference too.
+    available : str or dict, optional
+        Columns, named in the same ways, that are true where the class could occur. Elsewhere it
+        has probability 0, and its varying values may be missing. A class that a dict leaves out
+        is always available.
 
     Examples
     --------
@@ -90,6 +101,7 @@ class PolyMNLogit(ConvexModel):
         PenaltyPath
             With `table`, `coef`, `best`, `sparsest` and `plot()`.
         """
+        self._info.design.refuse_choices("fit_path", "use penalty='ridge' or 'smooth'")
         return fit_path(
             self,
             self._state,

@@ -14,11 +14,12 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted, OddsNames, RatioWords
 from polymnlogit.inference.outputs import CROSSED, Output
 from polymnlogit.models.ordinal.rows import THRESHOLD
-from polymnlogit.models.ordinal.structure import ALL, SHARED, cut_labels, family_of, owner_labels
+from polymnlogit.models.ordinal.structure import SHARED, cut_labels, family_of, owner_labels
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.cumulative import Cumulative
 from polymnlogit.numerics.families.ordered import OrderedFamily
 from polymnlogit.parameters.constraints import NameMatch, Names
+from polymnlogit.parameters.specification import ALL
 from polymnlogit.training.data import ModelState
 from polymnlogit.training.outcome import Outcome
 

@@ -21,9 +21,10 @@ from polymnlogit.inference.nesting import Restrictions
 from polymnlogit.models.convex_fitting import fit_convex
 from polymnlogit.models.options import Options, Request
 from polymnlogit.models.ordinal.crossing import NEGLIGIBLE, overstatement
-from polymnlogit.models.ordinal.structure import ALL, ordinal_structure, slope_terms
+from polymnlogit.models.ordinal.structure import ordinal_structure, slope_terms
 from polymnlogit.models.pooling import fit_or_pool
 from polymnlogit.parameters.constraints import Equality
+from polymnlogit.parameters.specification import ALL
 from polymnlogit.penalties.base import Unpenalised
 from polymnlogit.postestimation.term_tests.command import Hypothesis, chosen_test, hypothesis_table
 

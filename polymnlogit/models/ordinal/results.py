@@ -7,10 +7,11 @@ import pandas as pd
 from polymnlogit.models.convex_results import ConvexResults
 from polymnlogit.models.ordinal.fitted import FittedOrdinal
 from polymnlogit.models.ordinal.parallel import parallel_tests
-from polymnlogit.models.ordinal.structure import ALL, cut_labels
+from polymnlogit.models.ordinal.structure import cut_labels
 from polymnlogit.models.results import command
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.summary import Fact
+from polymnlogit.parameters.specification import ALL
 from polymnlogit.postestimation.odds_ratios.command import odds_ratios
 
 _MODELS = {

@@ -18,11 +18,10 @@ from polymnlogit.numerics.families.cumulative import Cumulative
 from polymnlogit.numerics.families.links import LINKS
 from polymnlogit.numerics.families.ordered import Adjacent, OrderedFamily, Sequential
 from polymnlogit.parameters.map import Slot
-from polymnlogit.parameters.specification import Structure
+from polymnlogit.parameters.specification import ALL, Structure
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.outcome import Outcome
 
-ALL = "all"
 # The owners of coefficients are the exponent that is zero, all cuts together, and then each cut.
 SHARED, FIRST_CUT = 1, 2
 

@@ -119,13 +119,13 @@ class BlockFit(NamedTuple):
 
 def fit_block(coefficients: Array, block: Block) -> BlockFit:
     """The loss, the probabilities and the residuals, free of cancellation."""
-    return _fit(block, _below_the_top(coefficients, block))
+    return fit_exponents(block.exponents(coefficients), block)
 
 
-def _below_the_top(coefficients: Array, block: Block) -> Array:
-    exponents = block.exponents(coefficients)
+def fit_exponents(exponents: Array, block: Block) -> BlockFit:
+    """`fit_block` from the exponents, which are overwritten."""
     exponents -= exponents.max(axis=0)
-    return exponents
+    return _fit(block, exponents)
 
 
 def _unsettled(block: Block, exponents: Array) -> Array:

@@ -188,6 +188,11 @@ class Likelihood:
         each_exponent = np.kron(np.eye(self.coefficient_map.shape[0]), self.features_gram)
         return self.coefficient_map.chain_rule_twice(each_exponent)
 
+    def reach(self, directions: Array) -> Array:
+        """For each exponent, a bound on how far a unit combination of directions moves it."""
+        lengths = np.linalg.norm(self.coefficient_map.change(directions), axis=2)
+        return lengths @ self.totals.largest
+
     def scores(self, point: Array) -> Callable[[Block], Any]:
         """The function of a block that gives each row's gradient by θ, as (parameters, rows).
 

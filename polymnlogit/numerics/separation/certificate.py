@@ -42,16 +42,16 @@ def certified(criterion: Criterion, point: Array, here: Derivatives) -> bool:
     if not condition(here.hessian.root) < _WORST_CONDITION:
         return False
     inverse = inverse_root(here.hessian.root)
-    whitening = objective.coefficient_map.change(inverse)  # (classes, features, parameters)
-    lengths = np.linalg.norm(whitening, axis=2)
     slope = float(np.linalg.norm(here.gradient @ inverse))
 
     # Bounds on the features settle most fits without another pass.
-    if bounds_suffice(objective, point, lengths @ objective.totals.largest, slope):
+    if bounds_suffice(objective, point, objective.reach(inverse), slope):
         return True
     if not objective.family.is_softmax:
         return False
 
+    whitening = objective.coefficient_map.change(inverse)  # (classes, features, parameters)
+    lengths = np.linalg.norm(whitening, axis=2)
     coefficients = objective.coefficient_map.coefficients(point)
     gradient, sizes = objective.rows.map_reduce(partial(_careful_gradient, coefficients))
     gradient = (

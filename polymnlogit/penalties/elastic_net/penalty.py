@@ -94,6 +94,7 @@ class ElasticNet(Penalty):
         self, data: TrainingData, specification: Structure, n_exponents: int
     ) -> ParameterMap:
         """The penalty chooses among dependent columns, so none is omitted."""
+        data.info.design.refuse_choices("the elastic net", "use penalty='ridge' or 'smooth'")
         return specification.parameter_map(data.info.design, n_exponents)
 
     def net(self, data: TrainingData, specification: Structure, loss: Likelihood) -> Net:

@@ -24,6 +24,7 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
     n_classes, n_features = parameters.working.shape
     # With ties or missing lower terms, θ is not simply every feature in every class.
     plain = parameters.size == (n_classes - 1) * n_features
+    plain = plain and problem.data.info.design.alternatives is None
     if not plain or parameters.loadings or not by_products(loss, controls.method):
         return None
     products, matrix = standardised_coefficients(problem.data)

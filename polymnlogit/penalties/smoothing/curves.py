@@ -144,14 +144,14 @@ def bases_of(data: TrainingData, without: int | None = None) -> list[Basis]:
     """One for each variable, spline and factor of the design, but that on the axis `without`."""
     means, spreads = axis_moments(data)
     curves = _curves(data, means, spreads)
-    sums = data.factor_values.map_reduce(partial(_moments, curves))
+    sums = data.cell_values.map_reduce(partial(_moments, curves))
     bases = [
         _standardised(c.basis(), each / each[0, 0]) for c, each in zip(curves, sums, strict=True)
     ]
     polynomials = {
         at: c for at, c in enumerate(curves) if isinstance(c, _Powers) and c.axis.degree > 1
     }
-    roots = data.factor_values.map_reduce(partial(_root_deviations, list(polynomials.values())))
+    roots = data.cell_values.map_reduce(partial(_root_deviations, list(polynomials.values())))
     for at, total in zip(polynomials, roots, strict=True):
         spread = (total / sums[at][0, 0]) ** 2
         bases[at] = replace(bases[at], bulk=min(_BULK_IN_SPREADS * spread, 1.0) or 1.0)
@@ -172,7 +172,7 @@ def _curves(data: TrainingData, means: Array, spreads: Array) -> list[_Powers | 
             variables[at] = axis
     arguments = [[ast.unparse(node) for node in spline_arguments(code)] for code in splines]
     work = partial(_ranges, design, list(variables.values()), sum(arguments, []))
-    ranges = data.factor_values.map_reduce(work, lambda a, b: np.maximum(a, b)) * [-1, 1]
+    ranges = data.cell_values.map_reduce(work, lambda a, b: np.maximum(a, b)) * [-1, 1]
     # A constant has no range; any will do.
     ranges[:, 1] += (ranges[:, 0] == ranges[:, 1]) * np.maximum(np.abs(ranges[:, 0]), 1)
     each = iter(ranges)

@@ -40,6 +40,8 @@ def large_factor(
     design: Design, specification: Structure, n_exponents: int, shrunk: Collection[str]
 ) -> LargeFactor | None:
     """The factor to eliminate. Every class has it, no interaction does, and nothing is tied."""
+    if design.alternatives is not None:
+        return None
     features = routes.large_factor(design.levels, n_exponents)
     if features is None or features.local.shape[1] > 1 or specification.equalities:
         return None

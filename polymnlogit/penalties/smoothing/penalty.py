@@ -20,6 +20,7 @@ from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import CoefficientMap, require_dense
+from polymnlogit.parameters.identification import dependent_in_choices
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure, read_terms
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
@@ -139,7 +140,10 @@ class Smooth(Penalty):
         parts = parts_of(data, large and (large.term, large.axis))
         seen = np.vstack([part.outline[part.curved | (part.name in shrunk)] for part in parts])
         among = np.arange(len(design.features)) if large is None else large.features.shared
-        dependent = dependence_beyond(data, seen, among)
+        if design.alternatives is None:
+            dependent = dependence_beyond(data, seen, among)
+        else:
+            dependent = partial(dependent_in_choices, data, penalised=seen)
         random = random_factors(design, shrunk)
         if large and dependent:  # each first level stands as a further feature
             is_first = [term == large.term for term in random]

@@ -44,6 +44,7 @@ def polynomial(
     True
     """
     info = fitted.info
+    info.design.refuse_choices("polynomial", "read the coefficients from params")
     position = info.outcome.position(cls, "cls")
     section = choose_section(info, variables, at)
     values, names = geometry.power_series(section, fitted.coefficients[position])

@@ -113,6 +113,11 @@ def choose_section(
     With `factors`, the variable may be categorical, and then has no range and no grid. `by`
     names predictors that the caller will vary too.
     """
+    if info.design.switches:
+        raise ValueError(
+            "boundaries and curves take every class to be available, but this fit has available=; "
+            "use margins(at={variable: values}).plot()"
+        )
     predictors = info.design.predictors
     if at is not None and not isinstance(at, Mapping | pd.Series):
         raise TypeError("at must map predictors to values, as in {'income': 12}")

@@ -108,6 +108,7 @@ def fit_densities(
 ) -> ClassDensities:
     """The densities of any fit whose classes are made of these subclasses."""
     info, data = fitted.info, fitted.data
+    info.design.refuse_choices("get_density", "describe the choices with margins")
     one_of(method, "method", ["auto", "gsp", "marginal"])
     count = read_n_components(n_components, info)
     names = density_variables(info, "get_density")

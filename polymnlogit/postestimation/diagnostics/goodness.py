@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from statsmodels.tools.sm_exceptions import InvalidTestWarning
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, sentences
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.cells import excluded_cells
 from polymnlogit.postestimation.diagnostics.observed import Observed, training_rows
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
@@ -180,13 +183,14 @@ def _tests_of_counts(
 ) -> tuple[dict[str, tuple[float, float, float]], bool]:
     """The deviance and Pearson tests against the saturated model, and whether they are reliable."""
     observed, expected = rows.counts, rows.expected
-    df = rows.frequencies.sum() * (observed.shape[1] - 1) - fitted.effective_df
+    offered = fitted.data.by_row(partial(_offered, observed.shape[1]))
+    df = rows.frequencies @ (offered.sum(axis=1) - 1) - fitted.effective_df
     tests = {
         "deviance": _test(2 * special.kl_div(observed, expected).sum(), df),
         "Pearson": _test(_pearson(observed, expected).sum(), df),
     }
     is_small = expected < _SMALL_COUNT * rows.frequencies[:, None]
-    small = np.average(is_small.mean(axis=1), weights=rows.frequencies)
+    small = np.average(is_small.mean(axis=1, where=offered), weights=rows.frequencies)
     if small > _FEW_SMALL:
         verdict = "have no p values" if small > _MOST_SMALL else "are only a rough guide"
         cautions.note(
@@ -196,3 +200,7 @@ def _tests_of_counts(
     if small > _MOST_SMALL:
         tests = {name: (statistic, df, np.nan) for name, (statistic, df, _) in tests.items()}
     return tests, small <= _FEW_SMALL
+
+
+def _offered(n_classes: int, block: Block) -> Array:
+    return np.broadcast_to(~excluded_cells(block), (n_classes, len(block)))

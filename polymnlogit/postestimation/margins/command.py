@@ -94,6 +94,11 @@ def get_margeff(
     design = fitted.info.design
     design.require_variables()
     require_separate_rows(design)
+    if design.switches and at not in ("overall", "all"):
+        raise ValueError(
+            f"at={at!r} makes one typical row, but the rows differ in their available classes; "
+            "use at='overall', or give that row as a table in atexog"
+        )
     atexog = atexog.to_dict() if isinstance(atexog, pd.Series) else atexog
     table = None if isinstance(atexog, Mapping) else atexog
     if at == "all":
@@ -127,6 +132,11 @@ def get_margeff(
         warn(caution)
     notes = [] if at == "all" else [*sample.notes, *sample.cautions, *sampling.notes]
     notes += [*margin_notes.explanations(fitted, plan, over is not None), *flat, *rough]
+    if design.switches and at != "all":
+        notes.append(
+            "Each effect is averaged over the rows where its class is available, and for a varying "
+            "variable that variable's class too."
+        )
     notes += [*announce(names, reasons, "effect"), *margin_notes.reservations(fitted)]
     options = {"at": at, "method": method}
     return Margins(fitted, labelled(fitted, cells), derived, "effect", options, notes, by_row)
@@ -166,6 +176,8 @@ def margins(
     ----------
     at : dict, optional
         ``{variable: value or values}`` sets variables in every row. Several values make a grid.
+        A value may also be "mean", "median", "observed", or a function that takes the column and
+        works row by row. ``{variable: {label: value}}`` labels the values.
     over : str, Series or list of them, optional
         Average within the groups of these columns, which need not be in the model.
     data : table, optional

@@ -9,21 +9,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.axes import Categorical, Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.design.counterfactuals import axes_by_column, base_level
-from polymnlogit.execution.rows import Rows, split_block
+from polymnlogit.execution.rows import split_block
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.numerics.quantiles import quantiles
 from polymnlogit.postestimation.engine import Averaging, rows_at_once
 from polymnlogit.postestimation.estimates import Averages
+from polymnlogit.postestimation.limits import Reason
 from polymnlogit.postestimation.margins.rates import SlopeModel, average_slopes
 from polymnlogit.postestimation.margins.terms import EffectTerm
 from polymnlogit.postestimation.row_sampling import Quantities
 from polymnlogit.postestimation.samples import Points, Sample
 from polymnlogit.postestimation.scenarios import checked_values
+from polymnlogit.postestimation.settings import middle
 
 
 @dataclass
@@ -41,6 +43,11 @@ class EffectPlan:
     @property
     def labels(self) -> list[str]:
         return [label for term in self.terms for label in term.labels]
+
+    @property
+    def _columns(self) -> list[Any]:
+        """For each label, a column of the data that it moves: a class's own, if it has any."""
+        return [term.column for term in self.terms for _ in term.labels]
 
     @property
     def _sloped(self) -> list[Any]:
@@ -89,7 +96,10 @@ class EffectPlan:
             for term in (term for term in self.terms if term.kind != "slope"):
                 levels = at_levels[term.name](points)
                 parts[term.name] = (levels[:, term.others] - levels[:, [term.base]]) / term.unit
-            return np.concatenate([parts[term.name] for term in self.terms], axis=1)
+            found = np.concatenate([parts[term.name] for term in self.terms], axis=1)
+            if averaging.design.switches:
+                found[~_is_defined(averaging.design, self._columns, points)] = np.nan
+            return found
 
         return effects
 
@@ -117,7 +127,36 @@ class EffectPlan:
             start, count = sum(map(len, places.values())), len(term.others)
             parts.append(levels.differences(term.others, [term.base] * count, term.unit))
             places[term.name] = list(range(start, start + count))
-        return Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
+        joined = Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
+        return (
+            _where_defined(averaging, self._columns, joined)
+            if averaging.design.switches
+            else joined
+        )
+
+
+def _is_defined(design: Design, columns: list[Any], points: Points) -> Array:
+    """(rows, effects, classes): whether the class is available, and that of the variable too."""
+    frame, available = points.evaluated.frame, design.available(points.evaluated)
+    assert available is not None
+    has_value = np.array([design.has_value(frame, column) for column in columns])
+    return has_value.T[:, :, None] & available.T[:, None]
+
+
+def _defined_weight(design: Design, columns: list[Any], points: Points) -> tuple[float, Array]:
+    defined = _is_defined(design, columns, points)
+    return points.weights.sum(), np.tensordot(points.weights, defined, 1)
+
+
+def _where_defined(averaging: Averaging, columns: list[Any], over_all: Averages) -> Averages:
+    """Means over the rows where an effect is defined, from those to which the others added 0."""
+    size = rows_at_once(averaging.design, over_all.values[0].size)
+    sums = averaging.sample.sums(partial(_defined_weight, averaging.design, columns), size)
+    shares = np.array([defined / total for total, defined in sums])
+    factors = 1 / np.where(shares > 0, shares, 1)
+    gradients = sparse.csr_array(sparse.diags_array(factors.ravel()) @ over_all.gradients)
+    reasons = over_all.reasons | np.where(shares > 0, 0, Reason.UNAVAILABLE)
+    return Averages(np.where(shares > 0, over_all.values * factors, np.nan), gradients, reasons)
 
 
 def given_values(design: Design, atexog: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -147,18 +186,5 @@ def typical_values(design: Design, sample: Sample, at: str) -> dict[Any, Any]:
         elif at == "zero":
             values[name] = 0.0
         elif at in ("mean", "median") and any(isinstance(axis, Variable) for axis in axes):
-            values[name] = _middle(sample.rows.map(partial(_weighted_numbers, name)).cache(), at)
+            values[name] = middle(design, sample, name, at)
     return values
-
-
-def _weighted_numbers(name: Any, points: Points) -> tuple[Array, Array]:
-    return points.numbers(name), points.weights
-
-
-def _middle(rows: Rows[tuple[Array, Array]], at: str) -> float:
-    total, weight, count = rows.map_reduce(lambda b: (b[0] @ b[1], b[1].sum(), len(b[0])))
-    if at == "mean":
-        return float(total / weight)
-    # Quantiles take weights as counts, so small ones are brought up to a mean of 1.
-    scale = max(count / weight, 1)
-    return float(quantiles(rows.map(lambda b: (b[0], b[1] * scale)), np.array([0.5]))[0])

@@ -29,6 +29,11 @@ class EffectTerm:
     levels: tuple[Any, ...] = ()
     base: int = 0
     factor: Categorical | None = None  # one that code made, which is set without its columns
+    source: Any = None  # of such a factor, the column of a varying variable that it is made from
+
+    @property
+    def column(self) -> Any:
+        return self.name if self.factor is None else self.source
 
     @property
     def others(self) -> list[int]:
@@ -81,7 +86,9 @@ def list_terms(
     for axis in (design.axes[at] for at in sorted(left)):
         if isinstance(axis, Categorical):
             base = axis.levels.index(base_level(design, axis))
-            terms.append(EffectTerm(axis.name, "level", axis.levels, base, axis))
+            owned = {} if design.alternatives is None else design.alternatives.owners
+            source = next((name for name in sources(axis) if name in owned), None)
+            terms.append(EffectTerm(axis.name, "level", axis.levels, base, axis, source))
     return [term for term in terms if term.labels]
 
 

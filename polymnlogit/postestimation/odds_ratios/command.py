@@ -97,12 +97,16 @@ def _read_at(design: Design, at: Any) -> dict[Any, list[Any]]:
 def _read_variables(design: Design, variable: Any, held: Mapping[Any, list[Any]]) -> list[Any]:
     if variable is None:
         free = (name for name, predictor in design.predictors.items() if _varies(predictor))
-        names = [name for name in free if len(held.get(name, ())) < 2]
+        names = [
+            name for name in free if len(held.get(name, ())) < 2 and name not in design.switches
+        ]
     else:
         names = list(variable) if pd.api.types.is_list_like(variable) else [variable]
         for name in names:
             if not _varies(predictor_named(design, name, "variable")):
                 raise ValueError(f"{name!r} is constant in this fit, and has no ratio")
+            if name in design.switches:
+                raise ValueError(f"{name!r} says whether a class is available, and has no ratio")
             if name in held and (len(names) == 1 or len(held[name]) > 1):
                 raise ValueError(f"{name!r} cannot both vary and be held; use values= and versus=")
     design.require_variables()

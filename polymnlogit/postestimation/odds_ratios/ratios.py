@@ -116,4 +116,5 @@ def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any
     # Classes may have terms of their own, but a constraint can carry an omission to any class.
     affected = np.isin(pairs, [parameters.slots[at].cls for at in parameters.omitted]).any(axis=1)
     linked = bool(fitted.structure.equalities or fitted.structure.tied or parameters.loadings)
+    linked = linked or fitted.info.design.alternatives is not None
     return np.outer(affected | linked, beyond)

@@ -14,6 +14,7 @@ from polymnlogit.design.axes import Categorical
 from polymnlogit.formula.factor_values import FactorValues
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.base import Family
+from polymnlogit.numerics.families.cells import excluded_cells
 from polymnlogit.numerics.separation.constraints import cancelled_product
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.separation.recession import Cone
@@ -50,7 +51,14 @@ def dead_cells_of(family: Family, parameters: ParameterMap, existence: Existence
     cone, working = existence.cone, parameters.working
     assert cone is not None
     finite_part, direction = working.coefficients(existence.point), working.along(cone.direction)
-    return partial(family.vanishing_classes, finite_part, direction, cone.tie)
+    return partial(
+        _dead_but_available, partial(family.vanishing_classes, finite_part, direction, cone.tie)
+    )
+
+
+def _dead_but_available(vanishing: DeadCells, block: Block) -> Array:
+    """A class that is not on offer owes its probability of zero to no separation."""
+    return vanishing(block) & ~excluded_cells(block)
 
 
 def affected_rows(data: TrainingData, dead: DeadCells) -> Array:

@@ -232,6 +232,7 @@ def combination_tests(fitted: Fitted) -> pd.DataFrame:
     >>> res.test_combine().shape
     (21, 3)
     """
+    fitted.info.design.refuse_choices("test_combine", "compare coefficients with wald_test")
     fitted.validity.require_wald_tests()
     if doubt := fitted.validity.many_restrictions_doubt:
         warn(doubt, InvalidTestWarning)
@@ -264,7 +265,9 @@ def _without(fitted: Fitted, slots: set[int]) -> Restrictions | None:
     """Restrict the fit to the model without these slots. None if its constraints forbid that."""
     specification, parameters = fitted.structure, fitted.parameters
     equalities = vanishing(fitted, sorted(slots))
-    if not slots or slots >= set(parameters.omitted):
+    # What a choice model omits need not be a relation among the features, so it stays omitted.
+    is_choice = fitted.info.design.alternatives is not None
+    if not slots or slots >= set(parameters.omitted) or is_choice:
         try:
             return Restrictions(*parameters.restrictions(equalities))
         except ContradictionError:
