@@ -1,4 +1,4 @@
-"""Write choice_peers.json, with survival::clogit's fits. It needs R: python tests/choice_peers.py"""
+"""Run this, with R installed, to write survival::clogit's fits to choice_peers.json."""
 
 import json
 import subprocess

@@ -85,6 +85,7 @@ class Alternatives:
         Its own may be missing or a code, and affect nothing. These stand-ins keep the row
         complete, every term defined, and each variable's range that of the available cells.
         """
+        frame = self._with_constants_spread(frame)
         if not self.available:
             return frame
         changed: dict[Any, Any] = {name: _switch(frame, name) for name in self.switches}
@@ -100,6 +101,13 @@ class Alternatives:
         filled = pd.concat([others, pd.DataFrame(changed, frame.index)], axis=1)
         filled.attrs = frame.attrs
         return filled
+
+    def _with_constants_spread(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`widen` leaves a variable whole if it is equal across the classes. Copy it for each."""
+        for variable, names in self.varying.items():
+            if variable in frame.columns and not frame.columns.isin(names).any():
+                frame = frame.assign(**dict.fromkeys(names, column_of(frame, variable).array))
+        return frame
 
     def stacked(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The long table: a row for each available cell, with the variables by their own names."""

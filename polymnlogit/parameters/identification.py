@@ -117,7 +117,8 @@ def describe_omitted(design: Design, parameters: ParameterMap) -> str:
     if design.alternatives is not None:
         text += (
             ". A choice tells only of what differs among a row's available classes, so a term "
-            "that is equal across them has no coefficient"
+            "that is equal across them has no coefficient. Predictions for other choice sets may "
+            "rest on those zeros"
         )
     for term, columns in {t: at for side in design.right_sides for t, at in side.items()}.items():
         degrees = [sum(design.columns[at].powers.values()) for at in columns if at in omitted]

@@ -67,6 +67,7 @@ def with_alternatives(
     spellings = [*varying.values(), *([] if offered is None else [offered])]
     present = set(inputs.source.data.columns)
     classes = _classes(inputs, spellings, present)
+    present |= _spread_constants(inputs.source, varying, classes, present)
     alternatives = Alternatives(
         classes,
         {name: _columns(each, classes, present, "varying") for name, each in varying.items()},
@@ -105,6 +106,24 @@ def _classes(inputs: ModelInputs, spellings: list[Spelling], present: set[Any]) 
             "them among its categories"
         )
     return tuple(classes)
+
+
+def _spread_constants(
+    source: Source, varying: Mapping[str, Spelling], classes: Sequence[Any], present: set[Any]
+) -> set[Any]:
+    """Copy for each class a variable that `widen` left whole, as it is equal across them.
+
+    The fit then names and omits it. Returns the new columns' names.
+    """
+    copies: dict[str, Any] = {}
+    for name, spelling in varying.items():
+        if spelling == f"{name}_{{}}" and name in present and source.in_memory:
+            columns = [_spelled(f"{name}_{{}}", label, present) for label in classes]
+            if present.isdisjoint(columns):
+                copies |= dict.fromkeys(columns, name)
+    if copies:
+        source.add_columns(copies)
+    return set(copies)
 
 
 def _spelled(pattern: str, label: Any, present: set[Any]) -> str:

@@ -182,11 +182,13 @@ def test_separation_is_judged_among_the_available_classes():
     assert_allclose(shares, WIDE["mode"].value_counts(normalize=True)[MODES], atol=1e-8)
 
 
-def test_a_term_that_is_equal_across_the_alternatives_is_named_and_omitted():
-    data = WIDE.assign(**{f"tax_{mode}": WIDE["income"] for mode in MODES})
+@pytest.mark.parametrize("columns", [["tax"], [f"tax_{mode}" for mode in MODES]])
+def test_a_term_that_is_equal_across_the_alternatives_is_named_and_omitted(columns):
+    data = WIDE.assign(**dict.fromkeys(columns, WIDE["income"]))
     with pytest.warns(CollinearityWarning, match="'tax'.*equal across"):
         fit = model("mode ~ tax + time", data, varying=["tax", "time"]).fit()
     assert_allclose(fit.params.drop(("all", "tax")), model("mode ~ time").fit().params)
+    assert_allclose(fit.predict(data), fit.predict())
 
 
 def test_files_pickles_imputations_surveys_and_dask_give_the_same_fit(res, tmp_path):

@@ -138,6 +138,12 @@ class Smooth(Penalty):
         if large is None:
             require_dense(len(specification.slots), "penalty='smooth'", _BEYOND_THE_LIMIT)
         parts = parts_of(data, large and (large.term, large.axis))
+        for part in (each for each in parts if each.name in shrunk and each.has_factor):
+            if any(map(design.varies, part.columns)):
+                raise NotImplementedError(
+                    f"shrink has {part.name}, which has both a factor and a variable of varying=; "
+                    "leave it out of shrink, or use penalty='ridge'"
+                )
         seen = np.vstack([part.outline[part.curved | (part.name in shrunk)] for part in parts])
         among = np.arange(len(design.features)) if large is None else large.features.shared
         if design.alternatives is None:

@@ -105,6 +105,8 @@ def goodness_tests(fitted: Fitted, n_groups: int) -> GoodnessOfFit:
         _PUBLISHED: _test(statistic, (len(observed) - 2) * (len(classes) - 1)),
         _CALIBRATED: _calibrated(statistic, _residual_covariance(fitted, groups)),
     }
+    if fitted.info.design.switches:  # its rule of thumb has every class in every group
+        del tests[_PUBLISHED]
     chosen = _CALIBRATED
     if fitted.info.outcome.target_columns is not None:
         by_row, reliable = _tests_of_counts(fitted, rows, cautions)
