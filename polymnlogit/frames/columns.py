@@ -75,6 +75,7 @@ def _is_a_title(names: list[str]) -> bool:
 
 
 def column_of(frame: pd.DataFrame, name: Any, what: str = "the data") -> pd.Series:
+    """The one column of this name, or an error that says why there is none."""
     if name not in frame.columns:
         raise absent_column(name, frame.columns, what)
     column = frame[name]

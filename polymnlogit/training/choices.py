@@ -150,6 +150,7 @@ def _columns(
     spelling: Spelling, classes: Sequence[Any], present: set[Any], argument: str
 ) -> tuple[Any, ...]:
     """The column of each class. A class that a dict of `available` leaves out has None."""
+    names: list[Any]
     if isinstance(spelling, str):
         names = [_spelled(spelling, label, present) for label in classes]
     else:
