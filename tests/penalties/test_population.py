@@ -1,6 +1,7 @@
 """After a shrunk factor, commands speak of the population of its levels."""
 
 import io
+import re
 import warnings
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 from scipy.special import logit
 
 import polymnlogit
-from polymnlogit import PolyMNLogit
+from polymnlogit import PolyMNLogit, PolyOrdinal
 
 
 def panel(seed, levels, rows, std=1.0, slope=0.3, slope_std=0.0):
@@ -176,3 +177,25 @@ def test_an_ordinal_fit_of_two_classes_has_the_logits_new_levels_and_mean_slope(
     )
     np.testing.assert_allclose(ordinal.get_prediction(new).se, plain.get_prediction(new).se, 1e-3)
     np.testing.assert_allclose(ordinal.anova().statistic, plain.anova().statistic, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "levels, rows, std, classes, link, lost",
+    [
+        (200, 4, 2, 2, "logit", 0.156),
+        (600, 3, 1, 3, "logit", 0.079),
+        (150, 10, 0.4, 6, "probit", 0),
+    ],
+)
+def test_the_bias_that_is_named_is_that_against_quadrature(levels, rows, std, classes, link, lost):
+    """`lost` is the share by which the slope falls short of `ordinal::clmm`'s with nAGQ=7."""
+    rng, g = np.random.default_rng(1), np.arange(levels).repeat(rows)
+    x = rng.normal(size=len(g))
+    noise = rng.logistic if link == "logit" else rng.normal
+    latent = x + rng.normal(0, std, levels)[g] + noise(size=len(g))
+    data = pd.DataFrame({"x": x, "g": g, "y": pd.qcut(latent, classes, labels=False)})
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        PolyOrdinal.from_formula("y ~ x + C(g)", data, link=link).fit(penalty="smooth", shrink="g")
+    named = [int(re.search(r"roughly (\d+)%", str(one.message))[1]) / 100 for one in caught]
+    assert named == pytest.approx([lost] if lost else [], abs=0.025)

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from polymnlogit.common.messages import listing
-from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.penalties.base import Problem
-from polymnlogit.penalties.smoothing.terms import SmoothTerm, term_tests
+from polymnlogit.penalties.smoothing.terms import SmoothTerm, TermHypothesis
+from polymnlogit.penalties.smoothing.tuning import Tuned
 
 # With a bias of more standard errors than this, a 95% interval covers less than 92% of the time.
 _MOST_BIAS = 0.5
@@ -19,31 +18,35 @@ _FEWEST_LEVELS = 5
 
 
 def warn_of_short_levels(
-    problem: Problem, terms: Sequence[SmoothTerm], random: Collection[str], result: SolverResult
+    problem: Problem, terms: Sequence[SmoothTerm], random: Collection[str], tuned: Tuned
 ) -> None:
     """Warn if the `random` terms have too few rows to a level for the other terms' intervals.
 
     The fit maximises over the levels' effects, where a mixed model integrates over them. That pulls
     the other coefficients toward zero (Breslow and Lin 1995, "Bias correction in generalised linear
-    mixed models with a single component of dispersion"). In simulation the share that they lose is
-    near the random terms' edf for each individual and contrast of classes. Times the root of a
-    term's χ², that is its bias in standard errors.
+    mixed models with a single component of dispersion"). The step `to_mixed_model` measures by how
+    much, in each term's own standard errors.
     """
     edf = {term.name: term.edf for term in terms if term.name in random}
-    if not edf or not result.converged:
+    if not edf or not tuned.result.converged or tuned.to_mixed_model is None:
         return
-    family = problem.loss.family
-    n_contrasts = len(family.penalty_contrasts) - len(family.departure_contrasts)
-    share = sum(edf.values()) / (problem.data.sample_size * n_contrasts)
-    others = [term for term in terms if term.name not in random]
-    tests = term_tests(others, result.point, result.cov_root, math.inf)
-    biases = share * np.sqrt((tests["statistic"] - tests["df"]).clip(lower=0))
-    if biased := list(biases.index[biases > _MOST_BIAS]):
+    # The step integrates every term out. Each accounts for a part of it, by its edf.
+    step = tuned.to_mixed_model * sum(edf.values()) / sum(term.edf for term in terms)
+    share_lost = {}
+    for term in terms:
+        if term.name in random or not isinstance(term.hypothesis, TermHypothesis):
+            continue
+        whitened = term.hypothesis.matrix
+        bias = np.linalg.norm(whitened @ step)
+        unbiased = whitened @ (tuned.result.point + step) + term.hypothesis.shift
+        if bias > _MOST_BIAS:
+            share_lost[term.name] = bias / np.linalg.norm(unbiased)
+    if share_lost:
         problem.cautions.warn(
             f"the levels of {max(edf, key=edf.__getitem__)} have too few rows for random effects: "
-            f"the coefficients of {listing(biased)} are biased toward zero, by roughly "
-            f"{share:.0%}, and their intervals cover too seldom. For inference, leave the factor "
-            "out and fit with cov_type='cluster' and its levels as the groups"
+            f"the coefficients of {listing(share_lost)} are biased toward zero, by roughly "
+            f"{max(share_lost.values()):.0%}, and their intervals cover too seldom. For inference, "
+            "leave the factor out and fit with cov_type='cluster' and its levels as the groups"
         )
 
 

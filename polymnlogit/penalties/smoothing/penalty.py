@@ -180,7 +180,7 @@ class Smooth(Penalty):
         terms = tuple(prior.terms(tuned))
         if not fixed:
             random = [piece.part.name for piece in prior.pieces if piece.is_variance]
-            warn_of_short_levels(problem, terms, random, tuned.result)
+            warn_of_short_levels(problem, terms, random, tuned)
             warn_of_numbered_levels(
                 problem, () if isinstance(self.shrink, bool | np.bool_) else shrunk
             )

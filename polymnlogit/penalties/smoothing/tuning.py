@@ -52,6 +52,9 @@ class Tuned(NamedTuple):
     shrinkage: Array  # the degrees of freedom that each of the prior's rows takes away
     whitened: Any  # the prior's rows times the root of the covariance
     at_weakest: Array  # which strengths stopped at their lower bound
+    # With random effects: about how far the estimate would move if they were integrated out. It
+    # is Newton's step on the ½ log det H that Laplace's approximation adds to the loss.
+    to_mixed_model: Array | None
 
     def bias_root(self, rows: slice = slice(None)) -> Array:
         """B (parameters, rows), with B Bᵀ = V S V these rows' part of the covariance V."""
@@ -144,7 +147,9 @@ class Tuner:
         if unfinished:
             result = replace(result, converged=False, at_supremum=False, stop=unfinished)
         last = replace(expansion, point=result.point, cov_root=result.cov_root.matrix)
-        return Tuned(result, strengths, last.shrinkage, last.whitened, strengths < 1.01 * weakest)
+        slope, at_weakest = last.log_det_slope, strengths < 1.01 * weakest
+        move = None if slope is None else last.cov_root @ -(slope @ last.cov_root)
+        return Tuned(result, strengths, last.shrinkage, last.whitened, at_weakest, move)
 
     def _verdict_on_free_part(self) -> Existence:
         """The verdict on the directions that cost no penalty, in all the parameters."""
