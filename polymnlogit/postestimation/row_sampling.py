@@ -113,9 +113,9 @@ def row_sampling(fitted: Fitted, sample: Sample, quantities: Quantities, rows: A
     if not sampled.all():
         notes.append("An estimate for given levels of a shrunk factor takes the rows as fixed.")
     sampling = RowSampling(sampled, tuple(notes), factors)
-    if caution := _few_clusters_caution(fitted.members[0], sample, sampling):
-        warn(caution)
-        return replace(sampling, notes=(*notes, *sentences([caution])))
+    if doubt := _few_clusters_caution(fitted.members[0], sample, sampling):
+        warn(doubt)
+        return replace(sampling, notes=(*notes, *sentences([doubt])))
     return sampling
 
 
