@@ -107,7 +107,7 @@ def test_text_in_one_partition_only_is_named(client):
         pd.DataFrame({"y": [0, 1], "x": pd.Series(x, dtype=object)}) for x in ([1, 2], [3, "?"])
     ]
     frame = dd.from_map(lambda at: pieces[at], [0, 1], meta=pieces[0][:0])
-    with pytest.raises(ValueError, match="holds text"):
+    with pytest.raises(ValueError, match="holds .*text"):  # either partition may fail first
         fit("y ~ poly(x, 1)", frame)
 
 
