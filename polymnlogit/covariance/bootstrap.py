@@ -12,6 +12,7 @@ import numpy as np
 
 from polymnlogit.common.arguments import generator, whole_number
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import sentences, warn
 from polymnlogit.covariance.base import (
     Covariance,
     CovarianceResult,
@@ -27,6 +28,8 @@ from polymnlogit.training.data import TrainingData
 
 # Of each refit, in standard errors. The draws' own noise is thirty times that, even with 500.
 _ACCURACY = 1e-3
+# With B draws a z statistic is t on B − 1 degrees of freedom. At this B its test rejects 6.5%.
+_FEWEST_DRAWS = 20
 
 
 @stored_as("Seeds")
@@ -78,6 +81,13 @@ class Bootstrap(Covariance):
         )
         deviations = (found.points - found.points.mean(axis=0)) / math.sqrt(len(found.points) - 1)
         info = replace(info, notes=info.notes + found.notes, draws=found.points)
+        if len(found.points) < _FEWEST_DRAWS:
+            caution = (
+                f"the bootstrap has only {len(found.points)} replicates, so its errors are noisy "
+                "and its tests reject too often. Raise n in cov_kwds to several hundred"
+            )
+            warn(caution)
+            info = replace(info, notes=(*info.notes, *sentences([caution])))
         return CovarianceResult(root_of(deviations), info)
 
     def pieces(self, data: TrainingData) -> list[Rows[Block]]:

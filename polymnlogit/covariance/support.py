@@ -15,11 +15,12 @@ Sampling weights enter M squared. A class whose rows lie in few pieces adds to h
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
@@ -126,6 +127,15 @@ def measure_support(
     return Support(loadings @ axes, np.clip(shares, 0, 1), min(counts))
 
 
+def support_of_shares(ways: Sequence[Rows[Block]], n_classes: int, *, sampled: bool) -> Support:
+    """That of the classes' shares of the whole sample, each seen in the pieces where it occurs."""
+    collected = [rows.collect() for rows in ways]
+    if sampled:
+        collected = [[_with_squared_weights(block) for block in blocks] for blocks in collected]
+    sizes, by_class = zip(*(_effective_counts(b, n_classes) for b in collected), strict=True)
+    return Support(np.eye(n_classes), 1 / np.min(by_class, axis=0), min(sizes))
+
+
 @dataclass(frozen=True)
 class _Information:
     """The information of some rows about the parameters."""
@@ -162,6 +172,17 @@ class _Information:
         moves = self.slopes(block).transpose(2, 0, 1) @ changes.transpose(1, 0, 2)
         return np.einsum("nkp,nkp->n", moves, moves) / probes.shape[1]
 
+    def leverage_bounds(self, block: Block, probes: Array) -> Array:
+        """At least a softmax's `leverages`.
+
+        Those are m times the variance of the exponents' changes c over the classes, and that is at
+        most Σ c² / 2. The sum is one quadratic form in a row's features.
+        """
+        changes = self.loss.coefficient_map.change(probes)  # (exponents, features, probes)
+        form = (changes @ changes.swapaxes(1, 2)).sum(axis=0) / (2 * probes.shape[1])
+        features = block.dense()
+        return _masses(block) * np.einsum("fn,fn->n", form @ features, features)
+
 
 def _masses(block: Block) -> Array:
     return np.ones(len(block)) if block.mass is None else block.mass
@@ -182,7 +203,7 @@ def _with_squared_weights(block: Block) -> Block:
 def _piece_numbers(blocks: Sequence[Block]) -> Array:
     if blocks[0].groups is None:
         return np.arange(sum(map(len, blocks)))
-    return np.unique(np.concatenate([np.asarray(b.groups) for b in blocks]), return_inverse=True)[1]
+    return pd.factorize(np.concatenate([np.asarray(block.groups) for block in blocks]))[0]
 
 
 def _copies(blocks: Sequence[Block]) -> Array | float:
@@ -227,13 +248,8 @@ def _hidden_by_leverage(
     information: _Information, blocks: Sequence[Block], inverse_root: Array
 ) -> Array | float:
     """Σ Mᵍ M⁻¹ Mᵍ, over the pieces that have more than a slight leverage."""
-    if (size := inverse_root.shape[1]) > _PROBES:
-        probes = inverse_root @ np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES))
-    else:
-        probes = inverse_root * np.sqrt(size)
     pieces = _piece_numbers(blocks)
-    by_row = np.concatenate([information.leverages(block, probes) for block in blocks])
-    is_heavy = (np.bincount(pieces, by_row) / _copies(blocks) > _SLIGHT)[pieces]
+    is_heavy = _heavy_pieces(information, blocks, pieces, inverse_root)[pieces]
     if not is_heavy.any():
         return 0.0
     masks = np.split(is_heavy, np.cumsum([len(block) for block in blocks])[:-1])
@@ -259,6 +275,30 @@ def _hidden_by_leverage(
             by_piece = stacked.reshape(len(batch), batch.shape[1] * len(roots), len(met))
             hidden[np.ix_(met, met)] += _squares(by_piece, inverse[np.ix_(met, met)])
     return hidden
+
+
+def _heavy_pieces(
+    information: _Information, blocks: Sequence[Block], pieces: Array, inverse_root: Array
+) -> Array:
+    """Which pieces have more than a slight leverage."""
+    if (size := inverse_root.shape[1]) > _PROBES:
+        probes = inverse_root @ np.random.default_rng(0).choice([-1.0, 1.0], (size, _PROBES))
+    else:
+        probes = inverse_root * np.sqrt(size)
+
+    def are_heavy(leverages: Callable[[Block, Array], Array]) -> Array:
+        by_row = np.concatenate([leverages(block, probes) for block in blocks])
+        return np.bincount(pieces, by_row) / _copies(blocks) > _SLIGHT
+
+    if information.loss.family.is_softmax and not blocks[0].is_sparse:
+        sizes = np.bincount(pieces)
+        if sizes.min() > _BATCH and size / len(sizes) > _SLIGHT:
+            return sizes > 0  # the average one is heavy, and to measure them costs more than to sum
+        # Many similar rows are cleared by a bound, which costs a small part of their leverages.
+        may_be_heavy = are_heavy(information.leverage_bounds)
+        if not may_be_heavy.any():
+            return may_be_heavy
+    return are_heavy(information.leverages)
 
 
 def _batches(pieces: Array) -> Iterator[Array]:

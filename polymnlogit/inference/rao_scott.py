@@ -16,6 +16,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.inference.few_pieces import USUAL_LEVEL
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.validity import few_pieces_doubt
 from polymnlogit.numerics.linear import solve_root, triangular_root
 
 # This near the mean, in standard deviations, the saddlepoint formula is 0 / 0; its limit serves.
@@ -24,7 +25,9 @@ _AT_THE_MEAN = 1e-4
 _MANY_RESTRICTIONS = 0.1
 
 
-def design_pvalue(fitted: Fitted, statistic: float, matrix: Array) -> tuple[float, float]:
+def design_pvalue(
+    fitted: Fitted, statistic: float, matrix: Array, term: str | None = None
+) -> tuple[float, float]:
     """The p value of a likelihood ratio of the restrictions `matrix`, and their mean λ.
 
     It warns if few pieces inform the λ. Noise spreads estimated λ apart, so with many restrictions
@@ -39,7 +42,8 @@ def design_pvalue(fitted: Fitted, statistic: float, matrix: Array) -> tuple[floa
     support = fitted.estimate.support_of(matrix)
     hidden = np.zeros(q) if support is None else support.principal().hidden
     first_order = stats.f.sf(statistic / effects.sum(), q, q * min(df, 1e9))
-    if doubt := validity.estimates_doubt(hidden.mean(keepdims=True)):
+    names = None if term is None else np.array([term], dtype=object)
+    if doubt := few_pieces_doubt(validity.covariance, hidden.mean(keepdims=True), names, df):
         warn(doubt, InvalidTestWarning)
     elif q >= max(2, _MANY_RESTRICTIONS * df) and first_order < USUAL_LEVEL <= pvalue:
         warn(

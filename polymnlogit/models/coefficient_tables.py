@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from polymnlogit.common.arguments import one_of, significance
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import warn
 from polymnlogit.inference.columns import BOUNDS, exponentiated, for_print
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
@@ -75,6 +77,12 @@ def percentile_intervals(fitted: Fitted, alpha: float) -> Array:
         )
     coefficients = np.array([fitted.parameters.reported(draw) for draw in draws])
     # The (n + 1) p-th smallest of n draws has the chance p of lying above the next.
+    if len(draws) < (needed := math.ceil(1 / tail) - 1):
+        warn(
+            f"the whole range of {len(draws)} replicates covers only "
+            f"{(len(draws) - 1) / (len(draws) + 1):.1%} of the time. For this level, raise n in "
+            f"cov_kwds to at least {needed:,}"
+        )
     bounds = np.quantile(coefficients, [tail, 1 - tail], axis=0, method="weibull").T
     return np.where(np.isnan(fitted.errors)[:, None], np.nan, bounds)
 

@@ -19,12 +19,13 @@ from polymnlogit.execution.threads import threads
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import probability_bounds
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.postestimation.doubtful_rows import announce_doubtful_rows
 from polymnlogit.postestimation.engine import Averaging
 from polymnlogit.postestimation.estimates import Averages, announce, check_size, derive
 from polymnlogit.postestimation.row_sampling import Quantities, row_sampling
 from polymnlogit.postestimation.samples import Points, Sample, crossed
 from polymnlogit.postestimation.sampling import sample_of
-from polymnlogit.postestimation.scenarios import at_values
+from polymnlogit.postestimation.scenarios import at_values, observed
 from polymnlogit.postestimation.settings import listed_settings, read_settings
 from polymnlogit.prediction.new_rows import DEFAULT_OPTIONS, RowOptions
 
@@ -88,6 +89,13 @@ def average_probabilities(
         notes = [*first.notes, *first.cautions, *_extrapolated(design, grid)]
         sampling = row_sampling(fitted, first, Quantities(held), rows)
         derived, reasons = derive(fitted, first, sample, _OnGrid(grid), sampling)
+        if not grid and over is None and weights is None:
+            derived = sampling.as_shares(fitted, derived)
+        changes = [
+            {n: x for n, x in zip(grid, point, strict=True) if x is not observed}
+            for point in points
+        ]
+        notes += announce_doubtful_rows(fitted, first, changes)
     notes += sampling.notes
     notes += announce(cell_names(cells), reasons, "margin")
     return AverageProbabilities(cells, derived.values.reshape(-1, len(cells)).T, derived, notes)

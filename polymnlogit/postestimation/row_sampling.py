@@ -14,8 +14,10 @@ from polymnlogit.common.messages import listing, sentences, warn
 from polymnlogit.covariance.base import Covariance
 from polymnlogit.covariance.registry import Requested, read_covariance
 from polymnlogit.covariance.sandwich import Cluster
+from polymnlogit.covariance.support import support_of_shares
 from polymnlogit.design.axes import Categorical
 from polymnlogit.design.counterfactuals import sources
+from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.validity import Validity
 from polymnlogit.postestimation.samples import Sample
@@ -62,6 +64,23 @@ class RowSampling:
             return validity
         df = min(len(factor.levels) for factor in self.factors) - 1
         return replace(validity, covariance=replace(validity.covariance, df=df, use_t=True))
+
+    def as_shares(self, fitted: Fitted, derived: Derived) -> Derived:
+        """Judge the sampled margins of the whole sample as the classes' shares, which they are.
+
+        What the fit takes from a cluster's residuals, as by a dummy for it, stays in the cluster's
+        probabilities. So it is not hidden from these errors, as it is from the coefficients'.
+        """
+        if derived.support is None or not self.sampled.all():
+            return derived
+        member = fitted.members[0]
+        shares = support_of_shares(
+            self.covariance(member).pieces(member.data),
+            len(derived.values),
+            sampled=member.info.has_sampling_weights,
+        )
+        hidden = np.minimum(shares.hidden, derived.hidden)
+        return replace(derived, support=replace(shares, shares=hidden))
 
 
 def row_sampling(fitted: Fitted, sample: Sample, quantities: Quantities, rows: Any) -> RowSampling:

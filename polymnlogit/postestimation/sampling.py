@@ -181,8 +181,6 @@ def _table_parts(
     notes = [f"At the rows of {argument}{how}."]
     if any(batch.new_levels.averaged for batch in table.batches):
         notes.append("A row with a new level is averaged over the training levels.")
-    if any(batch.new_levels.centred for batch in table.batches):
-        notes.append("A new level of a shrunk factor has the effect zero.")
     return LocalRows(parts), notes
 
 

@@ -149,10 +149,19 @@ class TrainingData:
         numbered = whole.with_values({_POSITIONS: np.arange(len(whole))})
         return TrainingData(self.info, LocalRows([numbered]), self.source)
 
-    def revised(self, revise: Callable[[DataInfo], DataInfo]) -> TrainingData:
-        """The same for a change that every imputation takes."""
+    def revised(
+        self, revise: Callable[[DataInfo], DataInfo], *, same_blocks: bool = False
+    ) -> TrainingData:
+        """The same rows, with a change to what is known of them that every imputation takes.
+
+        A change that leaves the features and the outcome alone can keep the `same_blocks`.
+        """
         rows = TrainingData(revise(self.info), self.whole, self.source, self.with_groups)
-        rows.other_imputations = tuple(other.revised(revise) for other in self.other_imputations)
+        if same_blocks:
+            rows.blocks = self.blocks
+        rows.other_imputations = tuple(
+            other.revised(revise, same_blocks=same_blocks) for other in self.other_imputations
+        )
         return rows
 
     @cached_property

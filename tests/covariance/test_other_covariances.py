@@ -49,7 +49,8 @@ def test_statsmodels_sandwich_sees_the_frequencies():
 
 
 def test_a_replicate_is_the_fit_to_the_rows_drawn():
-    res, estimates = bootstrap(MODEL, n=8, groups="firm", rng=3), []
+    with pytest.warns(match="only 8 replicates"):
+        res, estimates = bootstrap(MODEL, n=8, groups="firm", rng=3), []
     for seed in np.random.default_rng(3).integers(2**63, size=8):
         drawn = np.random.default_rng(seed).integers(40, size=40)
         estimates.append(fit("y ~ x + g", pd.concat(DATA[DATA.firm == k] for k in drawn)).params)

@@ -123,7 +123,8 @@ def test_scores_comparisons_and_margins_take_new_levels_as_predict_does():
     loss = -np.log(np.where(new.y, predicted[True], predicted[False])).mean()
     assert np.isclose(res.score(new).astype(float), loss).any()
     assert np.isclose(polymnlogit.compare({"a": res}, data=new).select_dtypes(float), loss).any()
-    np.testing.assert_allclose(res.margins(data=new).tidy().estimate, predicted.mean())
+    with pytest.warns(match="how much the levels vary"):
+        np.testing.assert_allclose(res.margins(data=new).tidy().estimate, predicted.mean())
 
 
 @pytest.mark.parametrize("numbering", ["within", "shuffled", "unique"])

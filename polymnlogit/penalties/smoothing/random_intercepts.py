@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -21,7 +19,7 @@ from polymnlogit.parameters.elimination import DependenceTest
 from polymnlogit.parameters.map import ParameterMap, Slot
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.smoothing.components import term_columns
-from polymnlogit.training.data import ModelState, TrainingData
+from polymnlogit.training.data import ModelState
 
 _ONE = Fraction(1)
 
@@ -56,16 +54,13 @@ def with_every_level(model: ModelState[Structure], term: str, axis: int) -> Mode
         {name: tuple(new for at in places for new in moved[at]) for name, places in side.items()}
         for side in design.right_sides
     )
-    rows = _with_columns(model.data, tuple(columns), sides)
+    rows = model.data.revised(
+        lambda info: replace(
+            info, design=replace(info.design, columns=tuple(columns), right_sides=sides)
+        ),
+        same_blocks=True,
+    )
     return ModelState(rows.info, _with_moved_slots(model.specification, moved, term), rows)
-
-
-def _with_columns(data: TrainingData, columns: tuple[Column, ...], sides: Any) -> TrainingData:
-    rows = copy.copy(data)  # the features are the same, so their blocks are shared
-    design = replace(data.info.design, columns=columns, right_sides=sides)
-    rows.info = replace(data.info, design=design)
-    rows.other_imputations = tuple(_with_columns(d, columns, sides) for d in data.other_imputations)
-    return rows
 
 
 def _indicators(design: Design, term: str, at: int) -> list[Column]:

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
-from polymnlogit.postestimation.boundaries.section import Section
+from polymnlogit.postestimation.boundaries.section import Section, held_levels, one_level_remarks
 from polymnlogit.postestimation.variables import (
     TYPED_DIGITS,
     listed_values,
@@ -73,6 +72,7 @@ class Curves:
     section: Section
     by: Mapping[Any, Sequence[Any]]
     average: bool
+    one_level: bool = False  # whether to hold shrunk factors, as the boundaries do
 
     @property
     def over_levels(self) -> list[Any]:
@@ -80,15 +80,12 @@ class Curves:
 
         That takes the training rows with their own offsets, so otherwise the note names a level.
         """
-        design, section = self.fitted.info.design, self.section
-        if self.fitted.model.rows is None or self.fitted.info.offsets or design.unrepeatable:
+        info = self.fitted.info
+        if self.one_level or self.fitted.model.rows is None:
             return []
-        names = [
-            name
-            for axis in self.fitted.record.penalty.level_terms()
-            for name in columns_in(design.axes[axis].expression.code)
-        ]
-        return [n for n in names if n in section.held and n not in {*section.chosen, *self.by}]
+        if info.offsets or info.design.unrepeatable:
+            return []
+        return held_levels(self.fitted, self.section, self.by)
 
     def to_draw(self, shown: Sequence[int], alpha: float | None, show_data: bool) -> Estimates:
         """The classes at the positions `shown`, with 1 − alpha intervals."""
@@ -108,7 +105,10 @@ class Curves:
                 rug = section.as_given(name, marks)
         compute = self._averaged if is_averaged else self._at_held_values
         frame = pd.concat(self._labelled(compute(list(places), alpha), places, shown))
-        if over_levels:
+        levels_left = [] if self.average else held_levels(fitted, section, self.by)
+        if not over_levels:
+            remarks = one_level_remarks(section, levels_left) + remarks
+        else:
             remarks.insert(0, f"averaged over the levels of {', '.join(map(str, over_levels))}")
         if frame[0].isna().any():
             remarks.append("gaps have no estimate")
@@ -117,7 +117,7 @@ class Curves:
             name,
             "Average probability" if self.average else "Probability",
             outcome.heading,
-            section.note(*remarks, varied=[*self.by, *over_levels], averaged=self.average),
+            section.note(*remarks, varied=[*self.by, *levels_left], averaged=self.average),
             1 - (alpha or 0),
             from_zero=True,
             discrete=bool(levels),

@@ -21,7 +21,13 @@ from polymnlogit.postestimation.boundaries.plotted_rows import (
     rows_at,
     some_rows,
 )
-from polymnlogit.postestimation.boundaries.section import Section, at_mean_offsets, choose_section
+from polymnlogit.postestimation.boundaries.section import (
+    Section,
+    at_mean_offsets,
+    choose_section,
+    held_levels,
+    one_level_remarks,
+)
 from polymnlogit.postestimation.variables import range_to_draw
 from polymnlogit.reports import figures, plots
 from polymnlogit.reports.estimate_plots import draw_estimates
@@ -56,7 +62,7 @@ def plot_probabilities(
         A categorical one gets a point at each level.
     at : dict, optional
         Values of other predictors; by default their means, or their most common levels. A
-        shrunk factor is averaged over its levels.
+        shrunk factor is averaged over its levels, unless the fit has offsets or no rows.
     classes : list, optional
         The classes to draw; by default all.
     alpha : float or None
@@ -129,7 +135,7 @@ def plot_boundaries(
         By default the numeric predictors that are not in `at`, and of those only the ones in a
         polynomial or spline, if there are any.
     at, limits, offset, ax
-        As in `plot_probabilities`.
+        As in `plot_probabilities`, but a shrunk factor is held at one level, which the note names.
     show_data : bool
         Add the training rows: about 3,000 of them at most, with some of every class.
 
@@ -149,7 +155,8 @@ def plot_boundaries(
         if len(section.variables) == 2:
             _draw_plane(fitted, section, show_data, ax)
         else:
-            curves, shown = Curves(fitted, section, {}, False), len(fitted.info.outcome.classes)
+            curves = Curves(fitted, section, {}, average=False, one_level=True)
+            shown = len(fitted.info.outcome.classes)
             draw_estimates(curves.to_draw(range(shown), None, show_data), ax)
             _draw_stretches(fitted, section, ax)
     return figures.figure_of(ax)
@@ -218,10 +225,11 @@ def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> N
     logs = logs.reshape(-1, *map(len, axes))
     top = np.exp(logs.max(axis=0))
     levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
-    outcome = section.info.outcome
+    outcome, shrunk = section.info.outcome, held_levels(fitted, section)
+    note = section.note(*one_level_remarks(section, shrunk), *remarks, varied=shrunk)
     plots.draw_regions(
         ax,
-        plots.Labels(outcome.classes, outcome.heading, section.variables, section.note(*remarks)),
+        plots.Labels(outcome.classes, outcome.heading, section.variables, note),
         as_given(axes),
         _leads(logs),
         [as_given(curve.points) for curve in geometry.curves(section, log)],

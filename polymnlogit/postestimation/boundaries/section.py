@@ -184,6 +184,24 @@ def at_mean_offsets(fitted: Fitted, section: Section) -> Section:
     return replace(section, offset=OffsetsByClass(given | typical), mean_offsets=tuple(typical))
 
 
+def held_levels(fitted: Fitted, section: Section, varied: Collection[Any] = ()) -> list[Any]:
+    """The predictors of the shrunk factors that the user neither set nor varies."""
+    names = [
+        name
+        for axis in fitted.record.penalty.level_terms()
+        for name in columns_in(fitted.info.design.axes[axis].expression.code)
+    ]
+    return [n for n in names if n in section.held and n not in {*section.chosen, *varied}]
+
+
+def one_level_remarks(section: Section, names: Collection[Any]) -> list[str]:
+    """For a plot that holds these shrunk factors, where a reader may expect their population."""
+    return [
+        f"for {name} = {section.in_words(name, section.held[name])} alone, not the average level"
+        for name in names
+    ]
+
+
 def _offset_sums(block: Block) -> tuple[Array, float]:
     assert block.offset is not None
     mass = np.ones(len(block)) if block.mass is None else block.mass

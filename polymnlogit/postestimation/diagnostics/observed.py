@@ -186,8 +186,14 @@ def _weight_columns(info: DataInfo, frame: pd.DataFrame) -> dict[str, Any]:
     named = dict(zip(info.weight_kinds, info.weight_columns, strict=False))
     found = {kind: name for kind, name in named.items() if name is not None and name in frame}
     if lacking := [kind for kind in info.weight_kinds if kind not in found]:
+        remedy = "give the model a column's name, and data that column"
+        if info.survey is not None:
+            remedy = (
+                "name a column in SurveyDesign(weights=), even if they follow from fpc, and give "
+                "data that column"
+            )
         warn(
             f"the fit had {listing(lacking)}, but data has no column for them, so its rows count "
-            "equally; to weight them, give the model a column's name, and data that column"
+            f"equally; to weight them, {remedy}"
         )
     return {f"<{kind}>": name for kind, name in found.items()}

@@ -18,6 +18,7 @@ from polymnlogit.postestimation.averages import (
     cell_names,
     require_separate_rows,
 )
+from polymnlogit.postestimation.doubtful_rows import announce_doubtful_rows
 from polymnlogit.postestimation.estimates import announce, check_size, derive
 from polymnlogit.postestimation.limits import Reason
 from polymnlogit.postestimation.margins import notes as margin_notes
@@ -122,6 +123,7 @@ def get_margeff(
         check_size(fitted, len(plan.labels) * len(sample.groups), "Choose some by variables=")
         sampling = row_sampling(fitted, sample, plan.quantities, rows)
         derived, reasons = derive(fitted, sample, read, plan, sampling)
+        doubts = announce_doubtful_rows(fitted, sample, [given])
         by_row = _by_row(fitted, plan, read, derived.open, reasons) if at == "all" else None
 
     name = unused_name(sample.groups, "variable", "effect of")
@@ -131,7 +133,7 @@ def get_margeff(
     for caution in (*sample.cautions, *flat):
         warn(caution)
     notes = [] if at == "all" else [*sample.notes, *sample.cautions, *sampling.notes]
-    notes += [*margin_notes.explanations(fitted, plan, over is not None), *flat, *rough]
+    notes += [*margin_notes.explanations(fitted, plan, over is not None), *flat, *rough, *doubts]
     if design.switches and at != "all":
         notes.append(
             "Each effect is averaged over the rows where its class is available, and for a varying "

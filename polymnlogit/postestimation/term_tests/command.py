@@ -199,12 +199,14 @@ def _with_rao_scott(
     fitted: Fitted, hypotheses: list[Hypothesis], table: pd.DataFrame
 ) -> pd.DataFrame:
     df, p_values, means = fitted.validity.reference_df, [], []
-    for (tested, given), statistic in zip(hypotheses, table["statistic"], strict=True):
+    for (tested, given), (term, statistic) in zip(
+        hypotheses, table["statistic"].items(), strict=True
+    ):
         pvalue = mean = np.nan
         if len(tested.matrix) and not fitted.estimate.diverges(given.matrix).any():
             # Under the hypothesis the design effects are the same at the whole model's estimate.
             matrix = tested.given(given, fitted.record.result.cov_root).matrix
-            pvalue, mean = design_pvalue(fitted, statistic, matrix)
+            pvalue, mean = design_pvalue(fitted, statistic, matrix, str(term))
         p_values.append(pvalue)
         means.append(mean)
     if (np.isnan(means) & (table["df"] > 0)).any():
