@@ -49,9 +49,15 @@ def _if_available(
 
 
 def beyond_the_span(unseen: Array, block: Block) -> Array:
-    """As (1, rows): whether combinations that were zero in every training row are not here."""
+    """As (1, rows): whether combinations that were zero in every training row are not here.
+
+    Those of a choice model are (count, classes, features), and matter where they move the odds.
+    """
     sizes = _CLEARLY_NONZERO * np.sqrt(block.features.squared_lengths())
-    return np.atleast_2d((np.abs(block.change(unseen)) > sizes).any(axis=0))
+    changes = block.change(unseen)
+    if unseen.ndim == 3:
+        changes = block.widest_gap(changes.swapaxes(0, 1))
+    return np.atleast_2d((np.abs(changes) > sizes).any(axis=0))
 
 
 def subclass_index(info: DataInfo, subclasses: Subclasses) -> pd.MultiIndex:

@@ -32,7 +32,7 @@ class Fit:
     penalty: Penalty
     covariance: CovarianceInfo
     cautions: tuple[str, ...]  # what was warned of, for the summary to repeat
-    unseen: Array | None  # with omitted columns: the combinations of features that no row shows
+    unseen: Array | None  # with omitted columns: what `unseen_combinations` gives
     members: tuple[Fit, ...] = ()  # the fits to each imputation, if this pools them
     details: Any = None  # a record of what only this family's results show
     # The covariance that was asked for, which can be computed again on the same rows. None

@@ -57,7 +57,9 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
         penalty=solved.penalty,
         covariance=covariance,
         cautions=problem.cautions.texts,
-        unseen=unseen_combinations(problem.data) if parameters.omitted else None,
+        unseen=unseen_combinations(problem.data, problem.specification)
+        if parameters.omitted
+        else None,
         requested=request.covariance,
     )
 

@@ -130,6 +130,12 @@ class Block:
         """`change` for (classes, features, directions), as (classes, rows, directions)."""
         return self.features.changes(directions)
 
+    def widest_gap(self, changes: Array) -> Array:
+        """The range of changes (classes, count, rows) over each row's available classes."""
+        offered = True if self.available is None else self.available[:, None]
+        highest = changes.max(axis=0, where=offered, initial=-np.inf)
+        return highest - changes.min(axis=0, where=offered, initial=np.inf)
+
     def term_sizes(self, direction: Array) -> Array:
         """`change` with every term taken as positive, which bounds its rounding error."""
         return self.features.absolute().change(np.abs(direction))

@@ -82,12 +82,29 @@ def dependent_in_choices(
     root, lengths = choice_likelihood(data, moves).root_at_equal_shares
     lengths = np.where(lengths > 0, lengths, 1)
     columns = np.vstack([root, held * lengths]).T
-    return in_span_of_earlier(columns, lengths * max(_tolerances(design).max(), _IN_DIFFERENCES))
+    return in_span_of_earlier(columns, lengths * _tolerance_in_choices(design))
 
 
-def unseen_combinations(data: TrainingData) -> Array:
-    """Combinations of the features, (count, features), that are zero in every training row."""
-    return _dependence(data).null_space()
+def _tolerance_in_choices(design: Design) -> float:
+    return max(_tolerances(design).max(), _IN_DIFFERENCES)
+
+
+def unseen_combinations(data: TrainingData, structure: Structure) -> Array:
+    """Combinations of the features, (count, features), that are zero in every training row.
+
+    In a choice model they are coefficients (count, classes, features) that add the same to all of
+    a training row's available classes.
+    """
+    design = data.info.design
+    if design.alternatives is None:
+        return _dependence(data).null_space()
+    whole = structure.parameter_map(design, len(data.info.outcome.classes)).working
+    root, lengths = choice_likelihood(data, whole).root_at_equal_shares
+    lengths = np.where(lengths > 0, lengths, 1)
+    _, sizes, vectors = np.linalg.svd(root / lengths)
+    flat = vectors[np.count_nonzero(sizes > _tolerance_in_choices(design)) :]
+    steps, _ = np.linalg.qr((flat / lengths).T)
+    return np.moveaxis(whole.change(steps), -1, 0)
 
 
 def _dependence(data: TrainingData) -> Dependence:
@@ -117,8 +134,7 @@ def describe_omitted(design: Design, parameters: ParameterMap) -> str:
     if design.alternatives is not None:
         text += (
             ". A choice tells only of what differs among a row's available classes, so a term "
-            "that is equal across them has no coefficient. Predictions for other choice sets may "
-            "rest on those zeros"
+            "that is equal across them has no coefficient"
         )
     for term, columns in {t: at for side in design.right_sides for t, at in side.items()}.items():
         degrees = [sum(design.columns[at].powers.values()) for at in columns if at in omitted]

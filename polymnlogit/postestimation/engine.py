@@ -78,7 +78,7 @@ class ScenarioModel:
     scenarios: Scenarios
     scale: ProbabilityScale
     coefficients: Array
-    unseen: tuple[Array, Array] | None  # a direction without classes, and its rounding
+    unseen: tuple[Array, Array] | None  # as `limits.unseen_direction` gives it
     recession: Recession | None  # in the features
     receding: Array  # (2, classes, scenarios, free parts): its direction and its probe
     proved: bool  # whether the rows are training rows, whose limits the fit has settled
@@ -125,8 +125,8 @@ class ScenarioModel:
         needs = np.zeros(len(self.scenarios), dtype=bool)
         if self.unseen is not None:
             direction, rounding = self.unseen
-            for at in np.flatnonzero((np.abs(direction) > rounding).any(axis=1)):
-                change = np.abs(block.change(direction[at : at + 1]))
+            for at in np.flatnonzero((np.abs(direction) > rounding).any(axis=(0, 2))):
+                change = block.widest_gap(block.change(direction[:, at])[:, None])
                 needs[at] = (change > block.term_sizes(rounding[at : at + 1])).any()
         return needs
 

@@ -45,13 +45,22 @@ def _mixture(count: int) -> Array:
 
 
 def unseen_direction(fitted: Fitted) -> tuple[Array, Array] | None:
-    """Coefficients (features,) that change no training row, and each one's share of rounding."""
+    """Coefficients that change no training row, and each one's share of rounding (features,).
+
+    They are (classes, features). Unless the model is one of choices, two classes stand for all: one
+    with the combination of features that no row shows, and one without it.
+    """
     unseen = fitted.record.unseen
     if unseen is None or not len(unseen):
         return None
-    direction = _mixture(len(unseen)) @ unit_rows(unseen)
+    direction = _mixture(len(unseen)) @ unit_rows(unseen.reshape(len(unseen), -1))
+    if unseen.ndim == 3:
+        direction = direction.reshape(unseen.shape[1:])
+    else:
+        direction = np.stack([direction, np.zeros_like(direction)])
+    sizes = np.abs(direction).max(axis=0)
     # Entries that should be zero are so only to rounding, which the largest entry sets.
-    return direction, _DEPENDENT * (np.abs(direction) + 1e-3 * np.abs(direction).max())
+    return direction, _DEPENDENT * (sizes + 1e-3 * sizes.max())
 
 
 @dataclass(frozen=True)

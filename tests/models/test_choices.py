@@ -30,6 +30,7 @@ def model(formula=FORMULA, data=None, **options):
 
 WIDE = wide_of(travel())
 OFFERED = WIDE[[f"available_{mode}" for mode in MODES]].to_numpy()
+OPEN = wide_of(travel(20, absent=0))  # with every class on offer
 
 
 @pytest.fixture(scope="module")
@@ -244,3 +245,35 @@ def test_bad_input_names_the_case_or_the_column():
             model(data=data, **options)
     with pytest.warns(UserWarning, match="columns for 'bus'"):
         model(data=WIDE[WIDE["mode"] != "bus"].astype({"mode": str}))
+
+
+def test_an_omitted_column_is_flagged_just_where_it_moves_the_odds():
+    # Each person is offered the air and the car, or else the bus and the rail.
+    long = travel(absent=0)
+    in_first_pair = long["mode"].isin(["air", "car"])
+    long = long[
+        in_first_pair == (in_first_pair & long["choice"]).groupby(long["person"]).transform("any")
+    ]
+    wide = wide_of(long)
+    with pytest.warns(CollinearityWarning, match="'Intercept'"):
+        fit = model("mode ~ price", wide).fit()
+    fit.predict(wide.assign(price_bus=wide["price_bus"] + 5))
+    assert fit.margins(at={"price_bus": 30}).tidy()["estimate"].notna().all()
+    with pytest.warns(CollinearityWarning, match=f"for {len(OPEN)} rows"):
+        fit.predict(pd.concat([wide, OPEN]))
+    with pytest.warns(CollinearityWarning, match="do not identify"):
+        assert fit.margins(data=OPEN).tidy()["estimate"].isna().all()
+
+
+def test_effects_of_a_term_that_was_equal_across_the_alternatives_are_withheld():
+    data = WIDE.assign(tax=WIDE["income"], time_car=0.0)
+    with pytest.warns(CollinearityWarning, match="'tax'"):
+        fit = model("mode ~ tax + time", data, varying=["tax", "time"]).fit()
+    # The other classes tell what time does, though the car's never varied.
+    slower = {"at": {"time_car": 1.0}}
+    expected = model("mode ~ time", data).fit().margins(**slower).tidy()["estimate"]
+    assert_allclose(fit.margins(**slower).tidy()["estimate"], expected)
+    with pytest.warns(CollinearityWarning, match="do not identify"):
+        assert fit.get_margeff(variables="tax_bus").tidy()["estimate"].isna().all()
+    ratios = fit.odds_ratios("tax_bus").tidy()["estimate"]
+    assert_allclose(ratios, [np.nan, 1, 1])

@@ -179,7 +179,7 @@ class SlopeModel:
         rates = FeatureRates.of(design, names, elastic)
         mapped, unseen, receding = rates.to_exponents, None, None
         if averaging.unseen is not None:
-            unseen = mapped(averaging.unseen[0][None]), mapped(averaging.unseen[1][None])
+            unseen = mapped(averaging.unseen[0]), mapped(averaging.unseen[1][None])
         if averaging.recession is not None:
             probe = averaging.recession.probe
             receding = mapped(probe), mapped(_STILL * np.abs(probe).max(axis=0, keepdims=True))
@@ -229,7 +229,8 @@ class SlopeModel:
         needs = np.repeat(self.position.needs_omitted(block), len(self.rates.names))
         if self.unseen is not None:
             direction, rounding = self.unseen
-            needs |= (np.abs(direction @ rates) > rounding @ np.abs(rates)).any(axis=1)
+            gaps = block.widest_gap((direction @ rates).reshape(-1, len(needs), len(block)))
+            needs |= (gaps > rounding @ np.abs(rates)).any(axis=1)
         return needs
 
     def _steepness(self, live: Array, rates: Array) -> tuple[Array, Array]:

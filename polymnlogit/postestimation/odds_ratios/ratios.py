@@ -112,9 +112,10 @@ def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any
     unseen, parameters = fitted.record.unseen, fitted.parameters
     if unseen is None or not len(unseen):
         return np.zeros((len(pairs), changes.shape[0]), dtype=bool)
-    beyond = beyond_the_span(unseen, Block(changes.T.toarray(), np.full(changes.shape[0], -1)))
+    block = Block(changes.T.toarray(), np.full(changes.shape[0], -1))
+    if fitted.info.design.alternatives is not None:
+        return np.vstack([beyond_the_span(unseen[:, list(pair)], block) for pair in pairs])
     # Classes may have terms of their own, but a constraint can carry an omission to any class.
     affected = np.isin(pairs, [parameters.slots[at].cls for at in parameters.omitted]).any(axis=1)
     linked = bool(fitted.structure.equalities or fitted.structure.tied or parameters.loadings)
-    linked = linked or fitted.info.design.alternatives is not None
-    return np.outer(affected | linked, beyond)
+    return np.outer(affected | linked, beyond_the_span(unseen, block))
