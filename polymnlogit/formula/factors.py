@@ -81,7 +81,10 @@ def read_expression(name: str, code: str, kind: Kind, learner: Learner) -> Expre
     """Canonical code, with what its transforms learn written into it."""
     column = bare_column(code)
     if column is None and not columns_in(code):
-        raise ValueError(f"{name} in the formula uses no column of the data; check its spelling")
+        raise ValueError(
+            f"{name} in the formula uses no column of the data; check its spelling, or if it has "
+            "a column for each class, list it in varying="
+        )
     return Expression(name, code if column is not None else learner.frozen(code), kind, column)
 
 

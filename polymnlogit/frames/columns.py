@@ -61,6 +61,11 @@ def absent_column(name: Any, columns: Iterable[Any], what: str = "the data") -> 
     alike = [text for text in texts if text.strip(" \t\ufeff\xa0").casefold() == wanted]
     if alike:
         hint = f"Did you mean {alike[0]!r}? Backticks quote an awkward name"
+    elif spread := spread_columns(name, columns):
+        hint = (
+            f"It has a value for each class, in {listing(spread, 3)}. If the formula uses it, list "
+            "it in varying="
+        )
     elif any(wanted in re.split(r"[;\t|,]", text.casefold()) for text in texts):
         hint = "The file seems to use another separator: read it with sep=';' or the like"
     elif any(text.startswith("Unnamed: ") for text in texts[1:]) or _is_a_title(texts):
@@ -68,6 +73,14 @@ def absent_column(name: Any, columns: Iterable[Any], what: str = "the data") -> 
     else:
         hint = "Check the spelling; backticks quote an awkward name"
     return ValueError(f"{name!r} is not a column of {what} ({listing(columns)}). {hint}")
+
+
+def spread_columns(name: Any, columns: Iterable[Any]) -> list[str]:
+    """The columns, one for each class, that `widen` made of this one. If it did not, none."""
+    texts = list(map(str, columns))
+    labels = [text.removeprefix("available_") for text in texts if text.startswith("available_")]
+    spread = [f"{name}_{label}" for label in labels]
+    return spread if set(spread) <= set(texts) else []
 
 
 def _is_a_title(names: list[str]) -> bool:

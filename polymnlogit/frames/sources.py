@@ -26,6 +26,7 @@ from polymnlogit.frames.columns import (
     missing_rows,
     plain,
     plain_numbers,
+    spread_columns,
     with_wide_integers,
 )
 from polymnlogit.frames.tables import to_column
@@ -96,9 +97,7 @@ def aligned(values: Any, frame: pd.DataFrame, argument: str) -> pd.Series:
 
 def _if_spread(name: str, frame: pd.DataFrame) -> str:
     """If `widen` made a column for each class of this one, words for a case that made it do so."""
-    labels = [c.removeprefix("available_") for c in map(str, frame) if c.startswith("available_")]
-    columns = [f"{name}_{label}" for label in labels]
-    if not columns or not set(columns) <= set(frame.columns):
+    if not (columns := spread_columns(name, frame.columns)):
         return ""
     cases = frame.index[frame[columns].nunique(axis=1) > 1].tolist()
     where = f"the case {listing(cases)}" if cases else "some cases, where it is partly missing"

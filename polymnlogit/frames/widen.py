@@ -14,6 +14,8 @@ from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.frames.columns import as_frame, column_of
 
 AVAILABLE = "available"
+# The name of the outcome's categories if they only number a case's rows. It survives slicing.
+ROW_NUMBERS = "row within its case"
 _WORDS = {"yes": True, "no": False, "true": True, "false": False, "1": True, "0": False}
 
 
@@ -26,7 +28,8 @@ def widen(data: Any, *, case: Any, alternative: Any = None, chosen: Any) -> pd.D
     case : str
         The column that says which rows make one choice, or one matched set.
     alternative : str, optional
-        The column of the alternatives' labels. With None, each case's rows are numbered from 1.
+        The column of the alternatives' labels. With None, each case's rows are numbered from 1,
+        and a model of them may have only shared coefficients.
     chosen : str
         The column that is true, 1 or "yes" in just one row of each case.
 
@@ -57,7 +60,7 @@ def widen(data: Any, *, case: Any, alternative: Any = None, chosen: Any) -> pd.D
     case_of_row, cases = _numbered(long, case)
     if alternative is None:
         class_of_row = pd.Series(case_of_row).groupby(case_of_row).cumcount().to_numpy()
-        classes = pd.Index(np.arange(class_of_row.max(initial=-1) + 1) + 1)
+        classes = pd.Index(np.arange(class_of_row.max(initial=-1) + 1) + 1, name=ROW_NUMBERS)
     else:
         class_of_row, classes = _numbered(long, alternative)
     outcome = chosen if alternative is None else alternative

@@ -45,7 +45,7 @@ from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions, RowReader
 from polymnlogit.prediction.predict import from_columns, predict
 from polymnlogit.prediction.tables import holds_columns
-from polymnlogit.training.choices import read_varying, with_alternatives
+from polymnlogit.training.choices import check_unlabelled, read_varying, with_alternatives
 from polymnlogit.training.data import ModelState, TrainingData
 
 Model = TypeVar("Model", bound="ConvexModel")
@@ -452,5 +452,10 @@ def _row_likelihoods(family: Family, coefficients: Array, block: Block) -> Array
 
 def _specified(data: TrainingData, **choices: Any) -> ModelState[Structure]:
     """The state of a model of these rows. The choices are those of `build_specification`."""
-    structure = build_specification(data.info.design, data.info.outcome, **choices)
+    design, outcome = data.info.design, data.info.outcome
+    structure = build_specification(design, outcome, **choices)
+    if design.alternatives is not None:
+        own = (slot for slot in structure.slots if slot.cls < len(outcome.classes))
+        names = dict.fromkeys(design.columns[slot.column].name for slot in own)
+        check_unlabelled(data.source, outcome.name, list(names))
     return ModelState(data.info, structure, data)

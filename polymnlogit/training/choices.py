@@ -22,6 +22,7 @@ from polymnlogit.formula.evaluation import bare_column, column_code, columns_in
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.sources import Source, offset_key
+from polymnlogit.frames.widen import AVAILABLE, ROW_NUMBERS
 from polymnlogit.training.inputs import ModelInputs
 from polymnlogit.training.outcome import Outcome, find_label
 from polymnlogit.training.reading import DataScan, levels_in
@@ -76,6 +77,8 @@ def with_alternatives(
     if inputs.formula is None:
         inputs = _with_varying_terms(inputs, alternatives)
     _check_names(inputs, alternatives)
+    if available is None:
+        _warn_of_unused_availability(inputs.source, classes)
     used = {name: names for name, names in alternatives.varying.items() if name in inputs.columns}
     return replace(
         inputs, alternatives=replace(alternatives, varying=used), in_every_class=not varying
@@ -201,6 +204,30 @@ def _check_names(inputs: ModelInputs, alternatives: Alternatives) -> None:
         )
     if alternatives.varying and find_label("all", alternatives.classes) is not None:
         raise ValueError("a class is called 'all', as the shared coefficients are; rename it")
+
+
+def _warn_of_unused_availability(source: Source, classes: Sequence[Any]) -> None:
+    """`widen` always writes these columns, and a fit that overlooks them loses the smaller sets."""
+    present = set(source.data.columns)
+    names = [_spelled(f"{AVAILABLE}_{{}}", label, present) for label in classes]
+    if source.in_memory and present.issuperset(names) and source.data[names].eq(0).any(axis=None):
+        warn(
+            f"the columns {listing(names, 3)} say that some classes are not on offer, but the "
+            "model takes all to be, and leaves out the cases that lack a class's values. Pass "
+            f"available={AVAILABLE!r}, or drop those columns"
+        )
+
+
+def check_unlabelled(source: Source, outcome: Any, by_class: Sequence[str]) -> None:
+    """Refuse terms with a coefficient for each class, if the classes are only `widen`'s numbers."""
+    dtype = source.data.dtypes.get(outcome)
+    if by_class and isinstance(dtype, pd.CategoricalDtype) and dtype.categories.name == ROW_NUMBERS:
+        raise ValueError(
+            f"{listing(by_class)} would have a coefficient for each class, but the classes of "
+            f"{outcome!r} only number each case's rows, in whatever order they came. Start the "
+            "formula with '0 +', and list each variable in varying=. If the order has a meaning, "
+            "give widen a column of positions as alternative="
+        )
 
 
 def filled_rows(inputs: ModelInputs, given: Rows[pd.DataFrame]) -> Rows[pd.DataFrame]:

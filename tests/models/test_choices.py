@@ -277,3 +277,23 @@ def test_effects_of_a_term_that_was_equal_across_the_alternatives_are_withheld()
         assert fit.get_margeff(variables="tax_bus").tidy()["estimate"].isna().all()
     ratios = fit.odds_ratios("tax_bus").tidy()["estimate"]
     assert_allclose(ratios, [np.nan, 1, 1])
+
+
+def test_row_numbers_get_no_coefficients():
+    sets = widen(travel().drop(columns="mode"), case="person", chosen="choice").iloc[10:]
+    for formula, options, name in [
+        ("choice ~ price", {}, "Intercept"),
+        ("choice ~ 0 + price + income", {}, "income"),
+        ("choice ~ 0 + price + time", {"specific": ["time"]}, "time"),
+    ]:
+        with pytest.raises(ValueError, match=f"^'{name}' would have a coefficient for each class"):
+            model(formula, sets, **options)
+
+
+def test_forgotten_arguments_are_pointed_out():
+    with pytest.warns(UserWarning, match="available='available'"):
+        model(available=None)
+    model(data=OPEN, available=None)
+    for name in ("time", "seat"):
+        with pytest.raises(ValueError, match="list it in varying="):
+            model(f"mode ~ price + {name}", varying=["price"])
