@@ -205,7 +205,8 @@ def _near_the_limit(objective: Likelihood, existence: Existence, reached: Array)
 def rounding_error(objective: Likelihood, point: Array) -> float:
     """A bound on how far rounding in the exponents moves a fitted probability."""
     coefficients = objective.coefficient_map.coefficients(point)
-    bound = EPS * float((np.abs(coefficients) @ objective.totals.largest).max())
+    # Class by class, as a second such table would be large for a choice among hundreds.
+    bound = EPS * float(np.max([np.abs(row) @ objective.totals.largest for row in coefficients]))
     if bound < 1e-9:
         return bound
     return objective.rows.map_reduce(partial(_rounding_error, objective.family, coefficients), max)
