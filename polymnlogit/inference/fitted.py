@@ -185,8 +185,6 @@ class Fitted:
     @property
     def versus(self) -> str:
         """What to add to such a heading where it must name the reference."""
-        if self.info.design.has_varying:  # the coefficients of varying terms are against none
-            return ""
         return f" vs {self.info.outcome.classes[self.structure.reference]}"
 
     @property

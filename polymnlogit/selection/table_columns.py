@@ -53,7 +53,10 @@ def _of_coefficients(results: ClassResults, eform: bool, alpha: float) -> TableC
     fitted, frame = fitted_of(results), results.summary_frame(alpha, eform=eform)
     table = frame.rename(columns={fitted.ratio_words.column if eform else "coef": "estimate"})
     places = (fitted.printed_place(tuple(label), term) for *label, term in table.index)
-    rows = [(heading + fitted.versus, name) for heading, name in places]
+    design = fitted.info.design
+    # The coefficient of a varying column is measured against no class.
+    varying = {name for at, name in enumerate(design.column_names) if design.varies(at)}
+    rows = [(head if name in varying else head + fitted.versus, name) for head, name in places]
     scale = "log odds" if fitted.family.has_log_odds else "coefficients"
     kind = fitted.ratio_words.in_full if eform else scale
     column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))

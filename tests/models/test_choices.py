@@ -297,3 +297,9 @@ def test_forgotten_arguments_are_pointed_out():
     for name in ("time", "seat"):
         with pytest.raises(ValueError, match="list it in varying="):
             model(f"mode ~ price + {name}", varying=["price"])
+
+
+def test_a_table_keeps_apart_coefficients_against_different_references(res):
+    text = str(polymnlogit.table([res, model(reference="car").fit()]))
+    assert "mode = bus vs air" in text and "mode = bus vs car" in text
+    assert text.count("price^2") == 1
