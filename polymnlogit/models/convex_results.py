@@ -244,6 +244,8 @@ def _notes(fitted: Fitted, eform: bool) -> list[str]:
         if fitted.model.rows is not None or not fitted.validity.penalised:
             notes += paragraphs(separation_of(fitted))
     notes += fit.penalty.notes
+    if (tests := penalised_tests(fitted)) is not None:
+        notes += sentences(tests.doubts)
     if unprinted := unprinted_terms(fitted):
         notes.append(f"The coefficients of {', '.join(unprinted)} are only in summary_frame().")
     if fitted.totals.fractional:
@@ -273,7 +275,8 @@ def _penalty_tables(fitted: Fitted) -> list[Table]:
     """What a penalty puts before the coefficients."""
     if (terms := fitted.record.penalty.term_table) is None:
         return []
-    if (tests := penalised_tests(fitted)) is not None:
+    if (found := penalised_tests(fitted)) is not None:
+        tests = found.table
         letter = "F" if "df_denom" in tests else "chi2"
         terms = terms.join(
             tests[["statistic", "df", "pvalue"]].set_axis([letter, "df", f"P>{letter}"], axis=1)

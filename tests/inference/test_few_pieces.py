@@ -219,3 +219,19 @@ def test_the_jackknife_recomputes_margins_of_sampled_rows():
     # With an intercept, the mean probability is the class's share.
     moves = [data.y[data.g != g].mean() - data.y.mean() for g in range(12)]
     assert_allclose(margins.std_err, np.sqrt(np.sum(np.square(moves)) * 11 / 12), rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:few .* inform")
+def test_a_null_curve_of_a_cluster_level_variable_is_seldom_significant_without_a_warning():
+    rng, g = np.random.default_rng(0), np.arange(400) // 10
+    rejected = silent = 0
+    for _ in range(60):
+        draws = np.where(rng.random(400) < 0.6, rng.random(40)[g], rng.random(400))
+        data = pd.DataFrame({"y": draws < 0.5, "z": rng.normal(size=40)[g], "g": g})
+        model = PolyMNLogit.from_formula("y ~ poly(z, 4)", data)
+        results = model.fit(penalty="smooth", cov_type="cluster", cov_kwds={"groups": "g"})
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            is_rejected = results.anova().pvalue.item() < 0.05
+        rejected, silent = rejected + is_rejected, silent + (is_rejected and not caught)
+    assert rejected >= 6 and silent <= 3

@@ -188,7 +188,7 @@ class Smooth(Penalty):
         return Solved(tuned.result, settled, bias_root=tuned.bias_root)
 
     def term_tests(self, estimate: Any, df: float) -> pd.DataFrame:
-        return term_tests(self.terms, estimate.point, estimate.cov_root, df)
+        return term_tests(self.terms, estimate, df)
 
     @property
     def term_table(self) -> pd.DataFrame:

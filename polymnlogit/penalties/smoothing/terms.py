@@ -113,17 +113,22 @@ def null_hypothesis(
     return TermHypothesis(matrix, whitening @ effects.shift, own_prior)
 
 
-def term_tests(
-    terms: Sequence[SmoothTerm], point: Array, cov_root: CovarianceRoot, df: float
-) -> pd.DataFrame:
-    """By term, but for the intercept: edf, statistic, df and pvalue."""
-    untested = (math.nan,) * 3
-    rows = {
-        t.name: (t.edf, *(t.hypothesis.test(point, cov_root, df) if t.hypothesis else untested))
-        for t in terms
-        if t.name != INTERCEPT
-    }
-    columns = ["edf", "statistic", "df", "pvalue"]
+def term_tests(terms: Sequence[SmoothTerm], estimate: Any, df: float) -> pd.DataFrame:
+    """By term, but for the intercept: edf, statistic, df and pvalue.
+
+    `hidden` is the greatest share of variance that a robust covariance misses in any direction of
+    the term, as in `covariance/support.py`.
+    """
+    rows = {}
+    for term in terms:
+        test, hidden = (math.nan,) * 3, 0.0
+        if term.hypothesis:
+            test = term.hypothesis.test(estimate.point, estimate.cov_root, df)
+        if isinstance(term.hypothesis, TermHypothesis) and estimate.support is not None:
+            hidden = estimate.support.of(term.hypothesis.matrix).principal().hidden.max()
+        rows[term.name] = (term.edf, *test, hidden)
+    rows.pop(INTERCEPT, None)
+    columns = ["edf", "statistic", "df", "pvalue", "hidden"]
     return pd.DataFrame.from_dict(rows, "index", float, columns).rename_axis("term")
 
 

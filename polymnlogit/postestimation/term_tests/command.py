@@ -108,12 +108,15 @@ def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: st
 
 
 def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
-    table = penalised_tests(fitted)
-    if table is None:
+    tests = penalised_tests(fitted)
+    if tests is None:
         raise ValueError(
             f"{fitted.record.penalty.name} fits have no tests of terms; fit without the penalty, "
             "or with penalty='smooth'"
         )
+    table, doubts = tests
+    for doubt in doubts:
+        warn(doubt, InvalidTestWarning)
     heading = "approximate Wald F" if "df_denom" in table else "approximate Wald"
     return table.rename_axis(index="term", columns=heading)
 

@@ -3,28 +3,53 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference.few_pieces import USUAL_LEVEL, noise_of
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.pooling import d2_test
+from polymnlogit.inference.validity import few_pieces_doubt
 
 
-def penalised_tests(fitted: Fitted) -> pd.DataFrame | None:
+class PenalisedTests(NamedTuple):
     """By term, the `statistic`, `df`, `pvalue` and `edf`, and for F tests `df_denom`."""
-    tables = []
+
+    table: pd.DataFrame
+    doubts: list[str]  # of significant terms that few clusters, PSUs or rows inform
+
+
+def penalised_tests(fitted: Fitted) -> PenalisedTests | None:
+    """None if the penalty has no tests."""
+    tables, hidden = [], []
     for member in fitted.members:
         df = member.validity.reference_df
         if (table := member.record.penalty.term_tests(member.estimate, df)) is None:
             return None
         tables.append(table[["statistic", "df", "pvalue", "edf"]].assign(df_denom=df))
-    if len(tables) == 1:
-        return tables[0] if math.isfinite(df) else tables[0].drop(columns="df_denom")
+        hidden.append(table["hidden"])
     terms = tables[0].index
-    rows = [_pooled(pd.DataFrame([table.loc[term] for table in tables])) for term in terms]
-    return pd.DataFrame(rows, terms, tables[0].columns, float)
+    if len(tables) == 1:
+        table = tables[0] if math.isfinite(df) else tables[0].drop(columns="df_denom")
+    else:
+        rows = [_pooled(pd.DataFrame([each.loc[term] for each in tables])) for term in terms]
+        table = pd.DataFrame(rows, terms, tables[0].columns, float)
+    return PenalisedTests(table, _doubts(fitted, table["pvalue"], np.mean(hidden, axis=0)))
+
+
+def _doubts(fitted: Fitted, pvalues: pd.Series, hidden: Array) -> list[str]:
+    """Name the terms that would not be significant if their covariance's noise were allowed for."""
+    covariance = fitted.record.covariance
+    adjusted = noise_of(covariance, hidden).pvalue(stats.chi2.isf(pvalues, 1))
+    is_overturned = (pvalues < USUAL_LEVEL) & (adjusted >= USUAL_LEVEL)
+    doubt = few_pieces_doubt(
+        covariance, hidden * is_overturned.to_numpy(), pvalues.index.to_numpy()
+    )
+    return [] if doubt is None else [doubt]
 
 
 def _pooled(tests: pd.DataFrame) -> tuple[float, ...]:
