@@ -1,0 +1,13 @@
+"""The models as scikit-learn classifiers."""
+
+try:
+    from sklearn.utils.validation import validate_data  # noqa: F401  (new in 1.6)
+except ImportError as error:
+    raise ImportError(
+        "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn"
+    ) from error
+
+from polymnlogit.sklearn.jndde import JNDDEClassifier
+from polymnlogit.sklearn.logit import PolyMNLogitClassifier
+
+__all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
