@@ -9,6 +9,7 @@ Only *silent* results are judged: those that came without a warning, and were no
 """
 
 import argparse
+import gc
 import time
 import zlib
 from functools import partial
@@ -98,12 +99,13 @@ def fit(cell, table, rng):
 def simulate(cell, repeats):
     sample, family = SAMPLES[cell.sample], FAMILIES[cell.family]
     rng = np.random.default_rng(zlib.crc32("/".join(cell).encode()))
-    shrunk, smoothed = cell.penalty == "shrunk", cell.penalty == "smooth"
+    shrunk = cell.penalty == "shrunk"
     draws = [draw_rows(sample, family, rng, random_intercepts=shrunk) for _ in range(1000)]
     everyone = {name: np.concatenate([rows[name] for rows in draws]) for name in draws[0]}
     population = commands.Averages.over(everyone, family)
-    # With refits, each average over sampled rows costs as much as the fit.
+    # Effects are taken once, with sampled rows wherever that needs no refits.
     refits = sample.replicates or cell.covariance in ("jackknife", "bootstrap")
+    sampled_effects = sample.imputed or (sample.clustered and not refits)
     record = commands.Record()
     for number in range(repeats):
         rows = draw_rows(sample, family, rng, random_intercepts=shrunk)
@@ -114,16 +116,16 @@ def simulate(cell, repeats):
         if res is None:
             continue
         trial = commands.Trial(record, number, res, warned)
-        truth = commands.true_coefficients(res, family, smoothed)
+        truth = commands.true_coefficients(res, family, cell.penalty)
         commands.coefficients(trial, truth)
-        commands.joint_tests(trial, truth, family, smoothed)
+        commands.joint_tests(trial, truth, family, cell.penalty)
         groups = table.t if family.has_subclasses else "t"
         if not sample.imputed:  # whose groups differ from one imputation to the next
             these = commands.Averages.over(rows, family)
-            commands.averages(trial, groups, these, "fixed", effects=True)
-        commands.averages(trial, groups, population, "sampled", effects=not refits)
+            commands.averages(trial, groups, these, "fixed", effects=not sampled_effects)
+        commands.averages(trial, groups, population, "sampled", effects=sampled_effects)
         commands.predictions(trial, family, rows)
-        if family.model in (polymnlogit.PolyMNLogit, polymnlogit.PolyOrdinal):
+        if family.is_convex:
             commands.odds_ratios(trial, family)
     return record
 
@@ -164,6 +166,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=400)
     parser.add_argument("--details", action="store_true", help="print each command and warning")
     arguments = parser.parse_args()
+    gc.freeze()  # spares the collector the imported modules
     print("| sample | family | penalty | covariance | warned | covers | rejects | fails |")
     print("|---" * 8 + "|")
     for name in arguments.cells:

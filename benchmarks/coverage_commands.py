@@ -85,19 +85,24 @@ class Trial:
         self.record.add(command, "test", name, self.number, wrong)
 
 
-def true_coefficients(res, family, smoothed):
+def true_coefficients(res, family, penalty):
     """The slopes, by their labels. Those of a smoothed curve mean little one by one."""
     truth = {}
     for label in res.params.index:
         term = label[-1]
-        if term in NULL_TERMS and not (smoothed and term == "z"):
+        if term in NULL_TERMS and not (penalty == "smooth" and term == "z"):
             truth[label] = 0.0
         elif family.has_subclasses and term == "x":
             # Subclasses are numbered by size, so the sign tells which is which.
             truth[label] = np.sign(res.params[label]) * CENTRES.max()
-        elif term == "t" or (term in ("x", "x^2") and not smoothed):
+        elif term == "t" or (term in ("x", "x^2") and penalty not in ("smooth", "shrunk")):
             truth[label] = family.slopes[label[0]][term]
     return pd.Series(truth)
+
+
+def curved(first, last):
+    """A function of two slopes, for the delta method."""
+    return np.exp(first / 4 + last / 2)
 
 
 def coefficients(trial, truth):
@@ -108,27 +113,27 @@ def coefficients(trial, truth):
     pvalues = None if table is None else table.p_value[is_null]
     trial.tests("coefficients", "null", pvalues, is_null.sum())
 
-    # A curved function of two slopes, or of the only one.
-    first, last = truth.index[truth != 0][[0, -1]]
-    table = trial.run(lambda: res.delta(lambda b: np.exp(b[first] / 4 + b[last] / 2)).tidy())
-    trial.intervals("delta", "function", table, np.exp(truth[first] / 4 + truth[last] / 2))
+    first, last = places[~is_null][[0, -1]]
+    table = trial.run(lambda: res.delta(lambda b: curved(b.iat[first], b.iat[last])).tidy())
+    trial.intervals("delta", "function", table, curved(*truth.to_numpy()[~is_null][[0, -1]]))
 
 
-def joint_tests(trial, truth, family, smoothed):
+def joint_tests(trial, truth, family, penalty):
+    """Of all the null coefficients, of terms, of margins and of parallel slopes."""
     res, nulls = trial.res, trial.res.params.index.get_indexer(truth.index[truth == 0])
     restrictions = np.eye(len(res.params))[nulls]
-    trial.tests("joint", "wald_test", trial.run(lambda: res.wald_test(restrictions).pvalue))
-    if family.model in (polymnlogit.PolyMNLogit, polymnlogit.PolyOrdinal):
-        terms = ["poly(z, 4)" if smoothed else "z", "f"]
-        trial.tests("joint", "anova", trial.run(lambda: res.anova().pvalue[terms]), 2)
+    trial.tests("wald_test", "nulls", trial.run(lambda: res.wald_test(restrictions).pvalue))
+    if family.is_convex and penalty != "ridge":
+        terms = ["poly(z, 4)" if penalty == "smooth" else "z", "f"]
+        trial.tests("anova", "term", trial.run(lambda: res.anova().pvalue[terms]), 2)
     if not family.has_subclasses:
         levels = {"f": list("abcde")}
         pvalue = trial.run(
             lambda: res.margins(at=levels, rows="fixed").contrast("f").wald_test().pvalue
         )
-        trial.tests("joint", "margins", pvalue)
-    if family.model is polymnlogit.PolyOrdinal:
-        trial.tests("parallel", "all", trial.run(lambda: res.test_parallel().pvalue["all"]))
+        trial.tests("margins' test", "f", pvalue)
+    if family.model is polymnlogit.PolyOrdinal and penalty == "none":
+        trial.tests("test_parallel", "all", trial.run(lambda: res.test_parallel().pvalue["all"]))
 
 
 def averages(trial, groups, truth, rows, *, effects):

@@ -79,6 +79,10 @@ class Family:
     options: dict = field(default_factory=dict)
 
     @property
+    def is_convex(self):
+        return self.model in (polymnlogit.PolyMNLogit, polymnlogit.PolyOrdinal)
+
+    @property
     def has_subclasses(self):
         return "subclasses" in self.options
 
