@@ -13,6 +13,7 @@ import gc
 import time
 import zlib
 from functools import partial
+from itertools import combinations, product
 from typing import NamedTuple
 
 import coverage_commands as commands
@@ -35,6 +36,7 @@ CHANCE = 0.01
 # least this share of the samples.
 LEAST_SHARE = 0.25
 BOOTSTRAP_REPLICATES = 50
+COVARIANCES = ["default", "HC0", "cluster", "jackknife", "bootstrap", "survey"]
 PENALTIES = {
     "none": {},
     "firth": {"penalty": "firth"},
@@ -57,6 +59,33 @@ class Cell(NamedTuple):
         if self.penalty == "smooth":
             return "y ~ poly(x, 4) + t + poly(z, 4) + f"
         return "y ~ poly(x, 2) + t + z + f" + (" + C(cluster)" if self.penalty == "shrunk" else "")
+
+    @property
+    def is_valid(self):
+        """Whether the package offers it, and the covariance suits the sample."""
+        sample, family = SAMPLES[self.sample], FAMILIES[self.family]
+        if self.penalty not in family.penalties:
+            return False
+        if self.penalty == "shrunk" and not sample.clustered:
+            return False
+        if self.penalty == "shrunk" and self.covariance == "default":
+            return not sample.weighted
+        if self.covariance not in sample.covariances:
+            return False
+        if family.has_subclasses:
+            return self.covariance in ("default", "HC0", "cluster") and not sample.imputed
+        return True
+
+
+def pairs_of(cells):
+    return {pair for cell in cells for pair in combinations(cell, 2)}
+
+
+def missing_pairs():
+    """The pairs that some valid cell has, and none of `CELLS`."""
+    cells = (Cell(*parts) for parts in product(SAMPLES, FAMILIES, PENALTIES, COVARIANCES))
+    valid = pairs_of(cell for cell in cells if cell.is_valid)
+    return sorted(valid - pairs_of(name.split("/") for name in CELLS))
 
 
 def design_of(sample, table):
@@ -111,7 +140,9 @@ def simulate(cell, repeats):
         rows = draw_rows(sample, family, rng, random_intercepts=shrunk)
         while rows["t"].min() == rows["t"].max():
             rows = draw_rows(sample, family, rng, random_intercepts=shrunk)
-        table = pd.DataFrame(rows | {"y": draw_outcome(rows, family, rng, random_intercepts=shrunk)})
+        table = pd.DataFrame(
+            rows | {"y": draw_outcome(rows, family, rng, random_intercepts=shrunk)}
+        )
         res, warned = record.attempt(partial(fit, cell, table, rng))
         if res is None:
             continue

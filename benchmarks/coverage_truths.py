@@ -76,6 +76,7 @@ class Family:
     model: type
     probabilities: Callable
     slopes: dict  # by the first level of the index of `params`
+    penalties: list
     options: dict = field(default_factory=dict)
 
     @property
@@ -89,11 +90,17 @@ class Family:
 
 def ordinal(probabilities):
     options = {"kind": probabilities.__name__}
-    return Family(polymnlogit.PolyOrdinal, probabilities, {"all": SLOPES}, options)
+    penalties = ["none", "ridge", "smooth", "shrunk"]
+    return Family(polymnlogit.PolyOrdinal, probabilities, {"all": SLOPES}, penalties, options)
 
 
 FAMILIES = {
-    "logit": Family(polymnlogit.PolyMNLogit, logit, {1: SLOPES, 2: OTHER_SLOPES}),
+    "logit": Family(
+        polymnlogit.PolyMNLogit,
+        logit,
+        {1: SLOPES, 2: OTHER_SLOPES},
+        ["none", "firth", "ridge", "smooth", "shrunk"],
+    ),
     "cumulative": ordinal(cumulative),
     "adjacent": ordinal(adjacent),
     "sequential": ordinal(sequential),
@@ -101,10 +108,11 @@ FAMILIES = {
         polymnlogit.LogicalLogit,
         logical,
         {"u": SLOPES, "v": OTHER_SLOPES},
+        ["none", "ridge"],
         {"rules": {0: "~u", 1: "u & ~v", 2: "u & v"}},
     ),
-    "GSP": Family(polymnlogit.GSP, subclasses, {}, {"subclasses": {1: 2}}),
-    "JNDDE": Family(polymnlogit.JNDDE, subclasses, {}, {"subclasses": {1: 2}}),
+    "GSP": Family(polymnlogit.GSP, subclasses, {}, ["none", "ridge"], {"subclasses": {1: 2}}),
+    "JNDDE": Family(polymnlogit.JNDDE, subclasses, {}, ["none"], {"subclasses": {1: 2}}),
 }
 
 
@@ -120,6 +128,18 @@ class Sample:
     @property
     def clustered(self):
         return max(self.sizes) > 1
+
+    @property
+    def covariances(self):
+        """Those that suit it. With weights the default is HC0, and with a design "survey"."""
+        if self.replicates:
+            return ["survey"]
+        if self.strata:
+            return ["survey", "jackknife"]
+        if self.clustered:
+            return ["cluster", "jackknife", "bootstrap", "survey"]
+        robust = ["HC0", "jackknife", "bootstrap", "survey"]
+        return robust if self.weighted else ["default", *robust]
 
 
 Survey = partial(Sample, weighted=True)
