@@ -11,7 +11,7 @@ from coverage_truths import CENTRES, NULL_TERMS
 import polymnlogit
 
 NEW_ROWS = {"x": np.array([-1.2, 0.0, 1.2]), "t": np.array([0, 1, 1]), "z": 0.5, "f": "b"}
-INTERCEPTS = ["u0", "u1", "u2"]
+OF_THE_CLUSTER = ["cluster", "rarity", "u0", "u1", "u2"]
 
 
 class Averages(NamedTuple):
@@ -151,7 +151,7 @@ def averages(trial, groups, truth, rows, *, effects):
 
 def predictions(trial, family, rows):
     """For new rows of the last cluster."""
-    new = NEW_ROWS | {name: np.repeat(rows[name][-1], 3) for name in ["cluster", *INTERCEPTS]}
+    new = NEW_ROWS | {name: np.repeat(rows[name][-1], 3) for name in OF_THE_CLUSTER}
     table = trial.run(lambda: trial.res.get_prediction(pd.DataFrame(new)).tidy())
     trial.intervals("predictions", "probability", table, family.probabilities(new))
 

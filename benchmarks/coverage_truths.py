@@ -9,6 +9,7 @@ A table has these columns.
 | z | a number that is constant within clusters, and has none |
 | f | a factor of five levels that varies within clusters, and has none |
 | u0, u1, u2 | the cluster's random intercepts, which are zero unless the fit shrinks a factor |
+| rarity | a constant, which leaves the last of three classes about a tenth of the rows |
 """
 
 from collections.abc import Callable
@@ -34,9 +35,12 @@ def exponent(rows, slopes):
     return slopes["x"] * rows["x"] + slopes["x^2"] * rows["x"] ** 2 + slopes["t"] * rows["t"]
 
 
-# Each gives the probabilities (rows, classes). The last of three classes has about a tenth.
+# Each gives the probabilities (rows, classes).
 def logit(rows):
-    first, second = exponent(rows, SLOPES) - 0.2, exponent(rows, OTHER_SLOPES) - 1.8
+    first, second = (
+        exponent(rows, SLOPES) - 0.2,
+        exponent(rows, OTHER_SLOPES) - 0.3 - rows["rarity"],
+    )
     return softmax(np.c_[rows["u0"], first + rows["u1"], second + rows["u2"]], axis=1)
 
 
@@ -45,12 +49,13 @@ def ordinal_exponent(rows):
 
 
 def cumulative(rows):
-    below = expit(np.array([0.0, 2.4]) - ordinal_exponent(rows)[:, None])
+    below = expit(np.outer(0.9 + rows["rarity"], [0, 1]) - ordinal_exponent(rows)[:, None])
     return np.diff(below, prepend=0, append=1)
 
 
 def adjacent(rows):
-    return softmax(np.outer(ordinal_exponent(rows), [0, 1, 2]) - [0, 0.3, 2.2], axis=1)
+    thresholds = [0, 0.3, 0.7] + np.outer(rows["rarity"], [0, 0, 1])
+    return softmax(np.outer(ordinal_exponent(rows), [0, 1, 2]) - thresholds, axis=1)
 
 
 def stages(first, second):
@@ -59,11 +64,15 @@ def stages(first, second):
 
 
 def sequential(rows):
-    return stages(expit(ordinal_exponent(rows)), expit(ordinal_exponent(rows) - 1.7))
+    return stages(
+        expit(ordinal_exponent(rows)), expit(ordinal_exponent(rows) - 0.2 - rows["rarity"])
+    )
 
 
 def logical(rows):
-    return stages(expit(exponent(rows, SLOPES)), expit(exponent(rows, OTHER_SLOPES) - 1.2))
+    return stages(
+        expit(exponent(rows, SLOPES)), expit(exponent(rows, OTHER_SLOPES) + 0.3 - rows["rarity"])
+    )
 
 
 def subclasses(rows):
@@ -124,6 +133,7 @@ class Sample:
     domain: bool = False
     replicates: bool = False
     imputed: bool = False
+    rare_class: bool = True
 
     @property
     def clustered(self):
@@ -149,6 +159,7 @@ SAMPLES = {
     "few": Sample([50] * 12),
     "uneven": Sample([150, 90, 60, 40] + [10] * 26),
     "many": Sample([8, 10, 12] * 20),
+    "ordinary": Sample([10, 14] * 25, rare_class=False),
     "stratified": Survey([15] * 40, strata=20),
     "domain": Survey([25] * 40, strata=20, domain=True),
     "replicates": Survey([20] * 30, strata=15, replicates=True),
@@ -168,6 +179,7 @@ def draw_rows(sample, family, rng, *, random_intercepts):
         "t": (rng.random(count) < 0.4)[cluster].astype(int),
         "z": rng.normal(size=count)[cluster],
         "f": rng.choice(list("abcde"), n),
+        "rarity": np.full(n, 1.5 if sample.rare_class else 0.0),
         "w": np.ones(n),
         "inside": np.ones(n, bool),
     }
