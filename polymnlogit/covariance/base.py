@@ -47,6 +47,10 @@ class EstimatingEquations:
         return len(self.inverse_hessian_root) if self.n_fitted is None else self.n_fitted
 
     @property
+    def can_refit(self) -> bool:
+        return self.refit is not None and self.data.in_memory
+
+    @property
     def whitened(self) -> WhitenedScores:
         return WhitenedScores(self.scores, self.inverse_hessian_root)
 
@@ -73,6 +77,7 @@ class CovarianceInfo:
     draws: Array | None = None  # a bootstrap's estimates, (replicates, parameters)
     pieces: str = "clusters"  # what a robust covariance takes as independent, for messages
     pooled_draws: int = 0  # after imputation, how many draws the bootstraps are worth together
+    offers_jackknife: bool = True  # whether cov_type="jackknife" would work for the same fit
 
     @property
     def n_draws(self) -> int:

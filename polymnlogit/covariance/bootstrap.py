@@ -70,7 +70,7 @@ class Bootstrap(Covariance):
             clusters = data.group_numbers(self.groups)
             count = int(clusters.max()) + 1
             require_clusters(count)
-            warn_of_few_clusters(count)
+            warn_of_few_clusters(count, equations)
             draw = partial(_cluster_factors, clusters, count)
             info = replace(
                 cluster_info(count), kind=info.kind, label=info.label, facts=(("Clusters", count),)

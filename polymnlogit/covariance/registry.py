@@ -27,6 +27,7 @@ from polymnlogit.execution.rows import Rows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
+from polymnlogit.training.survey_structure import Linearisation
 
 COVARIANCES: dict[str, Any] = {
     option.kind: option for option in (Nonrobust, HC0, HC1, Cluster, Bootstrap, Jackknife, Survey)
@@ -106,6 +107,8 @@ class Requested(Covariance):
     def compute(self, equations: EstimatingEquations) -> CovarianceResult:
         found, sample = self.chosen.compute(equations), equations.data.info
         info = found.info if self.use_t is None else replace(found.info, use_t=bool(self.use_t))
+        knows_pieces = not info.from_design or isinstance(sample.survey, Linearisation)
+        info = replace(info, offers_jackknife=equations.can_refit and knows_pieces)
         if sample.survey is not None and not info.from_design:
             note = (
                 "This covariance takes no account of the survey's design, apart from its weights."

@@ -84,7 +84,7 @@ class Cluster(Covariance):
             info = cluster_info(n_groups)
         else:
             middle, n_groups, info = self._two_way(equations, ways)
-        warn_of_few_clusters(n_groups)
+        warn_of_few_clusters(n_groups, equations)
         return CovarianceResult(equations.whitened.sandwich_root(middle), info)
 
     def pieces(self, data: TrainingData) -> list[Rows[Block]]:
@@ -130,11 +130,12 @@ def require_clusters(n_groups: int) -> None:
         raise ValueError("groups has a single cluster; a cluster covariance needs at least two")
 
 
-def warn_of_few_clusters(n_groups: int) -> None:
+def warn_of_few_clusters(n_groups: int, equations: EstimatingEquations) -> None:
     if n_groups < _TOO_FEW_CLUSTERS:
+        remedy = "Use cov_type='jackknife', or cluster" if equations.can_refit else "Cluster"
         warn(
             f"there are only {n_groups} clusters, so the standard errors may be far too small. "
-            "Use cov_type='jackknife', or cluster at a finer level if that is valid"
+            f"{remedy} at a finer level if that is valid"
         )
 
 

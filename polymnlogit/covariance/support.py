@@ -136,6 +136,22 @@ def support_of_shares(ways: Sequence[Rows[Block]], n_classes: int, *, sampled: b
     return Support(np.eye(n_classes), 1 / np.min(by_class, axis=0), min(sizes))
 
 
+def support_of_features(
+    loss: Likelihood, ways: Sequence[Rows[Block]], *, sampled: bool
+) -> Support | None:
+    """The support at θ = 0, where a softmax's leverages are those of a linear regression.
+
+    That suits slopes which come from the classes' means, as a discriminant analysis's do: all rows
+    inform them, and not only those near a boundary.
+    """
+    origin = np.zeros(loss.size)
+    information = _Information(loss, loss.coefficient_map.coefficients(origin))
+    values, vectors = np.linalg.eigh(as_dense(information.total(ways[0].collect())))
+    kept = values > _NO_INFORMATION * values.max()
+    bread = vectors[:, kept] / np.sqrt(values[kept])
+    return measure_support(loss, origin, bread, ways, sampled=sampled)
+
+
 @dataclass(frozen=True)
 class _Information:
     """The information of some rows about the parameters."""

@@ -228,7 +228,7 @@ def few_pieces_doubt(
     if names is not None:
         which = listing(dict.fromkeys(names[is_weak]), most=4)
     remedy = "Merge sparse levels or classes, or drop the terms that few of them inform"
-    if not covariance.leaves_out_pieces:
+    if covariance.offers_jackknife and not covariance.leaves_out_pieces:
         remedy = "Use cov_type='jackknife', or merge sparse levels or classes"
     if hidden.max() > NEARLY_ALL:
         remedy += ". An error that rests on only one is NaN"

@@ -9,6 +9,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.limits import MAX_PARAMETERS
+from polymnlogit.common.messages import Cautions
 from polymnlogit.covariance.base import CovarianceInfo, EstimatingEquations, Nonrobust
 from polymnlogit.covariance.support import Support, measure_support
 from polymnlogit.inference.estimate import Estimate
@@ -47,7 +48,7 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
     request = replace(request, covariance=request.covariance.settled(problem.data))
     estimate, covariance = _estimate(problem, solved, request, refits)
     if estimate.floor is not None:
-        _warn_of_weak_errors(problem, parameters, estimate, covariance)
+        warn_of_weak_errors(problem.cautions, problem.data, parameters, estimate, covariance)
     return Fit(
         parameters=parameters,
         result=solved.result,
@@ -64,20 +65,24 @@ def recorded(problem: Problem, solved: Solved, request: Request, *, refits: bool
     )
 
 
-def _warn_of_weak_errors(
-    problem: Problem, parameters: ParameterMap, estimate: Estimate, covariance: CovarianceInfo
+def warn_of_weak_errors(
+    cautions: Cautions,
+    data: TrainingData,
+    parameters: ParameterMap,
+    estimate: Estimate,
+    covariance: CovarianceInfo,
 ) -> None:
     """Of the coefficients whose robust errors are withheld, or rest on few pieces."""
     jacobian = parameters.jacobian
     finite, unknown = ~estimate.diverges(jacobian), np.isnan(estimate.linear_errors(jacobian))
     if (unknown & finite).any():
-        problem.cautions.warn(_NO_RESIDUAL_VARIATION)
+        cautions.warn(_NO_RESIDUAL_VARIATION)
     if estimate.support is not None:
-        columns = problem.data.info.design.column_names
+        columns = data.info.design.column_names
         names = np.array([columns[slot.column] for slot in parameters.slots], dtype=object)
         hidden = estimate.support.of(jacobian).hidden
         if doubt := few_pieces_doubt(covariance, hidden[~unknown], names[~unknown]):
-            problem.cautions.warn(doubt)
+            cautions.warn(doubt)
 
 
 def _estimate(

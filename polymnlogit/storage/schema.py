@@ -51,6 +51,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "Cone": _fields("basis pivots direction tie"),
     "CovarianceInfo": _fields(
         "kind label df notes use_t facts from_design design_trace draws pieces pooled_draws"
+        " offers_jackknife"
     ),
     "RequestedCovariance": _fields("cov_type cov_kwds use_t imputations"),
     "ClusterNumbers": _fields("values"),

@@ -235,3 +235,36 @@ def test_a_null_curve_of_a_cluster_level_variable_is_seldom_significant_without_
             is_rejected = results.anova().pvalue.item() < 0.05
         rejected, silent = rejected + is_rejected, silent + (is_rejected and not caught)
     assert rejected >= 6 and silent <= 3
+
+
+def test_jndde_warns_of_what_few_clusters_inform():
+    data = sample(clusters=12, size=40)
+    model = polymnlogit.JNDDE.from_formula("y ~ x + c", data, subclasses=1)
+    results, said = heard(model.fit, n_starts=1, **CLUSTERED)
+    assert "few clusters inform 'Intercept', 'c' (" in said
+    assert "few clusters inform" in heard(results.get_margeff(variables=["c"]).tidy)[1]
+    # Where the classes do not differ, a logit has the same leverages.
+    logit = heard(model_of("y ~ x + c", data).fit, **CLUSTERED)[0]
+    assert_allclose(hidden(results), hidden(logit), rtol=0.05)
+
+
+def test_classes_far_apart_leave_jndde_all_its_clusters():
+    data = sample(clusters=50).eval("x = x + 10 * y")
+    model = polymnlogit.JNDDE.from_formula("y ~ x", data, subclasses=1)
+    model.fit(n_starts=1, **CLUSTERED).get_margeff().summary()  # no warning
+
+
+@pytest.mark.parametrize("kind", ["replicates", "GSP", "JNDDE"])
+def test_the_jackknife_is_not_advised_where_it_is_refused(kind):
+    data, options = sample(clusters=8), {"n_starts": 1}
+    if kind == "replicates":
+        replicates = np.where(data.g.to_numpy()[:, None] == np.arange(8), 0.5, 1.0)
+        design = SurveyDesign(replicates=replicates, method="fay", rho=0.5)
+        model, options = model_of("y ~ x + t", data, survey=design), {}
+        said = heard(model.fit)[1]
+    else:
+        model = getattr(polymnlogit, kind).from_formula("y ~ x + t", data, subclasses=1)
+        said = heard(model.fit, **options, **CLUSTERED)[1]
+    assert "inform" in said and "jackknife" not in said
+    with pytest.raises(ValueError, match="jackknife"):
+        model.fit(cov_type="jackknife", **options)

@@ -14,9 +14,11 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing
 from polymnlogit.covariance.base import Covariance, EstimatingEquations
 from polymnlogit.covariance.scores import Scores
+from polymnlogit.covariance.support import Support, support_of_features
 from polymnlogit.design.axes import Variable
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.record import Fit
+from polymnlogit.models.fitting import warn_of_weak_errors
 from polymnlogit.models.jndde.search import MOST_COMPONENTS, Found, Searcher
 from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
 from polymnlogit.models.options import StartOptions
@@ -27,13 +29,15 @@ from polymnlogit.models.subclasses import (
     subclass_structure,
 )
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.families.softmax import Softmax
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.mixtures import joint
 from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
 from polymnlogit.numerics.mixtures.joint_choices import N_FOLDS
 from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import Descent, regular_inverse_root
-from polymnlogit.parameters.map import build_map
+from polymnlogit.parameters.map import ParameterMap, build_map
 from polymnlogit.penalties.base import Penalty, Unpenalised
 from polymnlogit.postestimation.densities.command import density_variables, floor_caution
 from polymnlogit.postestimation.densities.routes import Scaling, weighted_targets
@@ -211,6 +215,10 @@ class JNDDEProblem(ScaledRows):
         history = (best.descent.history + [shift, 0, 0]) * [total, total, 1]
         descent, starts = Descent(best.descent.reason, history), (shift + objectives) * total
         result = result_of_search(point, cov_root, descent, float(best.penalty * total), starts)
+        estimate = Estimate(point, result.cov_root)
+        if computed is not None and not computed.info.trusts_the_model:
+            estimate = replace(estimate, support=self._support(covariance, parameters, subclasses))
+            warn_of_weak_errors(cautions, self.data, parameters, estimate, computed.info)
         frequencies, unlabelled = self._rows.frequencies, self.block.outcome[-1] > 0
         details = JNDDEDetails(
             subclasses=subclasses,
@@ -228,7 +236,7 @@ class JNDDEProblem(ScaledRows):
         return Fit(
             parameters=parameters,
             result=result,
-            estimate=Estimate(point, result.cov_root),
+            estimate=estimate,
             totals=None,
             method=method,
             penalty=CovarianceShrinkage() if prior else Unpenalised(),
@@ -238,6 +246,20 @@ class JNDDEProblem(ScaledRows):
             details=details,
             requested=covariance,
         )
+
+    def _support(
+        self, covariance: Covariance, parameters: ParameterMap, subclasses: Subclasses
+    ) -> Support | None:
+        """How many clusters or rows inform each coefficient, by their labelled rows."""
+        counts = np.array(subclasses.counts)
+
+        def shared_among_subclasses(block: Block) -> Block:
+            targets = block.targets(len(counts)) / counts[:, None]
+            return replace(block, outcome=targets[subclasses.owner])
+
+        ways = [rows.map(shared_among_subclasses) for rows in covariance.pieces(self.data)]
+        loss = Likelihood(Softmax(len(subclasses)), ways[0], parameters.working)
+        return support_of_features(loss, ways, sampled=self.data.info.has_sampling_weights)
 
     def _warn_of(self, found: Found) -> Cautions:
         cautions, best, block = Cautions(), found.best, found.block
