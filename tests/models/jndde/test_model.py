@@ -107,6 +107,7 @@ def test_unlabelled_rows_enter_the_likelihood_and_improve_predictions():
     assert "Unlabelled" in str(helped.summary())
 
 
+@pytest.mark.filterwarnings("ignore:few rows inform")
 @pytest.mark.parametrize("options", [{}, {"weights": "w"}])
 def test_standard_errors_match_the_spread_over_samples(options):
     rng = np.random.default_rng(0)
