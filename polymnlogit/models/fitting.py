@@ -121,16 +121,18 @@ def _estimate(
     floor = support = None
     if not info.trusts_the_model:
         floor = bread * (_LEAST_RESIDUAL * math.sqrt(loss.mass / data.info.nobs))
-        support = _support(problem, solved, request, bread)
+        support = _support(problem, solved, request, bread, info)
     cone = solved.result.open_directions
     return Estimate(point, root_from(matrix), cone, floor, support), info
 
 
-def _support(problem: Problem, solved: Solved, request: Request, bread: Array) -> Support | None:
+def _support(
+    problem: Problem, solved: Solved, request: Request, bread: Array, info: CovarianceInfo
+) -> Support | None:
     """How many pieces inform each estimate. That needs their rows in memory."""
     data, penalty = problem.data, solved.penalty
-    if penalty.shrinks and not penalty.bayesian:
-        return None  # there are no tests
+    if penalty.shrinks and not penalty.bayesian and info.pieces == "rows":
+        return None  # there are no tests, and weights alone do not show that intervals are wanted
     if not data.in_memory and data.info.n_rows * len(data.info.design.features) > _MOST_COLLECTED:
         return None
     # A prior's information is in the Hessian, and has no counterpart with the weights squared.

@@ -268,3 +268,10 @@ def test_the_jackknife_is_not_advised_where_it_is_refused(kind):
     assert "inform" in said and "jackknife" not in said
     with pytest.raises(ValueError, match="jackknife"):
         model.fit(cov_type="jackknife", **options)
+
+
+def test_a_ridge_s_intervals_are_judged_though_it_has_no_tests():
+    model = model_of("y ~ x + t", sample())
+    results, said = heard(model.fit, penalty="ridge", alpha=0.1, **CLUSTERED)
+    assert "few clusters inform 't'" in said
+    assert "few clusters inform" in heard(COMMANDS["odds_ratios"], results, "t")[1]
