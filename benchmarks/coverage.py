@@ -187,7 +187,7 @@ def table_row(cell, verdicts):
     """The share warned, and the figures of the cell's worst command."""
     intervals, tests = (verdicts.wrong[verdicts.kind == kind] for kind in ("interval", "test"))
     figures = [verdicts.warned.mean(), 100 - intervals.max(), tests.max()]
-    failures = ", ".join(verdicts.command[verdicts.fails].unique())
+    failures = "; ".join(verdicts.command[verdicts.fails].unique())
     return f"| {' | '.join([*cell, *(f'{value:.1f}' for value in figures), failures])} |"
 
 
@@ -196,7 +196,11 @@ def main():
     parser.add_argument("cells", nargs="*", default=CELLS)
     parser.add_argument("--repeats", type=int, default=400)
     parser.add_argument("--details", action="store_true", help="print each command and warning")
+    parser.add_argument("--missing", action="store_true", help="only list the pairs not covered")
     arguments = parser.parse_args()
+    if arguments.missing:
+        print("\n".join(" with ".join(pair) for pair in missing_pairs()))
+        return
     gc.freeze()  # spares the collector the imported modules
     print("| sample | family | penalty | covariance | warned | covers | rejects | fails |")
     print("|---" * 8 + "|")

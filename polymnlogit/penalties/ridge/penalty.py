@@ -82,7 +82,10 @@ class Ridge(Penalty):
         scale = "standardised" if self.standardize else "reported"
         text = f"Ridge penalty on the {scale} coefficients. They are shrunk toward zero"
         if self.bayesian:
-            text += ". Errors and tests allow for that, but take alpha as known. "
+            text += (
+                ". Errors and tests allow for that on average, and take alpha as known. Intervals "
+                "for the largest effects cover too seldom: for those, fit without the penalty. "
+            )
         else:
             text += ", so there are no p values, and the errors and intervals leave that bias out. "
         if self.chosen_by is not None:
