@@ -25,8 +25,7 @@ from scipy.linalg import hadamard
 
 import polymnlogit
 
-CELLS = """
-""".split()
+CELLS = []
 
 # The most that a 5% test may reject, and a 95% interval miss.
 LIMITS = {"test": 0.08, "interval": 0.09}
