@@ -120,6 +120,12 @@ class Fitted:
         )
 
     @property
+    def class_shares(self) -> Array:
+        """The priors that the fitted probabilities embody: the weighted shares of the rows."""
+        totals = np.mean([member.totals.class_totals for member in self.members], axis=0)
+        return totals / totals.sum()
+
+    @property
     def sample_size(self) -> float:
         """The individuals: `nobs`, or with whole counts as targets their total."""
         if self.info.outcome.target_columns is None or self.totals.fractional:

@@ -43,7 +43,7 @@ from polymnlogit.parameters.specification import (
 from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions, RowReader
-from polymnlogit.prediction.predict import from_columns, predict
+from polymnlogit.prediction.predict import Answer, from_columns, predict
 from polymnlogit.prediction.tables import holds_columns
 from polymnlogit.training.choices import check_unlabelled, read_varying, with_alternatives
 from polymnlogit.training.data import ModelState, TrainingData
@@ -443,7 +443,7 @@ class ConvexModel(ClassModel):
         model = PredictionModel(
             reader, outputs_at(self._coefficients(params)), warns_of_extrapolation=False
         )
-        return predict(self._state, model, exog, which)
+        return predict(self._state, model, exog, Answer(which))
 
 
 def _row_likelihoods(family: Family, coefficients: Array, block: Block) -> Array:

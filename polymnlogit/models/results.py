@@ -34,10 +34,11 @@ from polymnlogit.postestimation.boundaries import plotting
 from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
 from polymnlogit.postestimation.margins.command import get_margeff, margins
+from polymnlogit.postestimation.priors.command import estimate_priors
 from polymnlogit.prediction.errors import get_prediction
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
-from polymnlogit.prediction.predict import predict
+from polymnlogit.prediction.predict import Answer, predict
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState
 
@@ -362,6 +363,8 @@ class ClassResults(LikelihoodModelResults):
         offset: Any = None,
         outside: str = "extrapolate",
         unseen: str = "raise",
+        priors: Any = None,
+        costs: Any = None,
     ) -> Any:
         """Class probabilities, a column for each class, on the index of `exog`.
 
@@ -383,15 +386,24 @@ class ClassResults(LikelihoodModelResults):
         unseen : {"raise", "nan", "average"}
             For a new level. "average" is over the training levels. A new level of a shrunk
             factor has the effect zero.
+        priors : dict or Series, optional
+            Each class's share of the population to predict for, in place of its weighted share of
+            the training rows. `estimate_priors` finds them from unlabelled rows.
+        costs : DataFrame, optional
+            With ``which="class"``, gives the decision of least expected cost. It has a row for
+            each true class and a column for each decision, which need not be a class.
         """
         if not transform and exog is not None and self.model.formula is not None:
             if (outside, unseen) != ("extrapolate", "raise"):
                 raise ValueError("outside= and unseen= need the variables; leave transform at True")
+            if priors is not None or costs is not None:
+                raise ValueError("priors= and costs= need the variables; leave transform at True")
             return self._predict_from_columns(exog, which, offset)
         if exog is None:
             self._fitted.require_one_table()
-        model = PredictionModel.of(self._fitted, RowOptions(offset, outside, unseen))
-        return predict(self._state, model, exog, which)
+        fitted = self._fitted
+        model = PredictionModel.of(fitted, RowOptions(offset, outside, unseen))
+        return predict(self._state, model, exog, Answer.read(fitted, which, priors, costs))
 
     def _predict_from_columns(self, exog: Any, which: str, offset: Any) -> Any:
         raise NotImplementedError("transform=False is not available; pass the variables themselves")
@@ -437,6 +449,7 @@ class ClassResults(LikelihoodModelResults):
     get_margeff = command(get_margeff)
     get_prediction = command(get_prediction)
     margins = command(margins)
+    estimate_priors = command(estimate_priors)
 
     anova = _refused("tests of terms", "test the term's coefficients with wald_test")
     wald_test_terms = anova

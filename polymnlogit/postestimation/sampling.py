@@ -165,7 +165,7 @@ def _table_parts(
     table: NewRows, wanted: Wanted, argument: str, own_weights: bool
 ) -> tuple[Rows[Part], list[str]]:
     frame = table.frame
-    weights, how = _table_weights(table.info, frame) if own_weights else (np.ones(len(frame)), "")
+    weights, how = table_weights(table.info, frame) if own_weights else (np.ones(len(frame)), "")
     columns = [aligned(key, frame, name) for name, key in wanted]
     parts = []
     for batch in filter(len, table.batches):
@@ -184,7 +184,7 @@ def _table_parts(
     return LocalRows(parts), notes
 
 
-def _table_weights(info: DataInfo, frame: pd.DataFrame) -> tuple[Array, str]:
+def table_weights(info: DataInfo, frame: pd.DataFrame) -> tuple[Array, str]:
     """The weights and the counts of the fit, as far as the table has them, and words for that."""
     names = [name for name in info.weight_columns if name in frame.columns]
     factors = [_checked(frame[name], f"column {name!r}") for name in names]

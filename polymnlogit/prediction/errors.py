@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
@@ -16,7 +17,7 @@ from polymnlogit.common.messages import warn
 from polymnlogit.covariance.support import NEARLY_ALL
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.blocks import NEVER, Block
 from polymnlogit.numerics.families.softmax import log_softmax
 from polymnlogit.numerics.linear import CoefficientMap, slices
 from polymnlogit.penalties.smoothing.population import LevelSpread
@@ -24,6 +25,11 @@ from polymnlogit.prediction.levels import NewLevels
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import BlockFunction, RowOptions
 from polymnlogit.prediction.population import at_population_mean, spreads_of
+from polymnlogit.prediction.priors import (
+    prior_shift,
+    require_errors_under_priors,
+    variance_of_shares,
+)
 from polymnlogit.prediction.results import PredictionResults
 from polymnlogit.prediction.tables import new_frame
 
@@ -43,6 +49,7 @@ def get_prediction(
     offset: Any = None,
     outside: str = "extrapolate",
     unseen: str = "raise",
+    priors: Any = None,
 ) -> PredictionResults:
     """Probabilities with standard errors and intervals.
 
@@ -56,6 +63,9 @@ def get_prediction(
         As in `predict`. For a new level of a shrunk factor, the error and the interval include how
         much the levels vary. For that of another factor they are those of the averaged
         probability, and leave that out.
+    priors : dict or Series, optional
+        As in `predict`, and taken as known. The errors hold whether the training rows were drawn at
+        random or by class. They need a logit with free intercepts and the nonrobust covariance.
 
     Returns
     -------
@@ -66,18 +76,21 @@ def get_prediction(
     if fitted.why_no_errors:
         warn(fitted.why_no_errors)
     options = RowOptions(offset, outside, unseen)
+    if (shift := prior_shift(fitted, priors)) is not None:
+        require_errors_under_priors(fitted, shift, unseen)
     if exog is not None:
-        return with_errors(
-            fitted, PredictionModel.of(fitted, options), new_frame(fitted.info, exog)
-        )
+        model = PredictionModel.of(fitted, options)
+        return with_errors(fitted, model, new_frame(fitted.info, exog), shift)
     options.refuse_offset("exog")
     fitted.require_one_table()
-    found = fitted.data.by_row(partial(_logits_with_errors, fitted))
+    found = fitted.data.by_row(_shifted(fitted, shift, partial(_logits_with_errors, fitted)))
     return _results(fitted, found, fitted.data.index)
 
 
-def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> PredictionResults:
-    """`get_prediction` on the rows of a frame."""
+def with_errors(
+    fitted: Fitted, model: PredictionModel, frame: pd.DataFrame, shift: Array | None = None
+) -> PredictionResults:
+    """`get_prediction` on the rows of a frame, with any `prior_shift`."""
 
     def function_for(new: NewLevels) -> BlockFunction:
         if new.centred:
@@ -89,9 +102,25 @@ def with_errors(fitted: Fitted, model: PredictionModel, frame: pd.DataFrame) -> 
         return partial(_logits_with_errors, fitted)
 
     rows = model.reader.read(frame)
-    found = rows.map(function_for)
+    found = rows.map(lambda new: _shifted(fitted, shift, function_for(new)))
     model.check(rows)
     return _results(fitted, found, frame.index)
+
+
+def _shifted(fitted: Fitted, shift: Array | None, function: BlockFunction) -> BlockFunction:
+    """A function like `_logits_with_errors`, under other priors. To a logit they are an offset."""
+    if shift is None:
+        return function
+
+    def under_priors(block: Block) -> Array:
+        offset = np.zeros((len(shift), len(block))) if block.offset is None else block.offset
+        found = function(replace(block, offset=offset + shift[:, None]))
+        logits, errors, df, hidden = np.vsplit(found, 4)
+        logs = np.maximum(log_expit(logits), NEVER)
+        known = [variance_of_shares(fitted, _logit(logs, cls)[1]) for cls in range(len(logs))]
+        return np.vstack([logits, np.sqrt(np.maximum(errors**2 - known, 0)), df, hidden])
+
+    return under_priors
 
 
 def _results(fitted: Fitted, found: Array, index: pd.Index) -> PredictionResults:

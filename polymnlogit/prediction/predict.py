@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,19 +16,68 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.execution.threads import quietly
+from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.outputs import CROSSED, Output
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.prediction.costs import Costs
 from polymnlogit.prediction.model import PredictionModel, warn_of_crossing
+from polymnlogit.prediction.priors import prior_shift, under_priors
 from polymnlogit.prediction.ranges import in_range
 from polymnlogit.prediction.tables import new_frame, new_offsets
 from polymnlogit.training.data import ModelState
 from polymnlogit.training.inputs import exog_frame
 
+_FROM_PROBABILITIES = ("mean", "log", "class", "cumulative")
 
-def predict(state: ModelState[Any], model: PredictionModel, exog: Any, which: str) -> Any:
-    """On new rows, or if `exog` is None the training rows. "mean" and "class" follow from "log"."""
+
+@dataclass(frozen=True)
+class Answer:
+    """What `predict` is asked for: its `which`, under any priors and costs."""
+
+    which: str
+    shift: Array | None = None  # from `prior_shift`
+    costs: Costs | None = None
+    has_availability: bool = False
+
+    @staticmethod
+    def read(fitted: Fitted, which: str, priors: Any, costs: Any) -> Answer:
+        if priors is not None and which not in _FROM_PROBABILITIES:
+            raise ValueError(
+                f"priors change the probabilities, and not which={which!r}; leave them out, or "
+                "use which='log'"
+            )
+        if costs is not None and which != "class":
+            raise ValueError("costs choose a decision; pass which='class' too")
+        read = None if costs is None else Costs.read(fitted.info.outcome, costs)
+        return Answer(which, prior_shift(fitted, priors), read, bool(fitted.info.design.switches))
+
+    @property
+    def output(self) -> str:
+        """The name of the model's output that it follows from."""
+        is_derived = self.which in ("mean", "class") or self.shift is not None
+        return "log" if is_derived else self.which
+
+    def labelled(self, output: Array, index: pd.Index, labels: pd.Index) -> Any:
+        """The answer, from that output as (rows, labels)."""
+        values = output if self.shift is None else under_priors(output, self.shift)
+        if self.costs is not None:
+            unavailable = np.isneginf(output) & self.has_availability
+            expected = self.costs.expected(np.exp(values), ~unavailable)
+            return most_likely(-expected, self.costs.decisions, index)
+        if self.which == "class":
+            return most_likely(values, labels, index)
+        if self.which == "mean":
+            values = np.exp(values)
+        elif self.which == "cumulative" and self.shift is not None:
+            sums = np.exp(values).cumsum(axis=1)
+            values = sums / sums[:, -1:]
+        return pd.DataFrame(values, index, labels, copy=False)
+
+
+def predict(state: ModelState[Any], model: PredictionModel, exog: Any, answer: Answer) -> Any:
+    """On new rows, or if `exog` is None the training rows."""
+    which, name = answer.which, answer.output
     one_of(which, "which", dict.fromkeys(["mean", *model.outputs, "class", "in_range"]))
-    name = which if which in model.outputs else "log"
     if exog is None:
         model.reader.options.refuse_offset("exog")
         if which == "in_range":
@@ -36,8 +86,8 @@ def predict(state: ModelState[Any], model: PredictionModel, exog: Any, which: st
         values = state.data.by_row(output.function)
         if CROSSED in model.outputs and name != CROSSED:
             warn_of_crossing(state.data.by_row(model.outputs[CROSSED].function), state.data.index)
-        return _labelled(which, name, values, state.data.index, output.columns)
-    work = partial(_predict_table, model, which, name)
+        return answer.labelled(values, state.data.index, output.columns)
+    work = partial(_predict_table, model, answer)
     if not is_dask_frame(exog):
         return work(exog)
     offsets = state.info.offsets_by_class(model.reader.options.offset)
@@ -48,24 +98,17 @@ def predict(state: ModelState[Any], model: PredictionModel, exog: Any, which: st
     return exog.map_partitions(typed, meta=typed(exog._meta))
 
 
-def _predict_table(model: PredictionModel, which: str, name: str, exog: Any) -> Any:
+def _predict_table(model: PredictionModel, answer: Answer, exog: Any) -> Any:
     info = model.reader.info
     frame = new_frame(info, exog)
-    if which == "in_range":
+    if answer.which == "in_range":
         return pd.Series(in_range(info.design, frame), frame.index, name="in_range")
-    values = model.output(name, model.reader.read(frame))
-    return _labelled(which, name, values, frame.index, model.outputs[name].columns)
+    values = model.output(answer.output, model.reader.read(frame))
+    return answer.labelled(values, frame.index, model.outputs[answer.output].columns)
 
 
 def _as_objects(work: Callable[[Any], pd.Series], exog: Any) -> pd.Series:
     return work(exog).astype(object)
-
-
-def _labelled(which: str, name: str, values: Array, index: pd.Index, labels: pd.Index) -> Any:
-    """What `which` asks for, from the output of that `name`."""
-    if which == "class":
-        return most_likely(values, labels, index)
-    return pd.DataFrame(values if which == name else np.exp(values), index, labels, copy=False)
 
 
 def most_likely(log_probabilities: Array, classes: pd.Index, index: pd.Index) -> pd.Series:
@@ -99,6 +142,6 @@ def from_columns(
         )
     offsets = new_offsets(model.info, frame, offset)
     block = Block(frame.to_numpy(dtype=float).T, np.full(len(frame), -1), offset=offsets)
-    name = "linear" if which == "linear" else "log"
-    output = outputs_at(coefficients)[name]
-    return _labelled(which, name, quietly(output.function, block).T, frame.index, output.columns)
+    answer = Answer(which)
+    output = outputs_at(coefficients)[answer.output]
+    return answer.labelled(quietly(output.function, block).T, frame.index, output.columns)

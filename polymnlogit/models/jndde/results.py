@@ -40,6 +40,12 @@ class FittedJNDDE(FittedSubclasses):
     def models_the_variables(self) -> bool:
         return True
 
+    @property
+    def class_shares(self) -> Array:
+        """Those of the joint density, which unlabelled rows inform too."""
+        mixture, owner = self.record.details.mixture, self.family.subclasses.owner
+        return JointDensity.closed_form(mixture, owner.repeat(len(mixture) // len(owner))).priors
+
     def influence_on(self, gradients: Array) -> Scores:
         rows = ScaledRows(self.data, self.model.specification)
         return rows.influence_on(gradients, self.record, self.family.subclasses)

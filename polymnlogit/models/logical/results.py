@@ -56,9 +56,12 @@ class LogicalLogitResults(ClassResults):
         offset: Any = None,
         outside: str = "extrapolate",
         unseen: str = "raise",
+        priors: Any = None,
     ) -> PredictionResults:
         """Probabilities with standard errors and intervals. The arguments are as in `predict`."""
-        return get_prediction(self._fitted, exog, offset=offset, outside=outside, unseen=unseen)
+        return get_prediction(
+            self._fitted, exog, offset=offset, outside=outside, unseen=unseen, priors=priors
+        )
 
     def _outlive_rows(self) -> None:
         for report in (self.separation or {}).values():

@@ -23,7 +23,7 @@ from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.postestimation.densities.joint_density import JointDensity, enclosing_levels
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions, on_new_rows
-from polymnlogit.prediction.predict import predict
+from polymnlogit.prediction.predict import Answer, predict
 from polymnlogit.prediction.tables import new_frame
 from polymnlogit.reports import figures
 from polymnlogit.reports.plots import Labels, draw_contours, draw_curves
@@ -158,7 +158,7 @@ class ClassDensities:
         model = replace(
             PredictionModel.of(self._fitted, RowOptions()), warns_of_extrapolation=False
         )
-        return predict(self._fitted.model, model, frame, which)
+        return predict(self._fitted.model, model, frame, Answer(which))
 
     def _evaluate(self, function: Callable[[Array, Array], Array], data: Any) -> pd.DataFrame:
         frame = new_frame(self._fitted.info, data)
