@@ -94,8 +94,7 @@ class Derived:
     @cached_property
     def doubts(self) -> list[str]:
         """What to warn of, and to note, wherever the estimates' tests or intervals are shown."""
-        doubt = self.validity.estimates_doubt(self.hidden[~np.isnan(self.values)])
-        return [] if doubt is None else [doubt]
+        return self.validity.estimates_doubts(self.hidden[~np.isnan(self.values)])
 
     @property
     def missing_share(self) -> Array:

@@ -396,6 +396,7 @@ class Fitted:
             separated=result.existence is not None and not result.existence.exists,
             pooled=bool(self.record.members),
             approximate_tests=penalty.bayesian,
+            largest_bias=penalty.largest_bias,
         )
 
 

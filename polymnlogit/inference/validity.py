@@ -25,6 +25,8 @@ _NOTICEABLY_OFTEN = 0.075
 _FAR_TOO_OFTEN = 1 / 3
 # So is one with a restriction that has more than this share hidden, or three effective pieces.
 _MOSTLY_HIDDEN = 1 / 3
+# With a bias of this many standard errors, a 95% interval covers 92%.
+_NOTICEABLE_BIAS = 0.5
 
 
 @stored_as("Validity")
@@ -42,6 +44,7 @@ class Validity:
     separated: bool = False  # or not proved not to be
     pooled: bool = False  # over several imputations
     approximate_tests: bool = False  # a learned penalty is a prior, and the covariance Bayesian
+    largest_bias: float = 0.0  # of a shrunk coefficient, in standard errors
 
     @property
     def denominator_df(self) -> float:
@@ -82,8 +85,23 @@ class Validity:
         """Tests and intervals for estimates of this fit that have these standard errors."""
         return Wald(np.asarray(values), np.asarray(errors), self.has_wald_tests, self.reference_df)
 
-    def estimates_doubt(self, hidden: Array) -> str | None:
+    @property
+    def bias_doubts(self) -> list[str]:
+        """Why the intervals of large effects, and of whatever depends on them, may not hold."""
+        if self.largest_bias <= _NOTICEABLE_BIAS:
+            return []
+        return [
+            f"{self.shrunk_by} has shrunk a coefficient by {self.largest_bias:.1f} standard "
+            "errors, so intervals cover large effects too seldom. For intervals, fit without the "
+            "penalty"
+        ]
+
+    def estimates_doubts(self, hidden: Array) -> list[str]:
         """Why the tests and intervals of estimates with these hidden shares may not hold."""
+        doubt = self.pieces_doubt(hidden)
+        return self.bias_doubts if doubt is None else [doubt, *self.bias_doubts]
+
+    def pieces_doubt(self, hidden: Array) -> str | None:
         return few_pieces_doubt(self.covariance, hidden, reference_df=self.reference_df)
 
     def joint_test(self, chi2: float, q: int, df: float, support: Support | None) -> JointTest:
@@ -106,7 +124,7 @@ class Validity:
         """If a test is significant only because it takes a noisy covariance as exact, or may be."""
         covariance = self.covariance
         if test.df == 1 or hidden.max() > _MOSTLY_HIDDEN:
-            return self.estimates_doubt(hidden[-1:])
+            return self.pieces_doubt(hidden[-1:])
         noise = noise_of(covariance, hidden.mean(), test.df, n_pieces)
         adjusted, rate = noise.pvalue(test.chi2), noise.rejection_rate(test.denominator_df)
         is_overturned = test.pvalue < USUAL_LEVEL <= adjusted and rate > _NOTICEABLY_OFTEN

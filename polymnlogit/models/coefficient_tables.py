@@ -44,6 +44,7 @@ def coefficient_table(
             "eform=True needs coefficients that are log odds, and this model's are not; use "
             "margins, and contrast them with scale='ratio'"
         )
+    warn_of_bias(fitted)
     table = _wald_table(fitted, limits, alpha)
     if one_of(method, "method", METHOD_NOTES) == "profile":
         table = profile_table(fitted, table, alpha)
@@ -53,6 +54,12 @@ def coefficient_table(
         for name, column in pooling_table(fitted).items():
             table.insert(table.columns.get_loc("note"), name, column.to_numpy())
     return exponentiated(table) if eform else table
+
+
+def warn_of_bias(fitted: Fitted) -> None:
+    """Where intervals are shown, and not at the fit, which may be only for predictions."""
+    for doubt in fitted.validity.bias_doubts:
+        warn(doubt)
 
 
 def pooling_table(fitted: Fitted) -> pd.DataFrame:

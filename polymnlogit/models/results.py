@@ -28,6 +28,7 @@ from polymnlogit.models.coefficient_tables import (
     coefficient_table,
     percentile_intervals,
     pooling_table,
+    warn_of_bias,
 )
 from polymnlogit.parameters.map import slot_arrays
 from polymnlogit.postestimation.boundaries import plotting
@@ -260,6 +261,7 @@ class ClassResults(LikelihoodModelResults):
             Percentile intervals are for the bootstrap.
         """
         fitted = self._fitted
+        warn_of_bias(fitted)
         if one_of(method, "method", METHOD_NOTES) == "wald":
             bounds = np.column_stack(fitted.wald.bounds(alpha))
         elif method == "percentile":

@@ -84,6 +84,8 @@ class Penalty:
     takes_any_method: ClassVar[bool] = False
     # Whether it is written for the softmax, and not for any `Likelihood`.
     needs_softmax: ClassVar[bool] = False
+    # How many standard errors it has moved a coefficient, at most, if it measures that.
+    largest_bias: float = 0.0
 
     @property
     def label(self) -> str:

@@ -125,7 +125,7 @@ def _shifted(fitted: Fitted, shift: Array | None, function: BlockFunction) -> Bl
 
 def _results(fitted: Fitted, found: Array, index: pd.Index) -> PredictionResults:
     (logits, errors, df, hidden), classes = np.hsplit(found, 4), fitted.info.outcome.index
-    if doubt := fitted.validity.estimates_doubt(hidden[hidden > 0]):
+    for doubt in fitted.validity.estimates_doubts(hidden[hidden > 0]):
         warn(doubt)
     errors = np.where(hidden > NEARLY_ALL, np.nan, errors)
     return PredictionResults(
@@ -164,7 +164,7 @@ def _logits_with_errors(fitted: Fitted, block: Block) -> Array:
 def _hidden_shares(fitted: Fitted, block: Block, logs: Array) -> Array:
     """Those of the log odds, as `Support` has them. Zeros if none could be large enough to tell."""
     support, hidden = fitted.estimate.support, np.zeros(logs.shape)
-    if support is None or not fitted.validity.estimates_doubt(support.shares):
+    if support is None or not fitted.validity.pieces_doubt(support.shares):
         return hidden
     for rows in slices(len(block), len(support.shares)):
         for cls in range(len(logs)):

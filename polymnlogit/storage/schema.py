@@ -84,7 +84,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     # Penalties
     "CovarianceShrinkage": _fields(),
     "Firth": _fields(),
-    "Ridge": _fields("alpha standardize chosen_by edf"),
+    "Ridge": _fields("alpha standardize chosen_by edf largest_bias"),
     "Unpenalised": _fields(),
     "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column"),
     "SmoothTerm": _fields("name edf penalty std axis hypothesis spreads"),
@@ -123,7 +123,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
-        "at_supremum separated pooled approximate_tests"
+        "at_supremum separated pooled approximate_tests largest_bias"
     ),
     "OddsComparison": _fields("variable values versus per_unit"),
     "OddsRatios": _fields("fitted pairs comparisons at values_given"),

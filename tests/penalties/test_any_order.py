@@ -26,6 +26,7 @@ def imputations(seed, signal=1.0):
 @pytest.mark.parametrize(
     "options", [{"penalty": "smooth", "shrink": "g"}, {"penalty": "ridge", "alpha": "auto"}]
 )
+@pytest.mark.filterwarnings("ignore:ridge has shrunk")
 def test_a_pooled_summary_is_the_same_in_any_order_of_the_imputations(options):
     frames = imputations(15)
     one, other = (fit_imputed("y ~ poly(x, 6) + C(g)", f, options) for f in (frames, frames[::-1]))

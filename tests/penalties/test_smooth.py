@@ -411,6 +411,7 @@ def test_ridge_chooses_the_fixed_point_of_fellner_and_schall():
     assert_allclose(given.edf, results.edf)
 
 
+@pytest.mark.filterwarnings("ignore:ridge has shrunk")
 def test_cross_validated_ridge_shrinks_noise_more_than_signal():
     rng = np.random.default_rng(0)
     data = pd.DataFrame(rng.normal(size=(150, 8))).add_prefix("x")

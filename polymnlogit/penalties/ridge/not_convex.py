@@ -42,7 +42,7 @@ def follow_minimum(loss: Likelihood, term: QuadraticTerm, point: Array) -> tuple
     for _ in range(_ROUNDS):
         objective, strengths = Penalised(loss, term.times(strength)), np.array([strength])
         point = minimize(objective, point, tol=_TOL, maxiter=_MAXITER)[0]
-        posterior = _posterior(objective, point)
+        posterior = posterior_at(objective, point)
         span = row_span(prior, strengths, posterior.cov_root)
         slope = None if is_convex else _log_det_slope(objective, point, posterior)
         expansion = Expansion(prior, strengths, point, posterior.cov_root, span, slope)
@@ -63,7 +63,7 @@ class _Posterior(NamedTuple):
     cov_root: Array
 
 
-def _posterior(objective: Penalised, point: Array) -> _Posterior:
+def posterior_at(objective: Penalised, point: Array) -> _Posterior:
     """Where the loss curves downward, the data count as saying nothing.
 
     The approximation would otherwise be drawn to the strength at which two subclasses merge.
@@ -87,6 +87,6 @@ def _log_det_slope(objective: Penalised, point: Array, here: _Posterior) -> Arra
     if not gradient.any():
         return gradient
     path = here.cov_root @ (gradient @ here.cov_root)
-    change = _posterior(objective, point + _PROBE * path).hessian - here.hessian
+    change = posterior_at(objective, point + _PROBE * path).hessian - here.hessian
     slope = np.vdot(here.cov_root, change @ here.cov_root) / (2 * _PROBE)
     return slope * gradient / (gradient @ path)

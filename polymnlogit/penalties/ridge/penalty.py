@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from polymnlogit.parameters.identification import WITHOUT_A_MATRIX
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
-from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum
+from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum, posterior_at
 from polymnlogit.penalties.ridge.wide import solve_wide
 from polymnlogit.penalties.smoothing.components import term_columns
 from polymnlogit.penalties.smoothing.laplace import Prior
@@ -38,6 +38,8 @@ _MULTIPLES = np.logspace(3, -3, 25)
 _FOLDS = 5
 # The relative decrement at which a fold's fit stops: far below the noise between folds.
 _FOLD_TOLERANCE = 1e-10
+# Keeps I − A invertible where only the penalty identifies a coefficient.
+_NEARLY_ONE = 1 + 1e-6
 _CHOSEN_BY = {"auto": "the marginal likelihood", "cv": f"{_FOLDS}-fold cross-validation"}
 
 
@@ -50,6 +52,7 @@ class Ridge(Penalty):
     standardize: bool = True
     chosen_by: str | None = None  # "auto" or "cv", once `alpha` is the number that it gave
     edf: dict[str, float] | None = None  # by term. A family that is not convex has none.
+    largest_bias: float = 0.0  # measured only where `alpha` was chosen
 
     name = "ridge"
     shrinks = True
@@ -82,14 +85,13 @@ class Ridge(Penalty):
         scale = "standardised" if self.standardize else "reported"
         text = f"Ridge penalty on the {scale} coefficients. They are shrunk toward zero"
         if self.bayesian:
-            text += (
-                ". Errors and tests allow for that on average, and take alpha as known. Intervals "
-                "for the largest effects cover too seldom: for those, fit without the penalty. "
-            )
+            text += ". Errors and tests allow for that on average, and take alpha as known. "
         else:
             text += ", so there are no p values, and the errors and intervals leave that bias out. "
         if self.chosen_by is not None:
             text += f"alpha was chosen by {_CHOSEN_BY[self.chosen_by]}. "
+        if self.largest_bias:
+            text += f"It moves a coefficient by up to {self.largest_bias:.1f} standard errors. "
         if self.counts_df:
             return [f"{text}AIC and BIC count the effective degrees of freedom (edf)."]
         return [f"{text}AIC and BIC count every coefficient in full."]
@@ -111,7 +113,10 @@ class Ridge(Penalty):
         if not problem.loss.family.is_convex:
             first = problem.minimize(Penalised(problem.loss, term.times(FIRST_STRENGTH)))
             alpha, point = follow_minimum(problem.loss, term, first.point)
-            return replace(self, chosen_by="auto")._at(alpha, replace(problem, start=point), term)
+            objective = Penalised(problem.loss, term := term.times(alpha))
+            result = replace(problem, start=point).minimize(objective)
+            bias = _largest_bias(term, result.point, posterior_at(objective, result.point).cov_root)
+            return Solved(result, replace(self, alpha=alpha, chosen_by="auto", largest_bias=bias))
         if problem.controls.method != "newton":
             raise ValueError(f"alpha={self.alpha!r} has its own solver; leave method at 'newton'")
         return self._tuned(problem, term)
@@ -140,7 +145,8 @@ class Ridge(Penalty):
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
         alpha = float(tuned.strengths[0])
         edf = _edf(problem, term.times(alpha), tuned.result.cov_root, self.standardize)
-        settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf)
+        bias = _largest_bias(term.times(alpha), tuned.result.point, tuned.result.cov_root.dense())
+        settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf, largest_bias=bias)
         # As after any ridge fit, `separation` is about the model without the penalty.
         result = replace(tuned.result, existence=None)
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
@@ -163,7 +169,8 @@ class Ridge(Penalty):
             alpha = geometric_mean(member.alpha for member in members)
         if edf is not None:
             edf = pd.DataFrame([member.edf for member in members]).mean().to_dict()
-        return replace(self, alpha=alpha, edf=edf)
+        bias = fmean(member.largest_bias for member in members)
+        return replace(self, alpha=alpha, edf=edf, largest_bias=bias)
 
     def effective_df(self, parameters: ParameterMap) -> float:
         return sum(self.edf.values()) if self.edf and self.counts_df else parameters.size
@@ -184,6 +191,19 @@ def _cross_validated(problem: Problem, term: QuadraticTerm, alphas: Array) -> fl
 
     shares = checked_folds(problem.data, _FOLDS, np.random.default_rng(0), problem.clusters())
     return float(alphas[cross_validate(problem.loss, shares, fit_each).losses.sum(axis=0).argmin()])
+
+
+def _largest_bias(term: QuadraticTerm, point: Array, cov_root: Array) -> float:
+    """How far the penalty has moved a coefficient, at most, in its Bayesian standard errors.
+
+    In the prior's units the coefficients are u and their covariance A, so one step of Newton's
+    method without the penalty gives (I − A)⁻¹ u.
+    """
+    shrunk, root = term.matrix @ point + term.shift, term.matrix @ cov_root
+    covariance = root @ root.T
+    moves = covariance @ np.linalg.solve(_NEARLY_ONE * np.eye(len(shrunk)) - covariance, shrunk)
+    errors = np.sqrt(covariance.diagonal())
+    return float(np.max(np.abs(moves) / np.where(errors > 0, errors, np.inf), initial=0))
 
 
 def _edf(

@@ -50,6 +50,7 @@ def test_the_fit_minimises_the_documented_objective_where_the_plain_one_diverges
     assert_allclose([results.objective, results.starts.min()], best.fun, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:ridge has shrunk")
 def test_bic_and_the_marginal_likelihood_choose_for_the_individuals_of_counts(tmp_path):
     data = xor(160, 0.5).round()
     counts = pd.crosstab([data.a, data.b], data.y).add_prefix("y").reset_index()
