@@ -35,6 +35,9 @@ CHANCE = 0.01
 # least this share of the samples.
 LEAST_SHARE = 0.25
 BOOTSTRAP_REPLICATES = 50
+# Independent rows leave the jackknife in this many groups, as a refit for each row takes hours.
+JACKKNIFE_GROUPS = 20
+REFITTED_AGAIN = ["independent", "few", "replicates"]
 COVARIANCES = ["default", "HC0", "cluster", "jackknife", "bootstrap", "survey"]
 PENALTIES = {
     "none": {},
@@ -113,6 +116,9 @@ def fit(cell, table, rng):
         options |= {"cov_type": cell.covariance, "cov_kwds": {}}
     if cell.covariance in ("cluster", "jackknife", "bootstrap") and sample.clustered:
         options["cov_kwds"]["groups"] = "cluster"
+    elif cell.covariance == "jackknife":
+        table = table.assign(group=table.cluster % JACKKNIFE_GROUPS)
+        options["cov_kwds"]["groups"] = "group"
     if cell.covariance == "bootstrap":
         options["cov_kwds"] |= {"n": BOOTSTRAP_REPLICATES, "rng": rng.integers(2**31)}
     options["n_jobs"] = 1
@@ -131,9 +137,10 @@ def simulate(cell, repeats):
     draws = [draw_rows(sample, family, rng, random_intercepts=shrunk) for _ in range(1000)]
     everyone = {name: np.concatenate([rows[name] for rows in draws]) for name in draws[0]}
     population = commands.Averages.over(everyone, family)
-    # Effects are taken once, with sampled rows wherever that needs no refits.
+    # Sampled rows repeat a covariance's refits, so few cells take both. Effects are taken once.
     refits = sample.replicates or cell.covariance in ("jackknife", "bootstrap")
-    sampled_effects = sample.imputed or (sample.clustered and not refits)
+    sampled_margins = not refits or (cell.family == "logit" and cell.sample in REFITTED_AGAIN)
+    sampled_effects = (sample.imputed or sample.clustered) and not refits
     record = commands.Record()
     for number in range(repeats):
         rows = draw_rows(sample, family, rng, random_intercepts=shrunk)
@@ -153,7 +160,10 @@ def simulate(cell, repeats):
         if not sample.imputed:  # whose groups differ from one imputation to the next
             these = commands.Averages.over(rows, family)
             commands.averages(trial, groups, these, "fixed", effects=not sampled_effects)
-        commands.averages(trial, groups, population, "sampled", effects=sampled_effects)
+        if sampled_margins:
+            commands.averages(trial, groups, population, "sampled", effects=sampled_effects)
+        if family.model is polymnlogit.PolyOrdinal and cell.penalty == "none" and not refits:
+            commands.parallel_slopes(trial)
         commands.predictions(trial, family, rows)
         if family.is_convex:
             commands.odds_ratios(trial, family)

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from coverage_truths import CENTRES, NULL_TERMS
 
-import polymnlogit
-
 NEW_ROWS = {"x": np.array([-1.2, 0.0, 1.2]), "t": np.array([0, 1, 1]), "z": 0.5, "f": "b"}
 OF_THE_CLUSTER = ["cluster", "rarity", "u0", "u1", "u2"]
 
@@ -119,7 +117,7 @@ def coefficients(trial, truth):
 
 
 def joint_tests(trial, truth, family, penalty):
-    """Of all the null coefficients, of terms, of margins and of parallel slopes."""
+    """Of all the null coefficients, of terms and of margins."""
     res, nulls = trial.res, trial.res.params.index.get_indexer(truth.index[truth == 0])
     restrictions = np.eye(len(res.params))[nulls]
     trial.tests("wald_test", "nulls", trial.run(lambda: res.wald_test(restrictions).pvalue))
@@ -132,8 +130,10 @@ def joint_tests(trial, truth, family, penalty):
             lambda: res.margins(at=levels, rows="fixed").contrast("f").wald_test().pvalue
         )
         trial.tests("margins' test", "f", pvalue)
-    if family.model is polymnlogit.PolyOrdinal and penalty == "none":
-        trial.tests("test_parallel", "all", trial.run(lambda: res.test_parallel().pvalue["all"]))
+
+
+def parallel_slopes(trial):
+    trial.tests("test_parallel", "all", trial.run(lambda: trial.res.test_parallel().pvalue["all"]))
 
 
 def averages(trial, groups, truth, rows, *, effects):
