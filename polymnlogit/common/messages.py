@@ -12,6 +12,7 @@ from statsmodels.tools.sm_exceptions import ValueWarning
 
 # The remedy for separation, where a message cannot tell which model it serves.
 FINITE_PENALTIES = "penalty='ridge' (or in a multinomial logit 'firth')"
+APPROXIMATE_TESTS = "The penalty's strength is taken as known, so tests are approximate."
 
 
 def warn(message: str, category: type[Warning] = ValueWarning) -> None:

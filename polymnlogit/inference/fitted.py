@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -77,14 +77,6 @@ class Fitted:
     record: Fit
     cache: Cache
     family: Family
-
-    ratio_words: ClassVar[RatioWords] = RatioWords(
-        "rrr",
-        "RRR",
-        "relative-risk ratio",
-        "Odds Ratios (Relative-Risk Ratios)",
-        "RRR is exp(coef), the relative-risk ratio against the reference class.",
-    )
 
     def __post_init__(self) -> None:
         """A root that the solver put off learns here how to compute itself."""
@@ -187,6 +179,14 @@ class Fitted:
     ) -> tuple[str, str]:
         """The heading under which a coefficient is printed, and the name of its row."""
         return self.exponent_heading(label, outcome), term
+
+    @property
+    def ratio_words(self) -> RatioWords:
+        """With two classes, and in a conditional logit, a relative-risk ratio is an odds ratio."""
+        if self.family.n_classes == 2 or self.info.design.has_varying:
+            return RatioWords("rrr", "OR", "odds ratio", "Odds Ratios", "OR is exp(coef).")
+        note = "RRR is exp(coef), the relative-risk ratio against the reference class."
+        return RatioWords("rrr", "RRR", "relative-risk ratio", "Relative-Risk Ratios", note)
 
     @property
     def versus(self) -> str:

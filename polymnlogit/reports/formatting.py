@@ -110,6 +110,11 @@ def _for_pdflatex(character: str) -> str:
     return " " if character.isspace() else character
 
 
+def escape_markdown(text: str) -> str:
+    """Markdown that prints the text as it is, in a table's cell too."""
+    return re.sub(r"[\\`*_\[\]<>|&$~^@#]", r"\\\g<0>", text)
+
+
 def escape_csv(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run, or read as a negative."""
     runs = text.lstrip().startswith(("=", "+", "-", "@")) and not _NUMBER.fullmatch(text)

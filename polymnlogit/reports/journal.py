@@ -1,142 +1,259 @@
-"""The layout of a journal's table: groups of estimates down, models across, and facts at the foot.
-
-`cells` holds text by (group, row), and a row without a name belongs to the one above it.
-"""
+"""A journal's table in print: a header, groups of estimates, facts at the foot, and notes."""
 
 from __future__ import annotations
 
 import html
 import re
 import textwrap
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import pandas as pd
 
-from polymnlogit.reports.formatting import display_width, escape_latex
+from polymnlogit.reports.formatting import display_width, escape_latex, escape_markdown
 from polymnlogit.reports.tables import GAP, NO_MATH, WIDTH, csv_text
 
-# Stars and closing brackets hang to the right, so that the digits line up.
-_HANGING = re.compile(r"(.*?)(\*{1,3}|[)\]])?")
+# What follows a number hangs to the right, so that the digits line up: stars, a closing bracket,
+# or a whole interval.
+_HANGING = re.compile(r"(.*?)(\*{0,3} \(.*\)|\*{1,3}|[)\]])?")
 _HANG = 3
+_INLINE = re.compile(r"(.*?)(\**)(?: \((.*?)(?: to (.*))?\))?")
+_NUMBER = re.compile(r"[<>+-]?(inf|\d[\d.]*(e[+-]\d+)?)")
+
+
+class Sheet(NamedTuple):
+    """`cells` holds text by (group, row). A row without a name belongs to the one above it."""
+
+    cells: pd.DataFrame
+    footer: pd.DataFrame  # with a model's facts in the first of its columns
+    notes: Sequence[str]
+    stubs: Sequence[tuple[str, int]]  # each row's name in print, and how far it is indented
+    spans: Sequence[int]  # how many columns each model has
+
+
+class _Cell(NamedTuple):
+    body: str
+    hang: str = ""
+    span: int = 1
+    is_centred: bool = False
 
 
 class _Line(NamedTuple):
-    kind: str  # "header", "group", "estimates" or "fact"
+    kind: str  # "spanners", "header", "group", "estimates" or "fact"
     name: str
-    cells: Sequence[tuple[str, str]] = ()  # each with what hangs from it
+    cells: Sequence[_Cell] = ()
     ruled: bool = False  # whether a rule lies above it
+    depth: int = 0
+
+    def placed(self) -> Iterator[tuple[int, _Cell]]:
+        """Each cell, with the position of its first column."""
+        starts = accumulate((cell.span for cell in self.cells), initial=0)
+        return zip(starts, self.cells, strict=False)
 
 
-def _lines(cells: pd.DataFrame, footer: pd.DataFrame) -> list[_Line]:
-    lines, last = [_Line("header", "", [(name, "") for name in cells.columns])], None
-    for (group, name), *row in cells.itertuples(name=None):
+def _lines(sheet: Sheet) -> list[_Line]:
+    lines, last = [], None
+    for ((group, _), *row), (name, depth) in zip(
+        sheet.cells.itertuples(name=None), sheet.stubs, strict=True
+    ):
         if group and group != last:
             lines.append(_Line("group", group, ruled=True))
-        split = [match.groups("") for match in map(_HANGING.fullmatch, row) if match]
-        ruled = not group and group != last
-        lines.append(_Line("estimates", name, [(body, hang) for body, hang in split], ruled))
+        cells = [_Cell(*match.groups("")) for match in map(_HANGING.fullmatch, row) if match]
+        lines.append(_Line("estimates", name, cells, not group and group != last, depth))
         last = group
-    for at, (name, *row) in enumerate(footer.itertuples(name=None)):
-        lines.append(_Line("fact", name, [(cell, "") for cell in row], ruled=not at))
-    return lines
+    wide = [hang > _HANG for hang in _hangs(lines)]
+
+    def words(texts: Sequence[str], spans: Sequence[int], centred: bool = False) -> list[_Cell]:
+        starts = accumulate(spans, initial=0)
+        return [
+            _Cell(texts[at], "", span, centred or span > 1 or wide[at])
+            for at, span in zip(starts, spans, strict=False)
+        ]
+
+    head, keys = [], _keys(sheet)
+    for level in range(len(keys[0]) - 1):
+        spans = [len(list(same)) for _, same in groupby(key[: level + 1] for key in keys)]
+        head.append(_Line("spanners", "", words([key[level] for key in keys], spans, True)))
+    head.append(_Line("header", "", words([key[-1] for key in keys], [1] * len(keys))))
+    facts = enumerate(sheet.footer.itertuples(name=None))
+    foot = [_Line("fact", name, words(row, sheet.spans), not at) for at, (name, *row) in facts]
+    return [*head, *lines, *foot]
 
 
-def as_text(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> str:
-    """For a terminal."""
-    lines = _lines(cells, footer)
-    full = [[line.name, *(body for body, _ in line.cells)] for line in lines if line.cells]
-    first, *widths = (max(map(display_width, column)) for column in zip(*full, strict=True))
+def _keys(sheet: Sheet) -> list[tuple[str, ...]]:
+    """Each column's headings, from the top down."""
+    return [key if isinstance(key, tuple) else (key,) for key in sheet.cells.columns]
+
+
+def _hangs(lines: Sequence[_Line]) -> list[int]:
+    """The width of what hangs in each column."""
+    rows = [line.cells for line in lines if line.kind == "estimates"]
+    return [max(len(cell.hang) for cell in column) for column in zip(*rows, strict=True)]
+
+
+def _text_rows(sheet: Sheet) -> tuple[list[_Line], list[str]]:
+    """The lines, and the text of each. Spanners bring their underlines."""
+    lines = _lines(sheet)
+    hangs = [max(hang, _HANG) for hang in _hangs(lines)]
+    bodies, cells = [0] * len(hangs), [placed for line in lines for placed in line.placed()]
+    for at, cell in cells:
+        bodies[at] = max(bodies[at], 0 if cell.is_centred else display_width(cell.body))
+    widths = [GAP + body + hang for body, hang in zip(bodies, hangs, strict=True)]
+    for at, cell in cells:
+        widths[at] += max(GAP + display_width(cell.body) - sum(widths[at : at + cell.span]), 0)
+    stub = max(GAP * max(n.depth, 1) + display_width(n.name) for n in lines if n.cells)
     rows = []
     for line in lines:
-        text = " " * GAP * (line.kind == "estimates") + line.name
-        text += " " * (first + GAP - display_width(text))
-        for (body, hang), width in zip(line.cells, widths, strict=False):  # a group has no cells
-            text += " " * (GAP + width - display_width(body)) + body + hang.ljust(_HANG)
-        rows.append(text)
-    width = max(map(display_width, rows))
-    text_lines = ["=" * width]
-    for line, row in zip(lines, rows, strict=True):
-        text_lines += ["-" * width] * line.ruled + [row.rstrip()]
+        text = " " * GAP * line.depth + line.name
+        text, under = text + " " * (stub - display_width(text)), " " * stub
+        for at, cell in line.placed():
+            room = sum(widths[at : at + cell.span]) - GAP
+            free = room - display_width(cell.body)
+            left = free // 2 if cell.is_centred else free - hangs[at]
+            text += " " * (GAP + left) + cell.body + cell.hang.ljust(free - left)
+            under += " " * GAP + ("-" if cell.body else " ") * room
+        rows.append(f"{text.rstrip()}\n{under}" if line.kind == "spanners" else text)
+    return lines, rows
+
+
+def text_width(sheet: Sheet) -> int:
+    """How many characters wide the table is."""
+    return max(display_width(row.rpartition("\n")[2]) for row in _text_rows(sheet)[1])
+
+
+def as_text(sheet: Sheet) -> str:
+    """For a terminal."""
+    width = text_width(sheet)
+    text = ["=" * width]
+    for line, row in zip(*_text_rows(sheet), strict=True):
+        text += ["-" * width] * line.ruled + [row.rstrip()]
     wrapped = [
         textwrap.fill(note, max(width, WIDTH), break_long_words=False, break_on_hyphens=False)
-        for note in notes
+        for note in sheet.notes
     ]
-    return "\n".join([*text_lines, "=" * width, *wrapped])
+    return "\n".join([*text, "=" * width, *wrapped])
 
 
-def as_csv(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> str:
-    """For a spreadsheet, which must find plain numbers: no parentheses, and the stars apart."""
-    starred = any(cell.endswith("*") for cell in cells.to_numpy().ravel())
+def as_csv(sheet: Sheet) -> str:
+    """For a spreadsheet, which must find plain numbers: each part of a cell has its own column."""
+    names, columns, n_facts = [], [], len(sheet.footer)
+    for at, key in enumerate(_keys(sheet)):
+        name, facts = ", ".join(filter(None, key)), sheet.footer.iloc[:, at].tolist()
+        matches = map(_INLINE.fullmatch, sheet.cells.iloc[:, at])
+        values, stars, first, second = zip(*(m.groups("") for m in matches if m), strict=True)
+        names.append(name)
+        columns.append([*(value.strip("()") for value in values), *facts])
+        parts = {"stars": stars, "lower" if any(second) else "error": first, "upper": second}
+        for part, texts in parts.items():
+            if any(texts) or part == "stars" and _has_stars(sheet) and key[-1] != "p":
+                names.append(f"{name} {part}")
+                columns.append([*texts, *[""] * n_facts])
+    stubs = [*sheet.cells.index, *(("", name) for name in sheet.footer.index)]
+    rows = [[*stub, *row] for stub, *row in zip(stubs, *columns, strict=True)]
+    notes = [[note.replace("errors in parentheses", "errors below them")] for note in sheet.notes]
+    return csv_text([["class", "term", *names], *rows, *notes])
 
-    def spread(row: Sequence[str], stars: Sequence[str]) -> list[str]:
-        """Each model's cell, and then any column for its stars."""
-        return list(chain(*zip(row, stars, strict=True)) if starred else row)
 
-    rows = [["class", "term", *spread(list(cells), [f"{name} stars" for name in cells])]]
-    for (group, name), *row in cells.itertuples(name=None):
-        numbers = [cell.strip("()*") for cell in row]
-        rows.append([group, name, *spread(numbers, ["*" * cell.count("*") for cell in row])])
-    for name, *row in footer.itertuples(name=None):
-        rows.append(["", name, *spread(row, [""] * len(row))])
-    first, *others = notes
-    notes = [first.replace("errors in parentheses", "errors below them"), *others]
-    return csv_text([*rows, *([note] for note in notes)])
+def _has_stars(sheet: Sheet) -> bool:
+    return any("*" in cell for cell in sheet.cells.to_numpy().ravel())
 
 
-def as_html(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str]) -> str:
+def as_markdown(sheet: Sheet) -> str:
+    """A pipe table. It has no spanning cells, so each column repeats the headings above it."""
+    keys = _keys(sheet)
+    names = ["p" if key[-1] == "p" else ", ".join(filter(None, key)) for key in keys]
+    rows = [["", *map(escape_markdown, names)]]
+    for line in _lines(sheet)[len(keys[0]) :]:
+        name = "&emsp;" * line.depth * bool(line.name) + escape_markdown(line.name.strip())
+        rows.append([f"*{name}*" if line.kind == "group" else name, *[""] * len(keys)])
+        for at, cell in line.placed():
+            rows[-1][1 + at] = escape_markdown(cell.body + cell.hang)
+    widths = [max(3, *map(display_width, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, [":" + "-" * (widths[0] - 1), *("-" * (w - 1) + ":" for w in widths[1:])])
+    text = []
+    for row in rows:
+        pads = [" " * (width - display_width(c)) for c, width in zip(row, widths, strict=True)]
+        cells = [row[0] + pads[0], *(pad + c for pad, c in zip(pads[1:], row[1:], strict=True))]
+        text.append(f"| {' | '.join(cells)} |")
+    return "\n\n".join(filter(None, ["\n".join(text), escape_markdown(" ".join(sheet.notes))]))
+
+
+def as_html(sheet: Sheet) -> str:
     """One table with its own styles, so that it can be pasted into a word processor."""
-    rows = []
-    for line in _lines(cells, footer):
+    rows, lines = [], _lines(sheet)
+    hangs = _hangs(lines)
+    for line in lines:
         rule = "border-top:1px solid;" * line.ruled
         face = "font-style:italic;" if line.kind == "group" else "font-weight:normal;"
-        indent = "padding-left:1em;" * (line.kind == "estimates")
-        span = f' colspan="{1 + cells.shape[1]}"' * (line.kind == "group")
+        indent = f"padding-left:{line.depth}em;" * bool(line.depth)
+        span = f' colspan="{1 + len(hangs)}"' * (line.kind == "group")
         row = (
             f'<th{span} style="text-align:left;{face}{indent}{rule}">{html.escape(line.name)}</th>'
         )
-        tag = "th" if line.kind == "header" else "td"
-        for body, hang in line.cells:
-            hung = f'<span style="display:inline-block;width:1.6em;text-align:left">{hang}</span>'
-            row += f'<{tag} style="text-align:right;{rule}">{html.escape(body)}{hung}</{tag}>'
+        tag = "th" if line.kind in ("spanners", "header") else "td"
+        for at, cell in line.placed():
+            text, span = html.escape(cell.body), f' colspan="{cell.span}"' * (cell.span > 1)
+            under = "border-bottom:1px solid;" * (line.kind == "spanners" and bool(text))
+            if cell.is_centred or hangs[at] > _HANG:
+                text, align = text + cell.hang, "center;padding:0 0.6em"
+            else:
+                hung = '<span style="display:inline-block;width:1.6em;text-align:left">{}</span>'
+                text, align = text + hung.format(cell.hang), "right"
+            row += f'<{tag}{span} style="text-align:{align};{rule}{under}">{text}</{tag}>'
         rows.append(f"<tr>{row}</tr>")
     style = "border-collapse:collapse;border-top:2px solid;border-bottom:2px solid"
-    paragraphs = [f'<p class="{NO_MATH}"><small>{html.escape(note)}</small></p>' for note in notes]
-    return "\n".join([f'<table class="{NO_MATH}" style="{style}">', *rows, "</table>", *paragraphs])
+    notes = [f'<p class="{NO_MATH}"><small>{html.escape(n)}</small></p>' for n in sheet.notes]
+    return "\n".join([f'<table class="{NO_MATH}" style="{style}">', *rows, "</table>", *notes])
 
 
-def as_latex(cells: pd.DataFrame, footer: pd.DataFrame, notes: Sequence[str], long: bool) -> str:
+def as_latex(sheet: Sheet, long: bool) -> str:
     """A `tabular` for the booktabs package, or if `long` a `longtable`, and then the notes."""
-    environment, count = "longtable" if long else "tabular", cells.shape[1]
-    # The space after each column is for what hangs from it.
-    columns = "l" + r"r@{\hspace{2em}}" * count
-    rows = [rf"\begin{{{environment}}}{{{columns}}}", r"\toprule"]
-    for line in _lines(cells, footer):
-        name = escape_latex(line.name)
+    lines, environment = _lines(sheet), "longtable" if long else "tabular"
+    hangs = _hangs(lines)
+    # An interval gets a column of its own. Less than that hangs into the space after its number.
+    kinds = ["r@{}l" if h > _HANG else r"r@{\hspace{2em}}" if h else "r" for h in hangs]
+    starts = list(accumulate((1 + (hang > _HANG) for hang in hangs), initial=2))
+    rows = [rf"\begin{{{environment}}}{{l{''.join(kinds)}}}", r"\toprule"]
+    for line in lines:
+        name, rules = escape_latex(line.name), ""
+        parts = [r"\quad " * line.depth + name]
         if line.kind == "group":
-            parts = [rf"\multicolumn{{{1 + count}}}{{l}}{{\textit{{{name}}}}}"]
-        elif line.kind == "estimates":
-            parts = [rf"\quad {name}", *(_latex_number(*cell) for cell in line.cells)]
-        else:
-            parts = [name, *(_latex_fact(body) for body, _ in line.cells)]
+            parts = [rf"\multicolumn{{{starts[-1] - 1}}}{{l}}{{\textit{{{name}}}}}"]
+        for at, cell in line.placed():
+            first, end = starts[at], starts[at + cell.span]
+            if line.kind == "estimates":
+                parts.append(_latex_estimate(cell, is_split=hangs[at] > _HANG))
+            elif cell.is_centred:
+                parts.append(rf"\multicolumn{{{end - first}}}{{c}}{{{_latex_words(cell.body)}}}")
+            else:
+                parts.append(_latex_words(cell.body))
+            if line.kind == "spanners" and cell.body:
+                rules += rf"\cmidrule(lr){{{first}-{end - 1}}}"
         # No page may end between a heading or an estimate and the line below it.
         joined = long and line.kind in ("group", "estimates") and bool(line.name)
-        rows += [r"\midrule"] * line.ruled + [" & ".join(parts) + r" \\" + "*" * joined]
+        joined &= max(hangs) <= _HANG or not any(cell.body for cell in line.cells)
+        rows += [r"\midrule"] * line.ruled + [" & ".join(parts) + r" \\" + "*" * joined + rules]
         rows += [r"\endhead"] * (long and line.kind == "header")
     rows += [r"\bottomrule", rf"\end{{{environment}}}"]
-    text = escape_latex(" ".join(notes))
-    return "\n".join([*rows, rf"\par\smallskip{{\footnotesize\noindent {text}\par}}"])
+    if text := escape_latex(" ".join(sheet.notes)):
+        rows.append(rf"\par\smallskip{{\footnotesize\noindent {text}\par}}")
+    return "\n".join(rows)
 
 
-def _latex_number(body: str, hang: str) -> str:
+def _latex_estimate(cell: _Cell, is_split: bool) -> str:
     """A cell of estimates, which never holds a user's words."""
-    if not re.search(r"\d|inf", body):
-        return body + (rf"\rlap{{{hang}}}" if hang else "")
-    body = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", body).replace("inf", r"\infty")
-    hang = f"^{{{hang}}}" if hang.startswith("*") else hang
-    return f"${body}$" + (rf"\rlap{{${hang}$}}" if hang else "")
+    body, hang = (_NUMBER.sub(_latex_number, text) for text in (cell.body, cell.hang))
+    hang = re.sub(r"\*+", r"$^{\g<0>}$", hang)
+    if is_split:
+        return f"{body} & {hang.replace(' (', '~(')}"
+    return body + (rf"\rlap{{{hang}}}" if hang else "")
 
 
-def _latex_fact(text: str) -> str:
-    return f"${text}$" if re.fullmatch(r"-[\d.]+", text) else escape_latex(text)
+def _latex_number(found: re.Match[str]) -> str:
+    number = re.sub(r"e\+?(-?)0*(\d+)", r"{\\times}10^{\1\2}", found[0]).replace("inf", r"\infty")
+    return f"${re.sub('^[<>]', lambda sign: f'{{{sign[0]}}}', number)}$"
+
+
+def _latex_words(text: str) -> str:
+    return f"${text}$" if re.fullmatch(r"-[\d.]+|p", text) else escape_latex(text)

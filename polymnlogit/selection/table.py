@@ -2,24 +2,44 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, ParamSpec
 
 import numpy as np
 import pandas as pd
 
-from polymnlogit.common.arguments import significance, whole_number
-from polymnlogit.common.messages import listing
+from polymnlogit.common.arguments import one_of, significance, whole_number
+from polymnlogit.common.messages import listing, warn
 from polymnlogit.reports import journal
 from polymnlogit.reports.formatting import one_line
-from polymnlogit.selection.table_columns import ORDINARY, TableColumn, column_of
+from polymnlogit.selection.table_cells import BASE, CellFormat, Numbers
+from polymnlogit.selection.table_columns import TableColumn, column_of
+from polymnlogit.selection.table_foot import all_facts, footer_rows, table_notes
+from polymnlogit.selection.table_layout import Layout
+from polymnlogit.selection.table_rows import Belongs, Labels, RowChoice
 from polymnlogit.storage.schema import stored_as
 
-_STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
-# A number that needs more decimals than this, or more digits before the point, gets an exponent.
-_LONGEST = 6
+Arguments = ParamSpec("Arguments")
+
+_STYLES: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "journal": {
+        "eform": None,
+        "intervals": True,
+        "inline": True,
+        "p_values": True,
+        "digits": None,
+        "even": True,
+        "intercepts": False,
+        "base_levels": True,
+        "classes": "auto",
+        "footer": "brief",
+    },
+}
+# The columns of text that, set in 10-point type, fill a page between one-inch margins.
+_PAGE_WIDTH = 105
 
 
 @stored_as("JournalTable")
@@ -31,6 +51,14 @@ class JournalTable:
     footer: pd.DataFrame
     notes: Sequence[str]
     estimates: pd.DataFrame
+    stubs: Sequence[tuple[str, int]] = ()  # each row's name in print, and its indentation
+    spans: Sequence[int] = ()  # how many columns each fit has
+
+    @property
+    def _sheet(self) -> journal.Sheet:
+        stubs = self.stubs or [(name, 1) for _, name in self.cells.index]
+        spans = self.spans or [1] * self.cells.shape[1]
+        return journal.Sheet(self.cells, self.footer, self.notes, stubs, spans)
 
     def __repr__(self) -> str:
         return self.as_text()
@@ -40,23 +68,27 @@ class JournalTable:
 
     def as_text(self) -> str:
         """The table as plain text."""
-        return journal.as_text(self.cells, self.footer, self.notes)
+        return journal.as_text(self._sheet)
 
     def as_html(self) -> str:
         """The table as HTML."""
-        return journal.as_html(self.cells, self.footer, self.notes)
+        return journal.as_html(self._sheet)
 
     def as_latex(self, *, longtable: bool = False) -> str:
         """The table as LaTeX, which needs the booktabs package. A `longtable` runs over pages."""
-        return journal.as_latex(self.cells, self.footer, self.notes, longtable)
+        return journal.as_latex(self._sheet, longtable)
+
+    def as_markdown(self) -> str:
+        """The table as Markdown, for GitHub, Quarto and pandoc."""
+        return journal.as_markdown(self._sheet)
 
     def as_frame(self) -> pd.DataFrame:
-        """The printed cells by (class, term), with a column for each model."""
+        """The printed cells by (class, term), with the columns of the print."""
         return pd.concat([self.cells, pd.concat({"": self.footer}, names=self.cells.index.names)])
 
     def as_csv(self) -> str:
         """The table as CSV, with plain numbers, and any stars in columns of their own."""
-        return journal.as_csv(self.cells, self.footer, self.notes)
+        return journal.as_csv(self._sheet)
 
     def summary(self) -> JournalTable:
         """The table itself, which has the `as_` methods of a summary."""
@@ -67,34 +99,84 @@ class JournalTable:
         return self.estimates.copy()
 
 
+def _styled(build: Callable[Arguments, JournalTable]) -> Callable[Arguments, JournalTable]:
+    """Let a style fill in the arguments that the caller left out."""
+
+    @wraps(build)
+    def with_style(*args: Arguments.args, **options: Arguments.kwargs) -> JournalTable:
+        style = one_of(options.get("style"), "style", _STYLES)
+        return build(*args, **(_STYLES[style] | options))
+
+    return with_style
+
+
+@_styled
 def table(
     fits: Any,
     *,
-    eform: bool = False,
+    eform: bool | None = False,
     stars: bool = False,
     intervals: bool = False,
     alpha: float = 0.05,
-    digits: int = 3,
-    labels: Mapping[str, str] | None = None,
+    digits: int | None = 3,
+    labels: Mapping[Any, str] | None = None,
+    style: str | None = None,
+    keep: Any = None,
+    drop: Any = None,
+    order: Any = None,
+    intercepts: bool = True,
+    base_levels: bool = False,
+    classes: str = "rows",
+    inline: bool = False,
+    p_values: bool = False,
+    even: bool = False,
+    footer: Any = "full",
+    notes: Sequence[str] | None = None,
 ) -> JournalTable:
-    """Several fits side by side, grouped by class, as a journal prints them.
+    """Several fits side by side, as a journal prints them.
 
     Parameters
     ----------
     fits : dict or list
         By the names to show: fits, or what `margins`, `get_margeff`, `contrast` or `odds_ratios`
         returns.
-    eform : bool
-        Show the coefficients of fits as relative-risk ratios.
+    style : {None, "journal"}
+        "journal" shows ratios with their intervals on one line, p values and base levels, without
+        intercepts and with a brief footer. Any other argument overrides it.
+    eform : bool or None
+        Show the coefficients of fits as ratios. None does so for the fits that have log odds.
     stars : bool
-        Mark p values below 0.05, 0.01 and 0.001, unless a penalty shrinks the estimates.
+        Mark p values below 0.05, 0.01 and 0.001, unless a penalty shrinks the estimate.
     intervals : bool
-        Put 1 - alpha intervals under the estimates, in place of standard errors.
+        Show 1 - alpha intervals in place of standard errors.
     alpha : float
-    digits : int
-        Decimals. An estimate gets more if its standard error would round to zero.
+    digits : int or None
+        Decimals. An estimate gets more if its standard error would round to zero. None is 2 for
+        ratios and otherwise 3; with `even`, all get one more if some row needs it.
     labels : dict, optional
-        Other words for rows and headings, as in ``{"educ": "Education"}``.
+        Words for variables, levels, classes, or whole rows and headings, as in
+        ``{"sex": "Sex", "sex = 1": "Male"}``.
+    keep, drop, order : name or list of names, optional
+        Variables, terms, rows or headings: those to show, to leave out, and to put first. A
+        variable stands for all the rows that have it.
+    intercepts : bool
+        Whether to show intercepts and thresholds.
+    base_levels : bool
+        List each factor's levels under its name, with "Ref." at each fit's base level. The rows
+        follow the formula, and a smooth term has one, for its test.
+    classes : {"rows", "columns", "auto"}
+        "auto" makes them columns if they have the same rows, and fit the width of a page.
+    inline : bool
+        Put the error or the interval on the estimate's line, as in "1.52 (1.10 to 2.09)".
+    p_values : bool
+        Add a column of them, if there are any.
+    even : bool
+        Give every number the same decimals.
+    footer : "full", "brief" or list
+        "brief" has the counts alone, and leaves the methods to the notes. A list names the rows,
+        and may add its own: ``["Observations", "Pseudo R²", {"Controls": ["No", "Yes"]}]``.
+    notes : list of str, optional
+        In place of the table's own.
 
     Returns
     -------
@@ -107,27 +189,45 @@ def table(
     >>> res = polymnlogit.PolyMNLogit.from_formula("vote ~ selfLR", df).fit()
     >>> polymnlogit.table({"Base": res}, stars=True).as_frame()["Base"].tolist()[2:4]
     ['1.186***', '(0.078)']
+    >>> polymnlogit.table(res, style="journal").as_frame().iloc[0].tolist()
+    ['3.27 (2.81 to 3.81)', '<0.001']
     """
-    alpha, digits = significance(alpha), whole_number(digits, "digits", least=0)
-    columns = {name: column_of(name, item, eform, alpha) for name, item in _named(fits).items()}
-    estimates = pd.concat({name: c.estimates for name, c in columns.items()}, names=["model"])
-    printed = {
-        name: {key: _cell(row, stars, intervals, digits) for key, row in c.estimates.iterrows()}
-        for name, c in columns.items()
+    alpha = significance(alpha)
+    one_of(classes, "classes", ["rows", "columns", "auto"])
+    columns = {
+        name: column_of(name, item, eform, alpha, base_levels)
+        for name, item in _named(fits).items()
     }
-    groups = _merged(list(dict.fromkeys(group for group, _ in cells)) for cells in printed.values())
-    keys = [
-        (group, term)
-        for group in groups
-        for term in _merged([t for g, t in cells if g == group] for cells in printed.values())
-    ]
-    lines = {n: [s for key in keys for s in own.get(key, ("", ""))] for n, own in printed.items()}
-    footer = _footer(columns)
-    words = _read_labels(labels, [*groups, *(term for _, term in keys), *footer.index])
-    index = [(words[group], name) for group, term in keys for name in (words[term], "")]
-    cells = pd.DataFrame(lines, pd.MultiIndex.from_tuples(index, names=["class", "term"]))
-    notes = _notes(columns, estimates, stars, alpha if intervals else None)
-    return JournalTable(cells, footer.rename(index=words), notes, estimates)
+    rows = [row for column in columns.values() for row, _ in column.entries]
+    choice, facts = RowChoice(rows, keep, drop, order, intercepts), all_facts(columns)
+    names = {name for column in columns.values() for name in column.vocabulary.names}
+    words = Labels(labels, rows, _levels(columns), [*names, *facts])
+    columns = {name: _shown(column, choice, base_levels) for name, column in columns.items()}
+    shown = [numbers for column in columns.values() for _, numbers in column.entries]
+    if not shown:
+        raise ValueError("no row is left in the table; change keep, drop or intercepts")
+
+    p_values = p_values and any(np.isfinite(numbers.p_value) for numbers in shown)
+    decimals = 0 if digits is None else whole_number(digits, "digits", least=0)
+    cells = CellFormat(stars, intervals, inline, p_values, decimals, even)
+    if digits is None:
+        cells = cells.suited_to(shown, all(column.measure.is_ratio for column in columns.values()))
+    elif even:
+        _warn_of_hidden_errors(columns, cells)
+
+    named = isinstance(fits, Mapping) or len(columns) > 1
+    across = classes == "columns" or classes == "auto" and all(map(_is_grid, columns.values()))
+    layout = Layout(choice, words, cells, alpha, base_levels, across, named)
+    foot = footer_rows(facts, footer, words)
+    sheet = layout.sheet(columns, foot)
+    has_classes = max(sheet.spans) > 1 + p_values
+    if classes == "auto" and has_classes and journal.text_width(sheet) > _PAGE_WIDTH:
+        sheet = replace(layout, across=False).sheet(columns, foot)
+    if notes is None:
+        notes = table_notes(columns, cells, alpha, words, with_methods=footer != "full")
+    notes = list(map(one_line, [notes] if isinstance(notes, str) else notes))
+    estimates = pd.concat({name: _frame(c) for name, c in columns.items()}, names=["model"])
+    return JournalTable(sheet.cells, sheet.footer, notes, estimates, sheet.stubs, sheet.spans)
 
 
 def _named(fits: Any) -> dict[str, Any]:
@@ -140,93 +240,46 @@ def _named(fits: Any) -> dict[str, Any]:
     return named
 
 
-def _merged(lists: Iterable[list[str]]) -> list[str]:
-    """All the names. A new one goes before those that follow it in its own list."""
-    merged: list[str] = []
-    for names in lists:
-        place = len(merged)
-        for name in reversed(names):
-            if name in merged:
-                place = merged.index(name)
-            else:
-                merged.insert(place, name)
-    return merged
+def _levels(columns: Mapping[str, TableColumn]) -> dict[str, dict[str, None]]:
+    """The levels of each factor and the classes of each outcome, in any of the fits."""
+    levels: dict[str, dict[str, None]] = {}
+    for column in columns.values():
+        outcome = column.fitted.info.outcome
+        for name, own in [*column.vocabulary.levels.items(), (outcome.heading, outcome.classes)]:
+            levels.setdefault(name, {}).update(dict.fromkeys(map(str, own)))
+    return levels
 
 
-def _read_labels(labels: Any, names: Sequence[str]) -> dict[str, str]:
-    """What to print for each name."""
-    words = {name: name for name in names}
-    if labels is not None and not isinstance(labels, Mapping):
-        raise TypeError("labels must map rows to their words, as in {'educ': 'Education'}")
-    if unknown := [name for name in labels or () if name not in words]:
-        raise ValueError(f"labels names {listing(unknown)}, but the rows are {listing(words, 20)}")
-    return words | {name: one_line(word) for name, word in (labels or {}).items()}
+def _shown(column: TableColumn, choice: RowChoice, base_levels: bool) -> TableColumn:
+    entries = [(row, numbers) for row, numbers in column.entries if numbers.note != BASE]
+    entries = [entry for entry in entries if choice.shows(entry[0])]
+    if base_levels:  # a base level goes with any other level of its factor
+        kept, blocks = {row for row, _ in entries}, {(r.heading, r.block) for r, _ in entries}
+        entries = [
+            (row, numbers)
+            for row, numbers in column.entries
+            if row in kept or (numbers.note == BASE and (row.heading, row.block) in blocks)
+        ]
+    return column._replace(entries=entries)
 
 
-def _cell(row: pd.Series, stars: bool, intervals: bool, digits: int) -> tuple[str, str]:
-    """An estimate, and what stands under it."""
-    estimate, error, note = row["estimate"], row["std_err"], row["note"]
-    if note == "diverges":
-        limit = "undetermined" if np.isnan(estimate) else f"{estimate:+g}".replace("+0", "0")
-        return limit, "(diverges)"
-    if note == "omitted" or np.isnan(estimate):
-        return note or "undetermined", ""
-    if note == "zero":  # by the lasso
-        return "0", ""
-    size = error if 0 < error < math.inf else abs(estimate)
-    # Two significant digits of an error that would otherwise show none.
-    decimals = 1 - math.floor(math.log10(size)) if 0 < size < 10**-digits else digits
-    value, error_text, low, high = (
-        _number(x, decimals, digits) for x in (estimate, error, row["ci_lower"], row["ci_upper"])
-    )
-    if stars:
-        value += next((mark for mark, level in _STARS.items() if row["p_value"] < level), "")
-    if note == "fixed" or np.isnan(error):
-        return value, "(fixed)" if note == "fixed" else ""
-    return value, f"[{low}, {high}]" if intervals else f"({error_text})"
+def _is_grid(column: TableColumn) -> bool:
+    """A mix of shared coefficients and the classes' own would leave columns half empty."""
+    return not {Belongs.ALL, Belongs.CLASS} <= {row.belongs for row, _ in column.entries}
 
 
-def _number(value: float, decimals: int, digits: int) -> str:
-    is_long = decimals > max(_LONGEST, digits) or abs(value) >= 10**_LONGEST
-    # A ratio near 1 with a tiny error would lose all that it says to an exponent.
-    if is_long and not 0.1 < abs(value) < 10:
-        return f"{value:.{max(digits - 1, 1)}e}"
-    return f"{round(value, decimals) + 0:.{decimals}f}"
-
-
-def _footer(columns: Mapping[str, TableColumn]) -> pd.DataFrame:
-    """The facts that any column has, but for those that are `ORDINARY` in all of them."""
-    names = _merged(list(column.facts) for column in columns.values())
-    rows = {name: [column.facts.get(name, "") for column in columns.values()] for name in names}
-    told = {name: row for name, row in rows.items() if set(row) - {"", ORDINARY.get(name)}}
-    if len({column.facts["Estimate"] for column in columns.values()}) == 1:
-        del told["Estimate"]  # the first note says it
-    return pd.DataFrame.from_dict(told, orient="index", columns=list(columns))
-
-
-def _notes(
-    columns: Mapping[str, TableColumn], estimates: pd.DataFrame, stars: bool, alpha: float | None
-) -> list[str]:
-    """What the cells are, and then each column's own notes. `alpha` is that of any intervals."""
-    below = "standard errors in parentheses"
-    if alpha is not None:
-        below = f"{100 * (1 - alpha):g}% intervals in brackets"
-    kinds = {column.facts["Estimate"] for column in columns.values()}
-    notes = [f"Estimates{f' ({kinds.pop()})' if len(kinds) == 1 else ''}, with {below}."]
-    if stars and estimates["p_value"].notna().any():
-        notes.append(", ".join(f"{mark} p < {p}" for mark, p in reversed(_STARS.items())) + ".")
-    if (estimates["note"] == "diverges").any():
-        notes.append(
-            "A coefficient that diverges under separation has no finite estimate; its limit is "
-            "shown, or is undetermined even in sign."
+def _warn_of_hidden_errors(columns: Mapping[str, TableColumn], cells: CellFormat) -> None:
+    entries = (entry for column in columns.values() for entry in column.entries)
+    if hidden := dict.fromkeys(row.name for row, numbers in entries if cells.hides(numbers)):
+        warn(
+            f"{cells.digits} decimals hide the uncertainty of {listing(hidden)}; rescale the "
+            "variable, raise digits, or pass even=False"
         )
-    if (estimates["note"] == "omitted").any():
-        notes.append("An omitted column depends on earlier ones, and is held at zero.")
-    owners: dict[str, list[str]] = {}
-    for name, column in columns.items():
-        starless = ["Penalised estimates get no stars."] if stars and column.shrunk else []
-        for note in [*column.notes, *starless]:
-            owners.setdefault(note, []).append(name)
-    for note, names in owners.items():
-        notes.append(note if len(names) == len(columns) else f"{', '.join(names)}: {note}")
-    return list(map(one_line, notes))
+
+
+def _frame(column: TableColumn) -> pd.DataFrame:
+    entries = [(row, numbers) for row, numbers in column.entries if numbers.note != BASE]
+    places = [(row.heading, row.name) for row, _ in entries]
+    index = pd.MultiIndex.from_tuples(places, names=["class", "term"])
+    frame = pd.DataFrame([numbers for _, numbers in entries], index, Numbers._fields)
+    return frame.astype(dict.fromkeys(Numbers._fields[:-1], float))

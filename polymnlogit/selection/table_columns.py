@@ -2,43 +2,67 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
+from polymnlogit.design.wording import Piece, Vocabulary, short_name, whole_words
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.shrunk_factors import shrunk_factors
 from polymnlogit.models.results import ClassResults, fitted_of
+from polymnlogit.parameters.map import slot_arrays
+from polymnlogit.parameters.specification import ALL
 from polymnlogit.postestimation.margins.display import LEVELS
 from polymnlogit.postestimation.margins.results import Margins, heading_of
 from polymnlogit.postestimation.odds_ratios.results import OddsRatios
+from polymnlogit.postestimation.term_tests.penalised import penalised_tests
 from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
 from polymnlogit.reports.formatting import one_line
+from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, Numbers
+from polymnlogit.selection.table_rows import Belongs, Row
 
-# What a reader takes for granted: a fact is printed only if some column departs from it.
-ORDINARY = {"Covariance": "nonrobust", "Weights": "none", "Penalty": "none", "Separation": "none"}
-_NUMBERS = ["estimate", "std_err", "p_value", "ci_lower", "ci_upper"]
+_SPREADS, _CURVES = "Random effects (standard deviation)", "Smooth terms (effective df)"
 # Levels of an index whose values speak for themselves.
 _PLAIN_LEVELS = ("term", "variable", "contrast")
+_MARGIN_TITLES = {"dy/dx": "Marginal effect", "d(lny)/d(lnx)": "Elasticity"}
 
-Row = tuple[str, str]  # the heading of its group, and its own name
+Entry = tuple[Row, Numbers]
+
+
+class Measure(NamedTuple):
+    """What a column's estimates are."""
+
+    name: str  # in a note
+    title: str  # above the column
+    is_ratio: bool = False
 
 
 class TableColumn(NamedTuple):
     """One model's part of the table."""
 
-    estimates: pd.DataFrame  # `_NUMBERS` and a "note", by each row's heading and name in print
-    facts: dict[str, str]  # for the foot of the table
+    fitted: Fitted
+    entries: list[Entry]
+    measure: Measure
     notes: list[str]
-    shrunk: bool  # by a penalty, and so without p values
+    vocabulary: Vocabulary
+    results: ClassResults | None = None  # if the estimates are its coefficients
+    lacks_tests: bool = False  # whether a penalty keeps some estimates from having p values
 
 
-def column_of(name: str, item: Any, eform: bool, alpha: float) -> TableColumn:
-    """Read what the user gave as `fits[name]`. `eform` is for coefficients alone."""
+def column_of(
+    name: str, item: Any, eform: bool | None, alpha: float, by_variable: bool
+) -> TableColumn:
+    """Read what the user gave as `fits[name]`. `eform` and `by_variable` are for coefficients."""
     if isinstance(item, ClassResults):
-        return _of_coefficients(item, eform, alpha)
+        return _of_coefficients(item, eform, alpha, by_variable)
     if isinstance(item, Margins):
         return _of_margins(item, alpha)
     if isinstance(item, OddsRatios):
@@ -49,89 +73,220 @@ def column_of(name: str, item: Any, eform: bool, alpha: float) -> TableColumn:
     )
 
 
-def _of_coefficients(results: ClassResults, eform: bool, alpha: float) -> TableColumn:
-    fitted, frame = fitted_of(results), results.summary_frame(alpha, eform=eform)
-    table = frame.rename(columns={fitted.ratio_words.column if eform else "coef": "estimate"})
-    places = (fitted.printed_place(tuple(label), term) for *label, term in table.index)
-    design = fitted.info.design
-    # The coefficient of a varying column is measured against no class.
-    varying = {name for at, name in enumerate(design.column_names) if design.varies(at)}
-    rows = [(head if name in varying else head + fitted.versus, name) for head, name in places]
-    scale = "log odds" if fitted.family.has_log_odds else "coefficients"
-    kind = fitted.ratio_words.in_full if eform else scale
-    column = _column(fitted, table, rows, kind, sentences(fitted.record.cautions))
-    return column._replace(facts=column.facts | _fit_statistics(results))
+def _of_coefficients(
+    results: ClassResults, eform: bool | None, alpha: float, by_variable: bool
+) -> TableColumn:
+    """`by_variable` follows the formula's order, and gives a smooth term a single row."""
+    fitted = fitted_of(results)
+    vocabulary, words = Vocabulary(fitted.info.design), fitted.ratio_words
+    eform = fitted.family.has_log_odds if eform is None else eform
+    frame = results.summary_frame(alpha, eform=eform)
+    frame = frame.rename(columns={words.column if eform else "coef": "estimate"})
+    terms = fitted.record.penalty.term_table
+    penalties = {} if terms is None else terms.penalty[terms.penalty != "none"].to_dict()
+    spreads = dict(_spreads(fitted, vocabulary))
+    smooth = [t for t, kinds in penalties.items() if "smooth" in kinds and t not in spreads]
+    whole_terms = (dict(_curves(fitted, vocabulary, smooth)) if by_variable else {}) | spreads
+    entries = [
+        (row, numbers._replace(p_value=math.nan) if row.term in penalties else numbers)
+        for row, numbers in _coefficients(fitted, frame, vocabulary, whole_terms)
+    ]
+    entries = [*_with_bases(entries, vocabulary), *whole_terms.values()]
+    measure = Measure("log odds" if fitted.family.has_log_odds else "coefficients", "Coefficient")
+    if eform:
+        measure = Measure(words.in_full, words.heading, is_ratio=True)
+    column = _column(fitted, entries, measure, sentences(fitted.record.cautions), vocabulary)
+    return column._replace(
+        entries=_in_formula_order(column.entries, vocabulary) if by_variable else column.entries,
+        results=results,
+        lacks_tests=column.lacks_tests or bool(penalties.keys() - whole_terms.keys()),
+    )
+
+
+def _coefficients(
+    fitted: Fitted, frame: pd.DataFrame, vocabulary: Vocabulary, skipped: Collection[str]
+) -> Iterator[Entry]:
+    """The rows of a fit's `summary_frame`, but for those of the terms that are `skipped`."""
+    design, columns = fitted.info.design, slot_arrays(fitted.parameters.slots)[1].tolist()
+    term_of = {at: term for side in design.right_sides for term, own in side.items() for at in own}
+    names = enumerate(design.column_names)
+    pieces = vocabulary.read(name for at, name in names if term_of.get(at) not in skipped)
+    for (*label, own_name), at, numbers in zip(frame.index, columns, _numbers(frame), strict=True):
+        if (term := term_of.get(at, own_name)) in skipped:
+            continue
+        heading, name = fitted.printed_place(tuple(label), own_name)
+        if name != own_name:  # a threshold
+            row = Row(heading, name, (Piece(name),), belongs=Belongs.FIT)
+        else:
+            # The coefficient of a varying column is measured against no class.
+            heading += "" if design.varies(at) else fitted.versus
+            is_shared = label == [ALL] and ALL not in fitted.info.outcome.classes
+            belongs = Belongs.ALL if is_shared else Belongs.CLASS
+            row = Row(heading, name, pieces[name], belongs=belongs, short=short_name(pieces[name]))
+        yield replace(row, term=term, is_constant=design.is_constant(at)), numbers
+
+
+def _spreads(fitted: Fitted, vocabulary: Vocabulary) -> Iterator[tuple[str, Entry]]:
+    for term, factor in shrunk_factors(fitted).items():
+        row = Row(_SPREADS, term, vocabulary.of_term(term), belongs=Belongs.EACH, term=term)
+        yield term, (row, Numbers(factor.std, note=SPREAD))
+
+
+def _curves(
+    fitted: Fitted, vocabulary: Vocabulary, terms: Sequence[str]
+) -> Iterator[tuple[str, Entry]]:
+    """The effective degrees of freedom and the test of each of these terms."""
+    if not terms or (tests := penalised_tests(fitted)) is None:
+        return
+    variables = whole_words(vocabulary.variables)
+    for term in terms:
+        pieces = tuple(map(Piece, dict.fromkeys(variables.findall(term)))) or (Piece(term),)
+        edf, p_value = tests.table.loc[term, ["edf", "pvalue"]]
+        row = Row(_CURVES, term, pieces, belongs=Belongs.FIT, term=term)
+        yield term, (row, Numbers(edf, p_value=p_value, note=CURVE))
+
+
+def _in_formula_order(entries: list[Entry], vocabulary: Vocabulary) -> list[Entry]:
+    """Within each heading. The columns of a design have all the factors before the numbers."""
+    headings = {name: at for at, name in enumerate(dict.fromkeys(r.heading for r, _ in entries))}
+
+    def place(entry: Entry) -> tuple[int, int, int]:
+        row, positions = entry[0], [vocabulary.variables[name] for name in entry[0].variables]
+        return headings[row.heading], max(positions, default=-1), len(positions)
+
+    return sorted(entries, key=place)
 
 
 def _of_margins(margins: Margins, alpha: float) -> TableColumn:
-    fitted, table = fitted_of(margins.results), margins.tidy(alpha)[_NUMBERS].copy()
+    fitted, frame = fitted_of(margins.results), margins.tidy(alpha)
     if margins.kind in LEVELS:  # that one is zero is no hypothesis
-        table["p_value"] = np.nan
-    rows = _rows_in_words(fitted, margins.summary_frame().index, {})
-    return _column(fitted, table, rows, heading_of(margins), margins.notes)
+        frame["p_value"] = np.nan
+    vocabulary, index = Vocabulary(fitted.info.design), margins.summary_frame().index
+    outcome, rows = fitted.info.outcome.heading, []
+    effects = vocabulary.read(map(str, index.unique(-1)) if margins.margeff_options else ())
+    for key in index:
+        if index.nlevels == 1:
+            rows.append(Row("", f"{outcome} = {key}", (Piece(outcome, str(key)),)))
+            continue
+        *within, last = settings = _settings(fitted, index.names[1:], key[1:])
+        pieces = effects.get(str(key[-1]), (last,))
+        rows.append(Row(f"{outcome} = {key[0]}", _named(settings), pieces, tuple(within)))
+    entries = list(zip(rows, _numbers(frame), strict=True))
+    if margins.kind == "effect":
+        entries = _with_bases(entries, vocabulary)
+    name = heading_of(margins)
+    title = _MARGIN_TITLES.get(name, name if "/" in name else name.capitalize())
+    measure = Measure(name, title, is_ratio=margins.kind == "ratio")
+    # A reader of the table has no use for the argument that a note names.
+    notes = [re.sub(r" \(\w+='\w+'\)", "", note) for note in margins.notes]
+    return _column(fitted, entries, measure, notes, vocabulary)
 
 
 def _of_ratios(ratios: OddsRatios, alpha: float) -> TableColumn:
     fitted, words = ratios.fitted, ratios.fitted.ratio_words
-    table = ratios.summary_frame(alpha).rename(columns={words.column: "estimate"})
+    frame = ratios.summary_frame(alpha).rename(columns={words.column: "estimate"})
     # The headings name the base, which keeps apart the rows of fits with different references.
-    names = fitted.odds_names(ratios.pairs)
-    rows = _rows_in_words(fitted, table.index, dict(zip(names.keys, names.headings, strict=True)))
-    return _column(fitted, table, rows, words.in_full, ratios.notes)
+    names, vocabulary = fitted.odds_names(ratios.pairs), Vocabulary(fitted.info.design)
+    headings = dict(zip(names.keys, names.headings, strict=True))
+    comparisons = {comparison.variable: comparison for comparison in ratios.comparisons}
+    entries = []
+    rows = zip(frame.index, _numbers(frame), strict=True)
+    for (cls, variable, *held), own in groupby(rows, lambda row: row[0][:-1]):
+        within = _settings(fitted, frame.index.names[2:-1], held)
+        comparison, predictor = comparisons[variable], fitted.info.design.predictors[variable]
+        belongs = Belongs.ALL if names.level == "cut" and cls == ALL else Belongs.CLASS
+        block, versus = {}, in_words(predictor, comparison.versus, TYPED_DIGITS)
+        for value, (key, numbers) in zip(comparison.values, own, strict=True):
+            level = None if comparison.per_unit else in_words(predictor, value, TYPED_DIGITS)
+            name = ", ".join(filter(None, [str(variable), _named(within), key[-1]]))
+            pieces = (Piece(str(variable), level, None if comparison.per_unit else versus),)
+            block[value] = Row(headings[cls], name, pieces, within, belongs), numbers
+        if not comparison.per_unit and comparison.versus not in block:
+            sibling, _ = next(iter(block.values()))
+            block[comparison.versus] = _base_entry(sibling, Piece(str(variable), versus))
+        entries += [block[value] for value in _in_order(list(block), predictor.levels)]
+    measure = Measure(words.in_full, words.heading, is_ratio=True)
+    return _column(fitted, entries, measure, ratios.notes, vocabulary)
+
+
+def _in_order(values: list[Any], levels: Sequence[Any] | None) -> list[Any]:
+    """Numbers in rising order, and levels in their factor's."""
+    if levels is None:
+        return sorted(values)
+    places = {level: at for at, level in enumerate(levels)}
+    return sorted(values, key=lambda level: places.get(level, 0))
+
+
+def _with_bases(entries: list[Entry], vocabulary: Vocabulary) -> list[Entry]:
+    """Add a row for the level that each factor's own rows are measured against."""
+
+    def factor_of(entry: Entry) -> tuple[Any, ...] | None:
+        (first, *others), row = entry[0].pieces, entry[0]
+        is_factor = first.base is not None and not others
+        return (first.variable, row.heading, row.within, row.term) if is_factor else None
+
+    whole: list[Entry] = []
+    for factor, group in groupby(entries, factor_of):
+        own = list(group)
+        if factor is None:
+            whole += own
+            continue
+        by_level = {str(row.pieces[0].level): (row, numbers) for row, numbers in own}
+        for level in vocabulary.with_bases(factor[0], list(by_level)):
+            whole.append(by_level.get(level) or _base_entry(own[0][0], Piece(factor[0], level)))
+    return whole
+
+
+def _base_entry(sibling: Row, base: Piece) -> Entry:
+    return replace(sibling, name=_named([base]), short="", pieces=(base,)), Numbers(
+        math.nan, note=BASE
+    )
+
+
+def _numbers(frame: pd.DataFrame) -> Iterator[Numbers]:
+    fields = frame.assign(note=frame.get("note", ""))[list(Numbers._fields)]
+    return map(Numbers._make, fields.itertuples(index=False))
+
+
+def _settings(fitted: Fitted, names: Sequence[Any], values: Sequence[Any]) -> tuple[Piece, ...]:
+    """Some levels of an index, with one row's values in words."""
+    predictors, settings = fitted.info.design.predictors, []
+    for name, value in zip(names, values, strict=True):
+        if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
+            value = in_words(predictors[name], value, TYPED_DIGITS)
+        settings.append(Piece(str(name), str(value)))
+    return tuple(settings)
+
+
+def _named(settings: Sequence[Piece]) -> str:
+    return ", ".join(
+        str(level) if name in _PLAIN_LEVELS else f"{name} = {level}" for name, level, *_ in settings
+    )
 
 
 def _column(
-    fitted: Fitted, table: pd.DataFrame, rows: list[Row], kind: str, notes: list[str]
+    fitted: Fitted, entries: list[Entry], measure: Measure, notes: list[str], vocabulary: Vocabulary
 ) -> TableColumn:
-    """Add what holds for any estimates of this fit. `kind` says what they are."""
-    if fitted.validity.sampling_weights and fitted.record.covariance.trusts_the_model:
-        notes = [*notes, "With sampling weights these nonrobust errors are not valid."]
-    estimates = table[_NUMBERS].assign(note=table.get("note", ""))
-    shrunk = fitted.validity.shrunk_by is not None
-    if shrunk:
-        estimates["p_value"] = np.nan
-    printed = [(one_line(heading), one_line(name)) for heading, name in rows]
-    estimates.index = pd.MultiIndex.from_tuples(printed, names=["class", "term"])
-    return TableColumn(estimates, {"Estimate": kind} | _facts(fitted), notes, shrunk)
-
-
-def _rows_in_words(fitted: Fitted, index: pd.Index, headings: Mapping[Any, str]) -> list[Row]:
-    """Head each row by its class, or that class's entry in `headings`, and name it by the rest."""
-    outcome, predictors = fitted.info.outcome, fitted.info.design.predictors
-    if index.nlevels == 1:
-        return [("", f"{outcome.heading} = {cls}") for cls in index]
-    rows: list[Row] = []
-    for cls, *values in index:
-        parts = []
-        for name, value in zip(index.names[1:], values, strict=True):
-            if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
-                value = in_words(predictors[name], value, TYPED_DIGITS)
-            parts.append(value if name in _PLAIN_LEVELS else f"{name} = {value}")
-        rows.append((headings.get(cls, f"{outcome.heading} = {cls}"), one_line(tuple(parts))))
-    return rows
-
-
-def _facts(fitted: Fitted) -> dict[str, str]:
-    covariance = fitted.record.covariance
-    facts = {
-        "Model": fitted.model_kind,
-        "Observations": f"{fitted.sample_size:,.10g}",
-        "Weights": ", ".join(fitted.info.weight_kinds) or "none",
-        "Covariance": covariance.label,
-        **{name: f"{v:,}" if isinstance(v, int) else v for name, v in covariance.facts},
-        "Penalty": fitted.record.penalty.label,
-        "Separation": fitted.separation_kind or "",
-    }
-    return {name: one_line(value) for name, value in facts.items()}
-
-
-def _fit_statistics(results: ClassResults) -> dict[str, str]:
-    """Blank where the fit has none, as after pooling; the criteria are those of `compare`."""
-    fitted = fitted_of(results)
+    """Add what holds for any estimates of this fit."""
     validity = fitted.validity
-    name = "Log pseudo-likelihood" if validity.needs_rao_scott else "Log-likelihood"
-    statistics = {name: results.llf}
-    if fitted.has_criteria:
-        design = "" if validity.covariance.design_trace is None else " (design)"
-        statistics |= {f"AIC{design}": results.aic, f"BIC{design}": results.bic}
-    return {name: f"{value:.1f}" for name, value in statistics.items() if np.isfinite(value)}
+    if validity.sampling_weights and fitted.record.covariance.trusts_the_model:
+        notes = [*notes, "With sampling weights these nonrobust errors are not valid."]
+    variables, finished = whole_words(vocabulary.variables), []
+    # Such as the columns of `g` and of `C(g)`, which must not be taken for one row.
+    counts = Counter((row.heading, row.meaning) for row, _ in entries)
+    for row, numbers in entries:
+        used = {name for piece in row.pieces for name in variables.findall(piece.variable)}
+        is_unique = counts[row.heading, row.meaning] == 1
+        row = replace(
+            row,
+            heading=one_line(row.heading),
+            name=one_line(row.name),
+            short=one_line(row.short),
+            pieces=row.pieces if is_unique else (Piece(row.name),),
+            variables=frozenset(used),
+            outcome=fitted.info.outcome.heading,
+        )
+        tested = numbers if validity.has_wald_tests else numbers._replace(p_value=math.nan)
+        finished.append((row, tested))
+    lacks_tests = not validity.has_wald_tests
+    return TableColumn(fitted, finished, measure, notes, vocabulary, lacks_tests=lacks_tests)

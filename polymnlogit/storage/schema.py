@@ -140,7 +140,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         by_row="_by_row",
         tested="_tested",
     ),
-    "JournalTable": _fields("cells footer notes estimates"),
+    "JournalTable": _fields("cells footer notes estimates stubs spans"),
 }
 
 # What builds each record from its attributes, named without any underscore.

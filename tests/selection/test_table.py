@@ -78,10 +78,11 @@ def test_omitted_and_fixed_coefficients_are_not_passed_off_as_estimates():
 
 
 @pytest.mark.parametrize("penalty", ["ridge", "elastic_net", "smooth"])
-def test_shrunk_fits_get_no_stars(penalty):
+def test_shrunk_estimates_get_no_stars(penalty):
     options = {"penalty": penalty} | ({} if penalty == "smooth" else {"alpha": 2.0})
     printed = table([LINE, fit("party ~ poly(age, 3) + selfLR", fit_options=options)], stars=True)
-    assert list(printed.cells.apply(lambda column: "*" in "".join(column))) == [True, False]
+    starred = {term for (_, term), cell in printed.cells["(2)"].items() if "*" in cell}
+    assert starred == ({"Intercept", "selfLR"} if penalty == "smooth" else set())
     assert "(2): Penalised" in printed.as_text() and printed.footer.loc["Penalty", "(1)"] == "none"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,14 +49,14 @@ class FittedOrdinal(Fitted):
     """Its coefficients belong to the cuts between the classes."""
 
     family: OrderedFamily
-    ratio_words: ClassVar[RatioWords] = RatioWords(
-        "odds_ratio",
-        "OR",
-        "odds ratio",
-        "Odds Ratios",
-        "OR is exp(coef). That of a slope multiplies the odds of the higher classes. That of a "
-        "threshold is no ratio: it is the odds of the lower side of its cut, where x'b = 0.",
-    )
+
+    @property
+    def ratio_words(self) -> RatioWords:
+        note = (
+            "OR is exp(coef). That of a slope multiplies the odds of the higher classes. That of a "
+            "threshold is no ratio: it is the odds of the lower side of its cut, where x'b = 0."
+        )
+        return RatioWords("odds_ratio", "OR", "odds ratio", "Odds Ratios", note)
 
     @property
     def model_kind(self) -> str:

@@ -13,6 +13,7 @@ from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.shrunk_factors import unasked_variables
 from polymnlogit.postestimation.averages import (
     average_probabilities,
     cell_names,
@@ -69,7 +70,7 @@ def get_margeff(
     count : bool
         Give any other variable of whole numbers from 0 up half the change from x − 1 to x + 1.
     variables : str or list, optional
-        The variables whose effects are wanted. By default, all.
+        The variables whose effects are wanted. By default, all but a shrunk factor.
     over, weights
         As in `margins`: the groups to average within, and other weights for the rows.
     offset, outside, unseen
@@ -119,7 +120,9 @@ def get_margeff(
         if not terms:
             raise ValueError("the model has no variable, so there are no marginal effects")
         given = given_values(design, atexog) if isinstance(atexog, Mapping) else {}
-        plan = EffectPlan(chosen_terms(terms, variables), at, method, given)
+        unasked = unasked_variables(fitted, [t.name for t in terms] if variables is None else [])
+        terms = [term for term in chosen_terms(terms, variables) if term.name not in unasked]
+        plan = EffectPlan(terms, at, method, given)
         check_size(fitted, len(plan.labels) * len(sample.groups), "Choose some by variables=")
         sampling = row_sampling(fitted, sample, plan.quantities, rows)
         derived, reasons = derive(fitted, sample, read, plan, sampling)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from polymnlogit.common.messages import listing, sentences
+from polymnlogit.common.messages import APPROXIMATE_TESTS, listing, sentences
 from polymnlogit.design.basis import Predictor
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.margins.effects import EffectPlan
@@ -78,7 +78,7 @@ def reservations(fitted: Fitted) -> list[str]:
     if not fitted.record.penalty.has_errors:
         notes.append("This penalty shrinks effects, and gives no standard errors.")
     elif validity.approximate_tests:
-        notes.append("The penalty's strength is taken as known, so tests are approximate.")
+        notes.append(APPROXIMATE_TESTS)
     elif validity.shrunk_by:
         notes.append(
             f"{validity.shrunk_by.capitalize()} shrinks effects: there are no p values, and "

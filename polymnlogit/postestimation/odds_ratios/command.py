@@ -13,6 +13,7 @@ from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design, Predictor
 from polymnlogit.design.counterfactuals import axes_of, base_level
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.shrunk_factors import unasked_variables
 from polymnlogit.postestimation.odds_ratios.ratios import (
     Comparison,
     Setting,
@@ -45,7 +46,7 @@ def odds_ratios(
     Parameters
     ----------
     variable : name or list of names, optional
-        Columns of the data; by default all the predictors.
+        Columns of the data; by default all the predictors but a shrunk factor.
     values : list, optional
         For one variable. By default a factor's levels; one unit more of a number that enters as a
         straight line; and the 10th, 25th, 75th and 90th percentiles of any other number.
@@ -75,6 +76,8 @@ def odds_ratios(
     one_of(pairs, "pairs", ["reference", "all"])
     held = _read_at(design, at)
     names = _read_variables(design, variable, held)
+    unasked = unasked_variables(fitted, names if variable is None else [])
+    names = [name for name in names if name not in unasked]
     if len(names) > 1 and not (values is None and versus is None):
         raise ValueError("values and versus are for one variable; name it, as in odds_ratios('x')")
     comparisons = [_comparison(fitted, name, values, versus, settings_of(held)) for name in names]

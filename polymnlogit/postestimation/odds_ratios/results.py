@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import FINITE_PENALTIES, listing, sentences
+from polymnlogit.common.messages import APPROXIMATE_TESTS, FINITE_PENALTIES, listing, sentences
 from polymnlogit.design.counterfactuals import axes_of, part_using
 from polymnlogit.formula.evaluation import columns_in
 from polymnlogit.inference.columns import (
@@ -222,11 +222,10 @@ class OddsRatios(EstimateTable):
         notes += [note for reason, note in _REASONS.items() if reason in reasons]
         if not fitted.validity.penalised and fitted.separation_kind == "undetermined":
             notes.append("Whether the estimate exists is undetermined: do not rely on the ratios.")
-        if fitted.validity.shrunk_by:
-            tests = (
-                "tests are approximate" if fitted.validity.has_wald_tests else "there are no tests"
-            )
-            notes.append(f"The penalty shrinks the ratios, so {tests}.")
+        if fitted.validity.approximate_tests:
+            notes.append(APPROXIMATE_TESTS)
+        elif fitted.validity.shrunk_by:
+            notes.append("The penalty shrinks the ratios, so there are no tests.")
         if fitted.info.offsets:
             notes.append("Offsets are held fixed.")
         return [*notes, *fitted.record.covariance.notes]
