@@ -13,7 +13,7 @@ from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import called, column_name, syntax
 
 
-class Piece(NamedTuple):
+class NamePiece(NamedTuple):
     """One of the things that a column multiplies."""
 
     variable: str  # or an expression, such as "age^2" or "log(income)"
@@ -57,7 +57,7 @@ class Vocabulary:
             for name, values in levels.items()
         }
 
-    def read(self, names: Iterable[str]) -> dict[str, tuple[Piece, ...]]:
+    def read(self, names: Iterable[str]) -> dict[str, tuple[NamePiece, ...]]:
         """The pieces of all a fit's columns, or effects. A base is the level that none names."""
         split = {name: self._pieces(name) for name in dict.fromkeys(names)}
         named: dict[tuple[str, str], set[str | None]] = {}
@@ -72,34 +72,34 @@ class Vocabulary:
             for name, pieces in split.items()
         }
 
-    def _pieces(self, name: str) -> tuple[Piece, ...]:
+    def _pieces(self, name: str) -> tuple[NamePiece, ...]:
         """Split a name at its colons, but not at those inside a level, a variable or a call."""
         pieces, parts = [], name.split(":")
         while parts:
             starts = [":".join(parts[:count]) for count in range(1, len(parts) + 1)]
             known = ((text, piece) for text in starts if (piece := self._known(text)))
-            closed = ((text, Piece(text)) for text in starts if _is_closed(text))
-            text, piece = next(known, None) or next(closed, (starts[-1], Piece(starts[-1])))
+            closed = ((text, NamePiece(text)) for text in starts if _is_closed(text))
+            text, piece = next(known, None) or next(closed, (starts[-1], NamePiece(starts[-1])))
             pieces.append(piece)
             parts = parts[text.count(":") + 1 :]
         return tuple(pieces)
 
-    def _known(self, text: str) -> Piece | None:
+    def _known(self, text: str) -> NamePiece | None:
         if text in self.variables:
-            return Piece(text)
+            return NamePiece(text)
         for bracket in re.finditer(r"\[", text) if text.endswith("]") else ():
             typed, inside = text[: bracket.start()], text[bracket.end() : -1]
             variable = _variable_of(typed)
             spellings = self._spellings.get(variable, {})
             if inside.startswith("T.") and inside[2:] in spellings:
-                return Piece(variable, spellings[inside[2:]], "", typed)  # `read` finds the base
+                return NamePiece(variable, spellings[inside[2:]], "", typed)  # `read` adds its base
             if inside in spellings:
-                return Piece(variable, spellings[inside], None, typed)
+                return NamePiece(variable, spellings[inside], None, typed)
         return None
 
-    def of_term(self, term: str) -> tuple[Piece, ...]:
+    def of_term(self, term: str) -> tuple[NamePiece, ...]:
         """A term's factors without their wrapping: `C(school):age` has `school` and `age`."""
-        return tuple(Piece(_variable_of(piece.variable)) for piece in self._pieces(term))
+        return tuple(NamePiece(_variable_of(piece.variable)) for piece in self._pieces(term))
 
     def with_bases(self, variable: str, shown: list[str]) -> list[str]:
         """A factor's levels, given those that have a row. Any others are its base."""
@@ -109,7 +109,7 @@ class Vocabulary:
         return [*(level for level in levels if level not in have_rows), *shown]
 
 
-def short_name(pieces: Iterable[Piece]) -> str:
+def short_name(pieces: Iterable[NamePiece]) -> str:
     """A column's name in print: `C(region, Treatment("N"))[T.S]` is `region[S vs N]`."""
     return ":".join(piece.short for piece in pieces)
 

@@ -59,7 +59,7 @@ def _lines(sheet: Sheet) -> list[_Line]:
     ):
         if group and group != last:
             lines.append(_Line("group", group, ruled=True))
-        cells = [_Cell(*match.groups("")) for match in map(_HANGING.fullmatch, row) if match]
+        cells = [_Cell(found[1], found[2] or "") for found in map(_HANGING.fullmatch, row) if found]
         lines.append(_Line("estimates", name, cells, not group and group != last, depth))
         last = group
     wide = [hang > _HANG for hang in _hangs(lines)]

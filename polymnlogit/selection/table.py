@@ -14,11 +14,11 @@ from polymnlogit.common.arguments import one_of, significance, whole_number
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.reports import journal
 from polymnlogit.reports.formatting import one_line
-from polymnlogit.selection.table_cells import BASE, CellFormat, Numbers
+from polymnlogit.selection.table_cells import BASE, CellFormat, Figures
 from polymnlogit.selection.table_columns import TableColumn, column_of
 from polymnlogit.selection.table_foot import all_facts, footer_rows, table_notes
-from polymnlogit.selection.table_layout import Layout
-from polymnlogit.selection.table_rows import Belongs, Labels, RowChoice
+from polymnlogit.selection.table_layout import Placement
+from polymnlogit.selection.table_rows import Belongs, RowChoice, Wording
 from polymnlogit.storage.schema import stored_as
 
 Arguments = ParamSpec("Arguments")
@@ -104,8 +104,9 @@ def _styled(build: Callable[Arguments, JournalTable]) -> Callable[Arguments, Jou
 
     @wraps(build)
     def with_style(*args: Arguments.args, **options: Arguments.kwargs) -> JournalTable:
-        style = one_of(options.get("style"), "style", _STYLES)
-        return build(*args, **(_STYLES[style] | options))
+        for name, value in _STYLES[one_of(options.get("style"), "style", _STYLES)].items():
+            options.setdefault(name, value)
+        return build(*args, **options)
 
     return with_style
 
@@ -201,7 +202,7 @@ def table(
     rows = [row for column in columns.values() for row, _ in column.entries]
     choice, facts = RowChoice(rows, keep, drop, order, intercepts), all_facts(columns)
     names = {name for column in columns.values() for name in column.vocabulary.names}
-    words = Labels(labels, rows, _levels(columns), [*names, *facts])
+    words = Wording(labels, rows, _levels(columns), [*names, *facts])
     columns = {name: _shown(column, choice, base_levels) for name, column in columns.items()}
     shown = [numbers for column in columns.values() for _, numbers in column.entries]
     if not shown:
@@ -217,7 +218,7 @@ def table(
 
     named = isinstance(fits, Mapping) or len(columns) > 1
     across = classes == "columns" or classes == "auto" and all(map(_is_grid, columns.values()))
-    layout = Layout(choice, words, cells, alpha, base_levels, across, named)
+    layout = Placement(choice, words, cells, alpha, base_levels, across, named)
     foot = footer_rows(facts, footer, words)
     sheet = layout.sheet(columns, foot)
     has_classes = max(sheet.spans) > 1 + p_values
@@ -281,5 +282,5 @@ def _frame(column: TableColumn) -> pd.DataFrame:
     entries = [(row, numbers) for row, numbers in column.entries if numbers.note != BASE]
     places = [(row.heading, row.name) for row, _ in entries]
     index = pd.MultiIndex.from_tuples(places, names=["class", "term"])
-    frame = pd.DataFrame([numbers for _, numbers in entries], index, Numbers._fields)
-    return frame.astype(dict.fromkeys(Numbers._fields[:-1], float))
+    frame = pd.DataFrame([numbers for _, numbers in entries], index, Figures._fields)
+    return frame.astype(dict.fromkeys(Figures._fields[:-1], float))

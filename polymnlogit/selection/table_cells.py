@@ -14,7 +14,7 @@ BASE, SPREAD, CURVE = "base", "std dev", "edf"
 _LONGEST = 6
 
 
-class Numbers(NamedTuple):
+class Figures(NamedTuple):
     """What is known of one estimate."""
 
     estimate: float
@@ -37,24 +37,24 @@ class CellFormat:
     even: bool
     exceptions: bool = False  # with `even`, whether a row that would say nothing gets more decimals
 
-    def suited_to(self, estimates: Iterable[Numbers], are_ratios: bool) -> CellFormat:
+    def suited_to(self, estimates: Iterable[Figures], are_ratios: bool) -> CellFormat:
         """With a journal's usual decimals, or one more if that is what some row needs."""
         usual = replace(self, digits=2 if are_ratios else 3, exceptions=True)
         finer = replace(usual, digits=usual.digits + 1)
         helps = any(usual.hides(own) and not finer.hides(own) for own in estimates)
         return finer if helps and self.even else usual
 
-    def hides(self, numbers: Numbers) -> bool:
+    def hides(self, numbers: Figures) -> bool:
         """Whether the error would print as 0, or the interval could print as one point."""
         width = numbers.ci_upper - numbers.ci_lower if self.intervals else 2 * numbers.std_err
         return 0 < width < 10**-self.digits
 
-    def lines(self, numbers: Numbers) -> list[str]:
+    def lines(self, numbers: Figures) -> list[str]:
         """The estimate and what goes with it, on one line or on two."""
         parts = self._parts(numbers)
         return [" ".join(filter(None, parts))] if self.inline else list(parts)
 
-    def _parts(self, numbers: Numbers) -> tuple[str, str]:
+    def _parts(self, numbers: Figures) -> tuple[str, str]:
         estimate, error, p_value, lower, upper, note = numbers
         if note == BASE:
             return "Ref.", ""
@@ -83,7 +83,7 @@ class CellFormat:
     def _stars(self, p_value: float) -> str:
         return next((mark for mark, level in STARS.items() if self.stars and p_value < level), "")
 
-    def _decimals(self, numbers: Numbers) -> int:
+    def _decimals(self, numbers: Figures) -> int:
         """Enough for two significant digits of an error that would otherwise show none."""
         if numbers.note == SPREAD or self.even and not (self.exceptions and self.hides(numbers)):
             return self.digits

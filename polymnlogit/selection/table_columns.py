@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
-from polymnlogit.design.wording import Piece, Vocabulary, short_name, whole_words
+from polymnlogit.design.wording import NamePiece, Vocabulary, short_name, whole_words
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.shrunk_factors import shrunk_factors
 from polymnlogit.models.results import ClassResults, fitted_of
@@ -26,7 +26,7 @@ from polymnlogit.postestimation.odds_ratios.results import OddsRatios
 from polymnlogit.postestimation.term_tests.penalised import penalised_tests
 from polymnlogit.postestimation.variables import TYPED_DIGITS, in_words
 from polymnlogit.reports.formatting import one_line
-from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, Numbers
+from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, Figures
 from polymnlogit.selection.table_rows import Belongs, Row
 
 _SPREADS, _CURVES = "Random effects (standard deviation)", "Smooth terms (effective df)"
@@ -34,7 +34,7 @@ _SPREADS, _CURVES = "Random effects (standard deviation)", "Smooth terms (effect
 _PLAIN_LEVELS = ("term", "variable", "contrast")
 _MARGIN_TITLES = {"dy/dx": "Marginal effect", "d(lny)/d(lnx)": "Elasticity"}
 
-Entry = tuple[Row, Numbers]
+Entry = tuple[Row, Figures]
 
 
 class Measure(NamedTuple):
@@ -116,7 +116,7 @@ def _coefficients(
             continue
         heading, name = fitted.printed_place(tuple(label), own_name)
         if name != own_name:  # a threshold
-            row = Row(heading, name, (Piece(name),), belongs=Belongs.FIT)
+            row = Row(heading, name, (NamePiece(name),), belongs=Belongs.FIT)
         else:
             # The coefficient of a varying column is measured against no class.
             heading += "" if design.varies(at) else fitted.versus
@@ -129,7 +129,7 @@ def _coefficients(
 def _spreads(fitted: Fitted, vocabulary: Vocabulary) -> Iterator[tuple[str, Entry]]:
     for term, factor in shrunk_factors(fitted).items():
         row = Row(_SPREADS, term, vocabulary.of_term(term), belongs=Belongs.EACH, term=term)
-        yield term, (row, Numbers(factor.std, note=SPREAD))
+        yield term, (row, Figures(factor.std, note=SPREAD))
 
 
 def _curves(
@@ -140,10 +140,10 @@ def _curves(
         return
     variables = whole_words(vocabulary.variables)
     for term in terms:
-        pieces = tuple(map(Piece, dict.fromkeys(variables.findall(term)))) or (Piece(term),)
+        pieces = tuple(map(NamePiece, dict.fromkeys(variables.findall(term)))) or (NamePiece(term),)
         edf, p_value = tests.table.loc[term, ["edf", "pvalue"]]
         row = Row(_CURVES, term, pieces, belongs=Belongs.FIT, term=term)
-        yield term, (row, Numbers(edf, p_value=p_value, note=CURVE))
+        yield term, (row, Figures(edf, p_value=p_value, note=CURVE))
 
 
 def _in_formula_order(entries: list[Entry], vocabulary: Vocabulary) -> list[Entry]:
@@ -166,7 +166,7 @@ def _of_margins(margins: Margins, alpha: float) -> TableColumn:
     effects = vocabulary.read(map(str, index.unique(-1)) if margins.margeff_options else ())
     for key in index:
         if index.nlevels == 1:
-            rows.append(Row("", f"{outcome} = {key}", (Piece(outcome, str(key)),)))
+            rows.append(Row("", f"{outcome} = {key}", (NamePiece(outcome, str(key)),)))
             continue
         *within, last = settings = _settings(fitted, index.names[1:], key[1:])
         pieces = effects.get(str(key[-1]), (last,))
@@ -199,11 +199,11 @@ def _of_ratios(ratios: OddsRatios, alpha: float) -> TableColumn:
         for value, (key, numbers) in zip(comparison.values, own, strict=True):
             level = None if comparison.per_unit else in_words(predictor, value, TYPED_DIGITS)
             name = ", ".join(filter(None, [str(variable), _named(within), key[-1]]))
-            pieces = (Piece(str(variable), level, None if comparison.per_unit else versus),)
+            pieces = (NamePiece(str(variable), level, None if comparison.per_unit else versus),)
             block[value] = Row(headings[cls], name, pieces, within, belongs), numbers
         if not comparison.per_unit and comparison.versus not in block:
             sibling, _ = next(iter(block.values()))
-            block[comparison.versus] = _base_entry(sibling, Piece(str(variable), versus))
+            block[comparison.versus] = _base_entry(sibling, NamePiece(str(variable), versus))
         entries += [block[value] for value in _in_order(list(block), predictor.levels)]
     measure = Measure(words.in_full, words.heading, is_ratio=True)
     return _column(fitted, entries, measure, ratios.notes, vocabulary)
@@ -233,32 +233,32 @@ def _with_bases(entries: list[Entry], vocabulary: Vocabulary) -> list[Entry]:
             continue
         by_level = {str(row.pieces[0].level): (row, numbers) for row, numbers in own}
         for level in vocabulary.with_bases(factor[0], list(by_level)):
-            whole.append(by_level.get(level) or _base_entry(own[0][0], Piece(factor[0], level)))
+            whole.append(by_level.get(level) or _base_entry(own[0][0], NamePiece(factor[0], level)))
     return whole
 
 
-def _base_entry(sibling: Row, base: Piece) -> Entry:
-    return replace(sibling, name=_named([base]), short="", pieces=(base,)), Numbers(
+def _base_entry(sibling: Row, base: NamePiece) -> Entry:
+    return replace(sibling, name=_named([base]), short="", pieces=(base,)), Figures(
         math.nan, note=BASE
     )
 
 
-def _numbers(frame: pd.DataFrame) -> Iterator[Numbers]:
-    fields = frame.assign(note=frame.get("note", ""))[list(Numbers._fields)]
-    return map(Numbers._make, fields.itertuples(index=False))
+def _numbers(frame: pd.DataFrame) -> Iterator[Figures]:
+    fields = frame.assign(note=frame.get("note", ""))[list(Figures._fields)]
+    return map(Figures._make, fields.itertuples(index=False))
 
 
-def _settings(fitted: Fitted, names: Sequence[Any], values: Sequence[Any]) -> tuple[Piece, ...]:
+def _settings(fitted: Fitted, names: Sequence[Any], values: Sequence[Any]) -> tuple[NamePiece, ...]:
     """Some levels of an index, with one row's values in words."""
     predictors, settings = fitted.info.design.predictors, []
     for name, value in zip(names, values, strict=True):
         if name in predictors and not (name in _PLAIN_LEVELS and isinstance(value, str)):
             value = in_words(predictors[name], value, TYPED_DIGITS)
-        settings.append(Piece(str(name), str(value)))
+        settings.append(NamePiece(str(name), str(value)))
     return tuple(settings)
 
 
-def _named(settings: Sequence[Piece]) -> str:
+def _named(settings: Sequence[NamePiece]) -> str:
     return ", ".join(
         str(level) if name in _PLAIN_LEVELS else f"{name} = {level}" for name, level, *_ in settings
     )
@@ -282,7 +282,7 @@ def _column(
             heading=one_line(row.heading),
             name=one_line(row.name),
             short=one_line(row.short),
-            pieces=row.pieces if is_unique else (Piece(row.name),),
+            pieces=row.pieces if is_unique else (NamePiece(row.name),),
             variables=frozenset(used),
             outcome=fitted.info.outcome.heading,
         )

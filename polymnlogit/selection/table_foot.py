@@ -14,7 +14,7 @@ from polymnlogit.inference.shrunk_factors import shrunk_factors
 from polymnlogit.reports.formatting import one_line
 from polymnlogit.selection.table_cells import CURVE, SPREAD, STARS, CellFormat
 from polymnlogit.selection.table_columns import TableColumn
-from polymnlogit.selection.table_rows import APART, Labels, merged
+from polymnlogit.selection.table_rows import APART, Wording, merged
 
 # What a reader takes for granted: a fact is printed only if some column departs from it.
 _ORDINARY = {"Covariance": "nonrobust", "Weights": "none", "Penalty": "none", "Separation": "none"}
@@ -49,7 +49,7 @@ def all_facts(columns: Columns) -> dict[str, list[str]]:
     return {name: [own.get(name, "") for own in facts] for name in merged(map(list, facts))}
 
 
-def footer_rows(facts: dict[str, list[str]], footer: Any, labels: Labels) -> dict[str, list[str]]:
+def footer_rows(facts: dict[str, list[str]], footer: Any, labels: Wording) -> dict[str, list[str]]:
     """Those that the argument `footer` asks for, under their labels."""
     if isinstance(footer, str) and footer in ("full", "brief"):
         rows = {name: row for name, row in facts.items() if set(row) - {"", _ORDINARY.get(name)}}
@@ -63,7 +63,7 @@ def footer_rows(facts: dict[str, list[str]], footer: Any, labels: Labels) -> dic
     return {_labelled(name, labels): row for name, row in rows.items()}
 
 
-def _labelled(name: str, labels: Labels) -> str:
+def _labelled(name: str, labels: Wording) -> str:
     if labels.of(name) == name and name.startswith(_LEVELS_OF):
         return _LEVELS_OF + labels.of(name.removeprefix(_LEVELS_OF))
     return labels.of(name)
@@ -125,7 +125,7 @@ def _fit_statistics(column: TableColumn) -> dict[str, str]:
 
 
 def table_notes(
-    columns: Columns, cells: CellFormat, alpha: float, labels: Labels, *, with_methods: bool
+    columns: Columns, cells: CellFormat, alpha: float, labels: Wording, *, with_methods: bool
 ) -> list[str]:
     """What the cells are, and then each column's own notes.
 
@@ -167,7 +167,7 @@ def _legend(columns: Columns, cells: CellFormat, alpha: float) -> str:
     return f"Estimates{f' ({names.pop()})' if len(names) == 1 else ''}, with {below}."
 
 
-def _methods(fitted: Fitted, labels: Labels) -> list[str]:
+def _methods(fitted: Fitted, labels: Wording) -> list[str]:
     record, notes = fitted.record, []
     if fitted.model_kind:
         order = " < ".join(labels.of_classes(fitted.info.outcome.heading))

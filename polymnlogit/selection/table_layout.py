@@ -11,9 +11,9 @@ import pandas as pd
 
 from polymnlogit.reports.formatting import one_line
 from polymnlogit.reports.journal import Sheet
-from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, CellFormat, Numbers, p_value_text
+from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, CellFormat, Figures, p_value_text
 from polymnlogit.selection.table_columns import Entry, TableColumn
-from polymnlogit.selection.table_rows import APART, Belongs, Labels, Row, RowChoice, merged
+from polymnlogit.selection.table_rows import APART, Belongs, Row, RowChoice, Wording, merged
 
 
 class _Strip(NamedTuple):
@@ -24,7 +24,7 @@ class _Strip(NamedTuple):
     entries: dict[tuple[str, Any], Entry]  # by the heading of the group and the key of the line
 
 
-class _Line(NamedTuple):
+class _BodyLine(NamedTuple):
     group: str
     name: str
     depth: int
@@ -33,11 +33,11 @@ class _Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class Placement:
     """The arguments of `table` that arrange the estimates."""
 
     choice: RowChoice
-    labels: Labels
+    labels: Wording
     cells: CellFormat
     alpha: float
     nested: bool  # whether levels stand under their variable's name
@@ -83,7 +83,7 @@ class Layout:
                     strip.entries[row.heading, key(row)] = row, numbers
         return ordered
 
-    def _lines(self, strips: list[_Strip]) -> Iterator[_Line]:
+    def _lines(self, strips: list[_Strip]) -> Iterator[_BodyLine]:
         blank = [""] * (len(strips) * (1 + self.cells.p_values))
         for group, rows in self._groups(strips).items():
             block = None
@@ -92,15 +92,17 @@ class Layout:
                 name, depth = self.labels.of_row(row), int(bool(group) or not self.across)
                 if self.nested and row.has_levels:
                     if row.block != block:
-                        yield _Line(heading, one_line(self.labels.of_block(row)), depth, blank)
+                        yield _BodyLine(heading, one_line(self.labels.of_block(row)), depth, blank)
                     name, depth = self.labels.of_levels(row), depth + 1
                 elif self.nested:
                     name = self.labels.of_block(row)
                 block = row.block if row.has_levels else None
                 found = [strip.entries.get((group, key), (row, None))[1] for strip in strips]
                 first, *below = self._cells(found)
-                yield _Line(heading, one_line(name), depth, first, row.short * (name == row.name))
-                yield from (_Line(heading, "", depth, cells) for cells in below)
+                yield _BodyLine(
+                    heading, one_line(name), depth, first, row.short * (name == row.name)
+                )
+                yield from (_BodyLine(heading, "", depth, cells) for cells in below)
 
     def _groups(self, strips: list[_Strip]) -> dict[str, dict[Any, Row]]:
         """The rows under each heading, in their order."""
@@ -117,7 +119,7 @@ class Layout:
             groups[group] = dict(sorted(own, key=lambda pair: self.choice.rank(pair[1])))
         return groups
 
-    def _cells(self, found: list[Numbers | None]) -> list[list[str]]:
+    def _cells(self, found: list[Figures | None]) -> list[list[str]]:
         """One line of cells, or two if errors stand under their estimates."""
         is_bare = all(numbers is None or numbers.note in (BASE, CURVE, SPREAD) for numbers in found)
         height = 1 if self.cells.inline or is_bare else 2

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from polymnlogit.common.messages import listing
-from polymnlogit.design.wording import Piece, whole_words
+from polymnlogit.design.wording import NamePiece, whole_words
 from polymnlogit.reports.formatting import one_line
 
 T = TypeVar("T")
@@ -36,8 +36,8 @@ class Row:
 
     heading: str  # of its group, such as "party = Rep vs Dem"
     name: str  # as the fit or its margins call it
-    pieces: tuple[Piece, ...]
-    within: tuple[Piece, ...] = ()  # the group or the setting in which it is taken
+    pieces: tuple[NamePiece, ...]
+    within: tuple[NamePiece, ...] = ()  # the group or the setting in which it is taken
     belongs: Belongs = Belongs.CLASS
     term: str = ""
     variables: frozenset[str] = frozenset()
@@ -134,7 +134,7 @@ def _read_names(given: Any, argument: str, known: Collection[str], offered: list
     return names
 
 
-class Labels:
+class Wording:
     """The user's words for variables, levels, classes, and whole rows or headings.
 
     `levels` has those of each variable of the fits, and the classes of each outcome. `others` are
@@ -220,12 +220,12 @@ class Labels:
     def _of_whole(self, row: Row) -> str | None:
         return self._words.get(row.name, self._words.get(row.short))
 
-    def _variable(self, piece: Piece) -> str:
+    def _variable(self, piece: NamePiece) -> str:
         if piece.variable in self._words:
             return self.of(piece.variable)
         return self._variables.sub(lambda found: self.of(found[0]), piece.variable)
 
-    def _level(self, piece: Piece) -> str | None:
+    def _level(self, piece: NamePiece) -> str | None:
         if piece.level is None:
             return None
         words = self._of_levels(piece.variable, piece.level)

@@ -157,7 +157,7 @@ def test_estimates_for_given_levels_take_the_rows_as_fixed():
         assert_allclose(
             errors(res.margins(**options)), errors(res.margins(**options, rows="fixed"))
         )
-    effects = res.get_margeff().margeff_se
+    effects = res.get_margeff(variables=["x", "sex", "person"]).margeff_se
     assert_allclose(effects[-39:], res.get_margeff(variables="person", rows="fixed").margeff_se)
     assert_allclose(effects[:2], res.get_margeff(variables=["x", "sex"]).margeff_se)
 
