@@ -61,7 +61,7 @@ class OddsNames(NamedTuple):
     level: str  # of an index
     keys: list[Any]  # each pair's entry in that level
     headings: list[str]  # and its heading in print
-    shared: str  # what is true of all of them, to follow "Odds ratio" on an axis
+    shared: str  # what is true of all of them, to follow the ratio's name on an axis
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,11 +12,13 @@ import pandas as pd
 from polymnlogit.common.arguments import one_of, significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
+from polymnlogit.design.wording import Vocabulary, short_name
 from polymnlogit.inference.columns import BOUNDS, exponentiated, for_print
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.intervals import profile_table
 from polymnlogit.inference.pooling import missing_information
+from polymnlogit.inference.shrunk_factors import shrunk_factors
 from polymnlogit.models.summary import Table, term_names
 from polymnlogit.parameters.map import slot_arrays
 
@@ -129,7 +131,8 @@ def exponent_tables(
     if xname is not None and len(xname) == len(table) != len(terms):
         names = list(xname)
     else:
-        names = np.array(term_names(xname, terms), dtype=object)[columns].tolist()
+        own = _short_names(fitted) if xname is None else term_names(xname, terms)
+        names = np.array(own, dtype=object)[columns].tolist()
     hidden = [at for term in unprinted_terms(fitted).values() for at in term]
     rows_under: dict[str, list[int]] = {}
     for at in np.flatnonzero(~np.isin(columns, hidden)).tolist():
@@ -142,14 +145,21 @@ def exponent_tables(
     return [(heading, table.iloc[rows]) for heading, rows in rows_under.items()]
 
 
+def _short_names(fitted: Fitted) -> list[str]:
+    design = fitted.info.design
+    wordy = [name for name in design.column_names if "(" in name and "[" in name]
+    pieces = Vocabulary(design).read(wordy) if wordy else {}
+    return [short_name(pieces[name]) if name in pieces else name for name in design.column_names]
+
+
 def unprinted_terms(fitted: Fitted) -> dict[str, Sequence[int]]:
-    """The long shrunk terms, with their columns."""
-    shrunk = fitted.record.penalty.shrunk_std
+    """The shrunk factors and the long shrunk terms, with their columns."""
+    shrunk, factors = fitted.record.penalty.shrunk_std, shrunk_factors(fitted)
     return {
         name: columns
         for side in fitted.info.design.right_sides
         for name, columns in side.items()
-        if name in shrunk and len(columns) > _MOST_PRINTED_EFFECTS
+        if name in factors or name in shrunk and len(columns) > _MOST_PRINTED_EFFECTS
     }
 
 

@@ -175,7 +175,7 @@ class ConvexResults(ClassResults):
     ) -> Summary:
         """The fit's facts and a coefficient table for each class.
 
-        `yname` and `xname` rename the outcome and the terms. `eform` gives relative-risk ratios.
+        `yname` and `xname` rename the outcome and the terms. `eform` gives exp(coef).
         `method` is that of `conf_int`; "profile" also gives likelihood-ratio tests.
         """
         fitted = self._fitted

@@ -35,7 +35,7 @@ def summarize(
         ("Dep. Variable", yname or info.outcome.name),
         *about_outcome,
         ("Targets", _kind_of_targets(fitted)),
-        ("Weights", ", ".join(info.weight_kinds) or "none"),
+        ("Weights", info.weights_in_words),
         *about_fit,
         ("No. Observations", info.observations),
         *about_rows,

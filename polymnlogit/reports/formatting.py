@@ -14,6 +14,7 @@ _P_VALUE = re.compile(r"(P|Pr) ?\(?>.*|p[ _-]?values?", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(inf|\d+\.?\d*(e[+-]?\d+)?)")
 # Decimals by size: at least three significant digits, and a log-likelihood keeps its fraction.
 _DECIMALS = ((1e-2, 5), (1e3, 4), (1e6, 3), (1e9, 1))
+_FIXED_DECIMALS = {"z": 3, "t": 3, "chi2": 3, "F": 3, "fmi": 3, "df": 1, "edf": 1}
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},
@@ -64,10 +65,10 @@ def format_number(value: object) -> str:
 
 
 def format_cell(value: object, column: str) -> str:
-    """A cell of the named column: p values and z statistics get three decimals."""
-    fixed = column in ("z", "t") or _P_VALUE.fullmatch(column)
-    if fixed and isinstance(value, float | np.floating) and abs(float(value)) < 1e6:
-        return f"{value:.3f}"
+    """A cell of the named column. Tests and degrees of freedom have fixed decimals."""
+    decimals = 3 if _P_VALUE.fullmatch(column) else _FIXED_DECIMALS.get(column)
+    if decimals and isinstance(value, float | np.floating) and abs(float(value)) < 1e6:
+        return f"{value:.{decimals}f}"
     return format_number(value)
 
 

@@ -12,6 +12,12 @@ from statsmodels.iolib import summary as statsmodels_summary
 from polymnlogit.reports.formatting import escape_latex, one_line
 from polymnlogit.reports.tables import NO_MATH, WIDTH, HeaderTable, Table, csv_text, natural_width
 
+# Facts that tell a reader nothing, and are not printed.
+_UNREMARKABLE = {
+    *[("Targets", "labels"), ("Weights", "none"), ("Rows dropped", "0"), ("Method", "newton")],
+    *[("Penalty", "none"), ("Separation", "not checked"), ("LLR p-value", "n/a")],
+}
+
 
 class Summary(statsmodels_summary.Summary):
     """A report that prints as text, and in a notebook as HTML.
@@ -23,7 +29,7 @@ class Summary(statsmodels_summary.Summary):
     ----------
     title : str
     facts : list of (str, object)
-        Names and values, laid out in two columns.
+        Names and values, laid out in two columns. Those such as "Weights: none" are left out.
     tables : list of (str, DataFrame)
         Each table with its heading. The index names the rows; NaN prints blank.
     notes : list of str
@@ -51,6 +57,7 @@ class Summary(statsmodels_summary.Summary):
         notes: Sequence[str] = (),
     ) -> None:
         super().__init__()
+        facts = [(name, value) for name, value in facts if (name, str(value)) not in _UNREMARKABLE]
         self.tables = [
             HeaderTable.from_pairs(title, facts),
             *(Table.from_frame(*t) for t in tables),

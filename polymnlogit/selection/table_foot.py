@@ -11,8 +11,9 @@ import pandas as pd
 from polymnlogit.common.messages import APPROXIMATE_TESTS, listing
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.shrunk_factors import shrunk_factors
+from polymnlogit.postestimation.margins.notes import FROM_BASE
 from polymnlogit.reports.formatting import one_line
-from polymnlogit.selection.table_cells import CURVE, SPREAD, STARS, CellFormat
+from polymnlogit.selection.table_cells import BASE, CURVE, SPREAD, STARS, CellFormat
 from polymnlogit.selection.table_columns import TableColumn
 from polymnlogit.selection.table_rows import APART, Wording, merged
 
@@ -100,7 +101,7 @@ def _facts(column: TableColumn) -> dict[str, str]:
         "Model": fitted.model_kind,
         "Observations": f"{fitted.sample_size:,.10g}",
         **{_LEVELS_OF + name: f"{count:,}" for name, count in counts.items()},
-        "Weights": ", ".join(fitted.info.weight_kinds) or "none",
+        "Weights": fitted.info.weights_in_words,
         "Covariance": covariance.label,
         **{name: f"{v:,}" if isinstance(v, int) else v for name, v in covariance.facts},
         "Penalty": fitted.record.penalty.label,
@@ -140,7 +141,9 @@ def table_notes(
     owners: dict[str, list[str]] = {}
     for name, column in columns.items():
         rows = [row for row, _ in column.entries]
-        own = [*(_methods(column.fitted, labels) if with_methods else []), *column.notes]
+        own = _methods(column.fitted, labels) if with_methods else []
+        own += [note for note in column.notes if not note.startswith(FROM_BASE)]
+        own += _note_on_bases(column, columns)
         if column.lacks_tests and (cells.stars or cells.p_values):
             own.append(f"Penalised estimates get no {'p values' if cells.p_values else 'stars'}.")
         if column.measure.is_ratio and any(r.is_constant and r.belongs in APART for r in rows):
@@ -149,9 +152,33 @@ def table_notes(
             own.append("The likelihood is conditional on the fitted random effects.")
         for note in dict.fromkeys(own):
             owners.setdefault(note, []).append(name)
+    paragraphs: dict[tuple[str, ...], list[str]] = {}
     for note, names in owners.items():
-        notes.append(note if len(names) == len(columns) else f"{', '.join(names)}: {note}")
+        if len(names) == len(columns):
+            notes.append(note)
+        else:
+            paragraphs.setdefault(tuple(names), []).append(note)
+    notes += [f"{', '.join(names)}: {' '.join(own)}" for names, own in paragraphs.items()]
     return list(map(one_line, notes))
+
+
+def _bases(column: TableColumn) -> list[str]:
+    """What the levels that are shown are measured against, if the column holds effects."""
+    if not any(note.startswith(FROM_BASE) for note in column.notes):
+        return []
+    pieces = (piece for row, _ in column.entries for piece in row.pieces if piece.base)
+    return list(dict.fromkeys(f"{piece.variable} = {piece.base}" for piece in pieces))
+
+
+def _note_on_bases(column: TableColumn, columns: Columns) -> list[str]:
+    """One note serves all the columns, unless they differ in some factor's base level."""
+    if not (bases := _bases(column)):
+        return []
+    if any(numbers.note == BASE for _, numbers in column.entries):
+        return [f"{FROM_BASE} the reference level."]
+    every = merged(map(_bases, columns.values()))
+    agree = len({base.partition(" = ")[0] for base in every}) == len(every)
+    return [f"{FROM_BASE} {'; '.join(every if agree else bases)}."]
 
 
 def _legend(columns: Columns, cells: CellFormat, alpha: float) -> str:
@@ -171,7 +198,7 @@ def _methods(fitted: Fitted, labels: Wording) -> list[str]:
     record, notes = fitted.record, []
     if fitted.model_kind:
         order = " < ".join(labels.of_classes(fitted.info.outcome.heading))
-        notes.append(f"{fitted.model_kind.capitalize()} model of the order {order}.")
+        notes += [f"{fitted.model_kind.capitalize()} model.", f"The order is {order}."]
     covariance = (record.members[0] if record.members else record).covariance
     if covariance.kind in _COVARIANCES:
         count = covariance.label.partition("(")[2].removesuffix(")")

@@ -37,6 +37,8 @@ _POSITIONS = ValueKey("<position>", False)
 SINGLE_OFFSET = 1
 ONE_OFFSET = "this model has one offset for all the classes; give a column's name or its values"
 
+_WEIGHT_WORDS = {"weights": "sampling", "freq_weights": "frequency", "var_weights": "variance"}
+
 
 class OffsetsByClass(dict[Any, Any]):
     """The user's `offset` once it is read, from labels to values, whatever form the model takes."""
@@ -75,6 +77,14 @@ class DataInfo:
     @property
     def has_sampling_weights(self) -> bool:
         return "weights" in self.weight_kinds
+
+    @property
+    def weights_in_words(self) -> str:
+        """Such as "wt (sampling)", or without the column's name if an array held them."""
+        columns = dict(zip(self.weight_kinds, self.weight_columns, strict=False))
+        kinds = [(columns.get(kind), _WEIGHT_WORDS[kind]) for kind in self.weight_kinds]
+        words = [kind if name is None else f"{name} ({kind})" for name, kind in kinds]
+        return ", ".join(words) or "none"
 
     def offsets_by_class(self, offset: Any) -> OffsetsByClass:
         if offset is None or isinstance(offset, OffsetsByClass):

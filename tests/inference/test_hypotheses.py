@@ -56,7 +56,7 @@ def test_a_term_inside_an_interaction_is_warned_of():
 
 def test_the_null_test_has_one_rule_for_the_attribute_and_the_summary():
     robust = fit("y ~ x", DATA, fit_options={"cov_type": "HC0"})
-    assert np.isnan(robust.llr_pvalue) and "n/a" in str(robust.summary())
+    assert np.isnan(robust.llr_pvalue) and "LLR" not in str(robust.summary())
     weighted = fit("y ~ C(f)", DATA, weights="z")
     expected = weighted.anova().pvalue["C(f)"]
     assert weighted.llr_pvalue == pytest.approx(expected)

@@ -83,6 +83,14 @@ def test_effects_and_curves_have_base_rows_too():
     assert names(curve) == ["age", "30", "50", "70"] and row(curve, "50")[0] == "Ref."
 
 
+def test_columns_share_a_note_on_their_base_levels_unless_those_differ():
+    effects = [fit(f"vote ~ school{more}").get_margeff() for more in ("", " + C(town)")]
+    assert table(effects).notes[-1].endswith("change from school = low; town = 0.")
+    assert table(effects).as_text().count("discrete") == 1
+    *_, first, second = table([effects[0], MID.get_margeff()]).notes
+    assert first.startswith("(1)") and first.endswith("low.") and second.endswith("mid.")
+
+
 def test_a_factors_options_are_not_printed_but_stay_in_the_frames():
     printed = table(MID)
     assert "school[low vs mid]" in printed.as_text() and "Treatment" not in printed.as_latex()

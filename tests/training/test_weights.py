@@ -84,7 +84,7 @@ def test_a_robust_error_that_is_only_rounding_is_not_reported():
     with pytest.warns(ValueWarning, match="cannot be estimated"):
         results = fit("y ~ g", DATA, fit_options=options)
     assert results.bse.isna().all() and results.get_prediction(DATA).se.isna().all(axis=None)
-    assert "LLR p-value: n/a" in " ".join(str(results.summary()).split())
+    assert "LLR p-value" not in str(results.summary())
 
 
 def test_clusters_summed_in_several_passes_give_the_same(monkeypatch):

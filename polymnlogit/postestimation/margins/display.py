@@ -77,7 +77,7 @@ def summary(
         ("Dep. Variable", outcome.name),
         *([("Method", options["method"]), ("At", options["at"])] if options else []),
         ("No. Observations", fitted.info.observations),
-        ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
+        ("Weights", fitted.info.weights_in_words),
         ("Covariance Type", fitted.record.covariance.label),
     ]
     scale = _SCALE_NOTES.get(kind, []) if fitted.record.penalty.has_errors else []

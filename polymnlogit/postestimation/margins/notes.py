@@ -11,6 +11,8 @@ from polymnlogit.design.basis import Predictor
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.margins.effects import EffectPlan
 
+FROM_BASE = "The effect of a level is the discrete change from"
+
 
 def explanations(fitted: Fitted, plan: EffectPlan, grouped: bool) -> list[str]:
     """Where and how the effects were taken."""
@@ -28,7 +30,7 @@ def explanations(fitted: Fitted, plan: EffectPlan, grouped: bool) -> list[str]:
         if fitted.validity.separated:
             notes.append("A class that one level lacks then vanishes; at='overall' avoids that.")
     if bases:
-        notes.append(f"The effect of a level is the discrete change from {'; '.join(bases)}.")
+        notes.append(f"{FROM_BASE} {'; '.join(bases)}.")
     if names := listing(str(term.name) for term in terms if term.kind == "dummy"):
         notes.append(f"For {names}, the discrete change from 0 to 1.")
     if names := listing(str(term.name) for term in terms if term.kind == "count"):

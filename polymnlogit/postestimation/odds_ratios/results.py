@@ -90,7 +90,7 @@ class OddsRatios(EstimateTable):
             ("Dep. Variable", outcome.name),
             ("Covariance Type", fitted.record.covariance.label),
             ("No. Observations", fitted.info.observations),
-            ("Weights", ", ".join(fitted.info.weight_kinds) or "none"),
+            ("Weights", fitted.info.weights_in_words),
         ]
         return Summary(fitted.ratio_words.title, facts, tables, self._with_doubts(self.notes))
 
@@ -123,7 +123,7 @@ class OddsRatios(EstimateTable):
         frame = self._table(alpha)[["estimate", *BOUNDS]].set_axis(index)
         return Estimates(
             frame,
-            y=f"Odds ratio{self._names.shared}",
+            y=self.fitted.ratio_words.in_full.capitalize() + self._names.shared,
             outcome=outcome.heading if self._names.level == "class" else self._names.level,
             note=note,
             level=1 - alpha,

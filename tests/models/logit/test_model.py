@@ -181,11 +181,20 @@ def test_a_poly_beyond_the_data_names_the_highest_degree():
     assert results.llf == pytest.approx(fit("y ~ C(f)", DATA).llf)
 
 
-def test_the_summary_names_the_reference_the_targets_and_the_dropped_rows():
+def test_the_summary_names_the_reference_and_the_dropped_rows_but_nothing_ordinary():
     data = DATA.assign(x=DATA.x.where(DATA.index > 6) * 1e11)
     text = " ".join(str(fit("y ~ x", data, reference="B").summary()).split())
-    assert "Reference class: B" in text and "Targets: labels" in text and "y = C" in text
+    assert "Reference class: B" in text and "y = C" in text
+    assert not any(fact in text for fact in ("Targets", "Weights", "Penalty", "Method"))
     assert "7 rows dropped for missing values (column 'x': 7)" in text and "e-12" in text
+
+
+def test_the_summary_names_the_weights_column_and_a_chosen_base_level():
+    data = DATA.assign(wt=1 + DATA.index % 3, k=DATA.index % 2)
+    results = fit("y ~ C(k, Treatment(1)) * x", data, weights="wt")
+    text = " ".join(str(results.summary()).split())
+    assert "Weights: wt (sampling)" in text and " k[0 vs 1]:x " in text and "Treatment" not in text
+    assert "C(k, Treatment(1))[T.0]" in results.coef.index
 
 
 def test_eform_gives_relative_risk_ratios():
