@@ -82,8 +82,7 @@ def _of_coefficients(
     eform = fitted.family.has_log_odds if eform is None else eform
     frame = results.summary_frame(alpha, eform=eform)
     frame = frame.rename(columns={words.column if eform else "coef": "estimate"})
-    terms = fitted.record.penalty.term_table
-    penalties = {} if terms is None else terms.penalty[terms.penalty != "none"].to_dict()
+    penalties = _penalties(fitted)
     spreads = dict(_spreads(fitted, vocabulary))
     smooth = [t for t, kinds in penalties.items() if "smooth" in kinds and t not in spreads]
     whole_terms = (dict(_curves(fitted, vocabulary, smooth)) if by_variable else {}) | spreads
@@ -101,6 +100,15 @@ def _of_coefficients(
         results=results,
         lacks_tests=column.lacks_tests or bool(penalties.keys() - whole_terms.keys()),
     )
+
+
+def _penalties(fitted: Fitted) -> dict[str, str]:
+    """The kinds of penalty on each term that has any, where the penalty tells them by term."""
+    penalty = fitted.record.penalty
+    if (terms := penalty.term_table) is None:
+        return {}
+    kinds = terms.get("penalty", pd.Series(penalty.name, terms.index))
+    return kinds[kinds != "none"].to_dict()
 
 
 def _coefficients(

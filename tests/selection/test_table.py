@@ -77,9 +77,11 @@ def test_omitted_and_fixed_coefficients_are_not_passed_off_as_estimates():
     assert shown[2:] == [("omitted", ""), ("0.500", "(fixed)")]
 
 
-@pytest.mark.parametrize("penalty", ["ridge", "elastic_net", "smooth"])
-def test_shrunk_estimates_get_no_stars(penalty):
-    options = {"penalty": penalty} | ({} if penalty == "smooth" else {"alpha": 2.0})
+@pytest.mark.parametrize(
+    ("penalty", "alpha"), [("ridge", 2), ("ridge", "auto"), ("elastic_net", 2), ("smooth", None)]
+)
+def test_shrunk_estimates_get_no_stars(penalty, alpha):
+    options = {"penalty": penalty, "alpha": alpha}
     printed = table([LINE, fit("party ~ poly(age, 3) + selfLR", fit_options=options)], stars=True)
     starred = {term for (_, term), cell in printed.cells["(2)"].items() if "*" in cell}
     assert starred == ({"Intercept", "selfLR"} if penalty == "smooth" else set())
