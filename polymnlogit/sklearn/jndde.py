@@ -32,6 +32,8 @@ class JNDDEClassifier(Classifier):
         missing value. By default every row has a label.
     shrinkage, unlabelled_weight : float or "auto", optional
         As in `JNDDE.fit`.
+    labelled : {"random", "by_class"}
+        How the labelled rows were drawn, as in `JNDDE.fit`.
 
     Attributes
     ----------
@@ -48,9 +50,10 @@ class JNDDEClassifier(Classifier):
     0.98
     """
 
-    # For the pickles of release 1, which lack these.
+    # For the pickles of earlier releases, which lack these.
     unlabelled = shrinkage = None
     unlabelled_weight: float | str = 1.0
+    labelled = "random"
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class JNDDEClassifier(Classifier):
         unlabelled: Any = None,
         shrinkage: float | str | None = None,
         unlabelled_weight: float | str = 1.0,
+        labelled: str = "random",
     ) -> None:
         self.subclasses = subclasses
         self.n_components = n_components
@@ -74,6 +78,7 @@ class JNDDEClassifier(Classifier):
         self.unlabelled = unlabelled
         self.shrinkage = shrinkage
         self.unlabelled_weight = unlabelled_weight
+        self.labelled = labelled
 
     def _labelled(self, y: np.ndarray) -> np.ndarray:
         if self.unlabelled is None:
@@ -112,6 +117,7 @@ class JNDDEClassifier(Classifier):
             rng=seed,
             shrinkage=self.shrinkage,
             unlabelled_weight=self.unlabelled_weight,
+            labelled=self.labelled,
             disp=False,
         )
 

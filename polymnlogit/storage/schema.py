@@ -101,7 +101,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "GSPDetails": _fields("subclasses agreeing cost shares"),
     "JNDDEDetails": _fields(
         "subclasses agreeing mixture llf_joint n_parameters floor_binds unlabelled shrinkage "
-        "unlabelled_weight"
+        "unlabelled_weight labelled share_errors"
     ),
     "JNDDESpecification": _fields("subclasses n_components covariance"),
     "Mixture": _fields("log_weights means covariances"),

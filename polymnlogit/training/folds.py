@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.likelihood.folds import fold_shares
+from polymnlogit.numerics.likelihood.folds import fold_shares, sparing_last_rows
 from polymnlogit.training.data import TrainingData
 
 
@@ -14,10 +14,8 @@ def checked_folds(
 ) -> Array:
     """The `fold_shares` of these rows, in `count` folds.
 
-    The `clusters` of a covariance stay whole, and so do a survey's PSUs.
-
-    The last rows of a class are never held out. No fit to the others could predict them, and
-    their loss would outweigh all the rest.
+    The `clusters` of a covariance stay whole, and so do a survey's PSUs. The last rows of a
+    class are never held out.
     """
     data.require_memory("Cross-validation")
     if count > (size := max(data.sample_size, data.info.n_rows)):
@@ -27,7 +25,4 @@ def checked_folds(
     )
     n_classes = len(data.info.outcome.classes)
     observed = np.hstack([block.observed(n_classes) for block in data.blocks.collect()])
-    for share in shares:
-        lost = ~(observed & (share < 1)).any(axis=1)
-        share *= ~observed[lost].any(axis=0)
-    return shares
+    return sparing_last_rows(shares, observed)

@@ -12,15 +12,16 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions, listing
-from polymnlogit.covariance.base import Covariance, EstimatingEquations
+from polymnlogit.covariance.base import Covariance, CovarianceResult, EstimatingEquations
 from polymnlogit.covariance.scores import Scores
 from polymnlogit.covariance.support import Support, support_of_features
 from polymnlogit.design.axes import Variable
-from polymnlogit.inference.estimate import Estimate
+from polymnlogit.inference.estimate import Estimate, row_lengths
 from polymnlogit.inference.record import Fit
 from polymnlogit.models.fitting import warn_of_weak_errors
 from polymnlogit.models.jndde.search import MOST_COMPONENTS, Found, Searcher
-from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
+from polymnlogit.models.jndde.shares import absent_classes, look_collected_by_class
+from polymnlogit.models.jndde.specification import LABELLINGS, JNDDEOptions, Specification
 from polymnlogit.models.options import StartOptions
 from polymnlogit.models.subclasses import (
     SINGULAR_INFORMATION,
@@ -49,6 +50,9 @@ from polymnlogit.training.folds import checked_folds
 _SAME_OPTIMUM = {"batch": 1e-6, "sgd": 2e-3}
 # Labels that say nothing may lose this much log-likelihood to their class shares by chance.
 _OVERRULED = 3.0
+# Unlabelled rows that give the shares and nothing else are the limit of a vanishing weight. This
+# part of the labels' weight is near enough for the errors, and still far above rounding.
+_VANISHING = 1e-6
 
 
 @stored_as("JNDDEDetails")
@@ -65,6 +69,8 @@ class JNDDEDetails:
     unlabelled: float  # counted as `nobs` is
     shrinkage: float = 0.0
     unlabelled_weight: float = 1.0
+    labelled: str = "random"
+    share_errors: Array | None = None  # of the log odds of each class's share
 
 
 @stored_as("CovarianceShrinkage")
@@ -127,22 +133,28 @@ class ScaledRows:
         one[self._features, 1:] = np.diag(self._working.scale / scaling.scale)
         return np.kron(np.eye(n_subclasses)[:, 1:], one)
 
+    def _weighted(self, unlabelled_weight: float, block: Block) -> Block:
+        points, targets = self._read(block)
+        targets[-1] *= unlabelled_weight
+        return Block(self.scaling.apply(points), targets)
+
     def _equations(
         self, family: JointFamily, network: Network, unlabelled_weight: float
     ) -> EstimatingEquations | None:
         """In the free natural parameters. None if their information is singular."""
-
-        def scaled(block: Block) -> Block:
-            points, targets = self._read(block)
-            targets[-1] *= unlabelled_weight
-            return Block(self.scaling.apply(points), targets)
-
+        scaled = partial(self._weighted, self._weight_in_scores(family, unlabelled_weight))
         root = regular_inverse_root(*joint.information(family, network, scaled(self._rows)))
         if root is None:
             return None
         return EstimatingEquations(
             self.data, lambda block: joint.scores(family, network, scaled(block)), root
         )
+
+    def _weight_in_scores(self, family: JointFamily, unlabelled_weight: float) -> float:
+        if family.labelling.tells_shares:
+            return unlabelled_weight
+        totals = self.block.outcome.sum(axis=1)
+        return max(unlabelled_weight, _VANISHING * min(totals[:-1].sum() / totals[-1], 1))
 
     def influence_on(self, gradients: Array, fit: Fit, subclasses: Subclasses) -> Scores:
         """As `Fitted.influence_on`, by the scores of the joint likelihood."""
@@ -152,7 +164,8 @@ class ScaledRows:
             Network.from_joint(mixture, subclasses),
             Shape(self.specification.covariance),
         )
-        family = JointFamily(len(centre), len(network.central), subclasses, shape)
+        labelling = LABELLINGS[fit.details.labelled]
+        family = JointFamily(len(centre), len(network.central), subclasses, shape, labelling)
         equations = self._equations(family, network, fit.details.unlabelled_weight)
         assert equations is not None  # or the fit would have had no errors
         to_working = self._to_features(len(subclasses))[list(fit.parameters.pivots)]
@@ -169,6 +182,12 @@ class JNDDEProblem(ScaledRows):
     ) -> None:
         super().__init__(data, specification)
         self.request = request
+        if not (request.labelling.tells_shares or self.block.outcome[-1].any()):
+            raise ValueError(
+                "labelled='by_class' takes the classes' shares from the unlabelled rows, and there "
+                "are none. Add rows whose outcome is missing, or weight the labelled rows to the "
+                "true shares and use labelled='random'"
+            )
 
     def find(
         self, search: StartOptions, advance: Callable[[float], None], covariance: Covariance
@@ -189,10 +208,9 @@ class JNDDEProblem(ScaledRows):
         """The fit in the model's parameters, with its covariance. This warns of what went wrong."""
         best, family, total = found.best, found.family, found.block.outcome.sum()
         network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
-        usable = best.descent.converged and not best.floored
+        usable = best.descent.converged and not best.floored and not self._absent(found)
         covariance = covariance.settled(self.data)
-        equations = self._equations(family, network, found.unlabelled_weight) if usable else None
-        computed = None if equations is None else covariance.compute(equations)
+        computed = self._computed(covariance, found, network) if usable else None
         cautions = self._warn_of(found)
         if usable and computed is None:
             cautions.note(SINGULAR_INFORMATION)
@@ -232,6 +250,10 @@ class JNDDEProblem(ScaledRows):
             ),
             shrinkage=float(prior.weight / (1 + prior.weight)) if prior else 0.0,
             unlabelled_weight=found.unlabelled_weight,
+            labelled=family.labelling.name,
+            share_errors=None
+            if computed is None
+            else row_lengths(joint.log_odds_gradients(family, network) @ computed.root),
         )
         return Fit(
             parameters=parameters,
@@ -261,6 +283,26 @@ class JNDDEProblem(ScaledRows):
         loss = Likelihood(Softmax(len(subclasses)), ways[0], parameters.working)
         return support_of_features(loss, ways, sampled=self.data.info.has_sampling_weights)
 
+    def _computed(
+        self, covariance: Covariance, found: Found, network: Network
+    ) -> CovarianceResult | None:
+        """The covariance of the free natural parameters, if their information is regular."""
+        family, weight = found.family, found.unlabelled_weight
+        if (equations := self._equations(family, network, weight)) is None:
+            return None
+        computed = covariance.compute(equations)
+        if family.labelling.tells_shares or weight == 1 or not covariance.info.trusts_the_model:
+            return computed
+        # A weight w takes nothing from what rows say of the shares: their scores vary as w².
+        squared = self._weighted(self._weight_in_scores(family, weight) ** 2, self._rows)
+        root, middle = computed.root, joint.information(family, network, squared)[0]
+        return computed._replace(root=equations.whitened.sandwich_root(root.T @ middle @ root))
+
+    def _absent(self, found: Found) -> list[Any]:
+        if found.family.labelling.tells_shares:
+            return []
+        return list(absent_classes(self.data, self.block, found.best.network))
+
     def _warn_of(self, found: Found) -> Cautions:
         cautions, best, block = Cautions(), found.best, found.block
         if best.floored:
@@ -272,11 +314,28 @@ class JNDDEProblem(ScaledRows):
             cautions.warn(
                 not_converged(best.descent.reason, len(best.descent.history)), ConvergenceWarning
             )
-        if block.outcome[-1].any() and joint.label_gain(best.network, block) < -_OVERRULED:
+        if (
+            block.outcome[-1].any()
+            and joint.label_gain(found.family, best.network, block) < -_OVERRULED
+        ):
             cautions.warn(
                 "the unlabelled rows have overruled the labels: the fit predicts the labelled rows "
                 "worse than their class shares do. Its clusters are not the classes. Add "
                 "subclasses or components, or use unlabelled_weight='auto'"
+            )
+        if absent := self._absent(found):
+            cautions.warn(
+                f"the unlabelled rows show no sign of class {listing(absent)}. Its share is "
+                "estimated as 0, so it is never predicted, and there are no standard errors. Add "
+                "unlabelled rows, or leave its labelled rows out"
+            )
+        if found.family.labelling.tells_shares and look_collected_by_class(
+            self.data, self.block, best.network
+        ):
+            cautions.warn(
+                "the labels look collected by class: the labelled rows have another mix of classes "
+                "than the unlabelled ones, and pull the shares and probabilities toward it. If you "
+                "chose how many rows of each class to label, use labelled='by_class'"
             )
         return cautions
 
@@ -291,10 +350,11 @@ class JNDDEProblem(ScaledRows):
         if given.n_components is None:
             cautions.note(f"BIC chose the number of components, of at most {MOST_COMPONENTS}")
         if self.request.unlabelled_weight is None and self.block.outcome[-1].any():
+            use = "were not used" if found.family.labelling.tells_shares else "gave only the shares"
             cautions.note(
                 "held-out labels chose the weight of the unlabelled rows"
                 if found.unlabelled_weight
-                else "the unlabelled rows were not used: held-out labels showed no clear gain"
+                else f"the unlabelled rows {use}: held-out labels showed no clear gain"
             )
         if shrinkage:
             widened = ", and widened for the error of a small sample" * (shrinkage.share is None)

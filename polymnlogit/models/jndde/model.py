@@ -14,6 +14,7 @@ from polymnlogit.models.base import ClassModel
 from polymnlogit.models.jndde.fitting import JNDDEProblem, linear_axes
 from polymnlogit.models.jndde.results import JNDDEResults
 from polymnlogit.models.jndde.specification import (
+    LABELLINGS,
     JNDDEOptions,
     Specification,
     read_shrinkage,
@@ -123,6 +124,7 @@ class JNDDE(ClassModel):
         variance_floor: float = VARIANCE_FLOOR,
         shrinkage: float | str | None = None,
         unlabelled_weight: float | str = 1.0,
+        labelled: str = "random",
         cov_type: str | None = None,
         cov_kwds: Mapping[str, Any] | None = None,
         use_t: bool | None = None,
@@ -151,6 +153,10 @@ class JNDDE(ClassModel):
         unlabelled_weight : float or "auto"
             What an unlabelled row counts for beside a labelled one, from 0 to 1. "auto" takes
             the weight that best predicts held-out labels, and 0 unless the gain is clear.
+        labelled : {"random", "by_class"}
+            How the labelled rows were drawn: at random from all rows, or so many from each class.
+            By class, a label has the likelihood f(x | class), and the classes' shares come from
+            the unlabelled rows alone, even if their weight is 0.
         cov_type, cov_kwds, use_t, disp, n_jobs
             As in `PolyMNLogit.fit`.
         """
@@ -168,6 +174,7 @@ class JNDDE(ClassModel):
             read_shrinkage(shrinkage),
             read_unlabelled_weight(unlabelled_weight),
             generator(rng),
+            LABELLINGS[one_of(labelled, "labelled", list(LABELLINGS))],
         )
         with search.running() as advance:
             problem = JNDDEProblem(self._state.data, self._state.specification, request)

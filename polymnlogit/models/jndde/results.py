@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.scores import Scores
 from polymnlogit.models.jndde.fitting import ScaledRows
+from polymnlogit.models.jndde.shares import share_table
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassResults
 from polymnlogit.models.summary import Fact, summarize
@@ -17,6 +19,11 @@ from polymnlogit.numerics.mixtures.perceptron import Perceptron
 from polymnlogit.postestimation.densities.joint_density import JointDensity
 from polymnlogit.postestimation.densities.results import ClassDensities, Origin, component_tables
 from polymnlogit.reports.summary import Summary
+
+_BY_CLASS = (
+    "Shares and probabilities are those of the population that the unlabelled rows come from. "
+    "The shares are only as good as the shape of the densities."
+)
 
 
 class FittedJNDDE(FittedSubclasses):
@@ -89,7 +96,10 @@ class JNDDEResults(SubclassResults):
 
     @property
     def llf_joint(self) -> float:
-        """Σ w y log f(x, class) over labelled rows, plus `unlabelled_weight` times Σ w log f(x)."""
+        """Σ w y log f(x, class) over labelled rows, plus `unlabelled_weight` times Σ w log f(x).
+
+        With ``labelled="by_class"``, f(x | class) stands for f(x, class).
+        """
         return self._fit.details.llf_joint
 
     @property
@@ -120,6 +130,15 @@ class JNDDEResults(SubclassResults):
         origin = Origin("jndde", self.n_components, subclasses, None, tuple(notes))
         return ClassDensities(self._fitted, JointDensity.closed_form(fit.mixture, owner), origin)
 
+    def class_shares(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Each class's share of the population, with its standard error and a 1 − alpha interval.
+
+        The errors follow `cov_type`, and include those of the densities. With
+        ``labelled="by_class"`` the population is that of the unlabelled rows.
+        """
+        errors, df = self._fit.details.share_errors, self._fitted.validity.reference_df
+        return share_table(self.get_density().priors, errors, alpha, df)
+
     def summary(
         self,
         yname: str | None = None,
@@ -133,6 +152,13 @@ class JNDDEResults(SubclassResults):
         about_rows: list[Fact] = [("Unlabelled", unlabelled)]
         if fit.unlabelled_weight < 1:
             about_rows.append(("Unlabelled weight", f"{fit.unlabelled_weight:.3g}"))
+        by_class = fit.labelled == "by_class"
+        tables, notes = component_tables(self.get_density()), []
+        if by_class:
+            about_rows.append(("Labelled", "by class"))
+            headings = ["share", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
+            tables.insert(0, ("Class", self.class_shares(alpha).set_axis(headings, axis=1)))
+            notes.append(_BY_CLASS)
         return summarize(
             self._fitted,
             title or "Joint Network and Data Density Estimation Results",
@@ -146,13 +172,10 @@ class JNDDEResults(SubclassResults):
             about_rows=about_rows,
             statistics=[
                 ("Log-Lik., joint", self.llf_joint),
-                ("Log-Lik., labels", self.llf),
+                *([] if by_class else [("Log-Lik., labels", self.llf)]),
                 ("AIC, joint", self.aic),
                 ("BIC, joint", self.bic),
             ],
-            tables=[
-                *component_tables(self.get_density()),
-                *self._coefficient_tables(yname, xname, alpha),
-            ],
-            notes=self._notes(chosen=chosen.subclasses is None),
+            tables=[*tables, *self._coefficient_tables(yname, xname, alpha)],
+            notes=[*notes, *self._notes(chosen=chosen.subclasses is None)],
         )

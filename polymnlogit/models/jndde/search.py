@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.models.jndde.specification import JNDDEOptions, Specification
 from polymnlogit.models.options import StartOptions
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.numerics.mixtures.gaussian import Shape
-from polymnlogit.numerics.mixtures.joint import Candidate, Fitter
+from polymnlogit.numerics.mixtures.gaussian import Shape, in_blocks
+from polymnlogit.numerics.mixtures.joint import Candidate, Fitter, with_unlabelled_shares
 from polymnlogit.numerics.mixtures.joint_choices import Chooser, reweighted
 from polymnlogit.numerics.mixtures.joint_family import JointFamily
+from polymnlogit.numerics.mixtures.joint_objective import loglike
 from polymnlogit.numerics.mixtures.starts import SEARCH_ROWS, search_sample
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.mixtures.tied import TiedFit
@@ -49,6 +50,16 @@ class Searcher:
     folds: Callable[[], Array | None]  # gives (folds, rows), if clusters must stay whole
 
     def run(self) -> Found:
+        found, labelling = self._best_densities(), self.request.labelling
+        if labelling.tells_shares:
+            return found
+        # The unlabelled rows give the shares whatever their weight, even if that is zero.
+        network, block = with_unlabelled_shares(found.best.network, self.block), found.block
+        value = in_blocks(block).map_reduce(lambda part: loglike(network, part, labelling))
+        best = replace(found.best, network=network, loglike=value / block.outcome.sum())
+        return found._replace(best=best)
+
+    def _best_densities(self) -> Found:
         given, request = self.specification, self.request
         weight = request.unlabelled_weight
         if weight is None and not self.block.outcome[-1].any():
@@ -66,6 +77,7 @@ class Searcher:
             self.individuals,
             self.block if len(self.block) > SEARCH_ROWS else None,
             held,
+            request.labelling,
         )
         choice = chooser.by_held_out_labels() if weight is None else chooser.at_weight(weight)
         choices = [choice]
@@ -98,7 +110,7 @@ class Searcher:
         affordable = min(_SEARCHED_PARAMETERS, self.individuals * block.outcome.sum())
         fits: list[Found] = []
         for count in [given.n_components] if given.n_components else range(1, MOST_COMPONENTS + 1):
-            family = JointFamily(block.n_features, count, subclasses, shape)
+            family = JointFamily(block.n_features, count, subclasses, shape, request.labelling)
             if fits and (family.size > affordable or count > fits[0].family.n_components + 2):
                 break
             fitter = Fitter(

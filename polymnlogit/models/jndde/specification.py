@@ -10,9 +10,12 @@ import numpy as np
 
 from polymnlogit.numerics.mixtures.gaussian import Shape
 from polymnlogit.numerics.mixtures.joint_family import JointFamily
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, BY_CLASS, Labelling
 from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.storage.schema import stored_as
+
+LABELLINGS = {labelling.name: labelling for labelling in (AT_RANDOM, BY_CLASS)}
 
 
 @stored_as("JNDDESpecification")
@@ -39,6 +42,7 @@ class JNDDEOptions:
     shrinkage: Shrinkage | None
     unlabelled_weight: float | None
     rng: np.random.Generator
+    labelling: Labelling
 
 
 def read_shrinkage(value: Any) -> Shrinkage | None:

@@ -49,6 +49,15 @@ def fold_shares(
     return held.reshape(n_folds, *counts.shape) / np.maximum(counts, 1)
 
 
+def sparing_last_rows(shares: Array, observed: Array) -> Array:
+    """The `fold_shares` less the last rows of a class, which are `observed` as (classes, rows).
+
+    No fit to the others could predict them, and their loss would outweigh all the rest.
+    """
+    lost = [~(observed & (share < 1)).any(axis=1) for share in shares]
+    return np.array([s * ~observed[at].any(axis=0) for s, at in zip(shares, lost, strict=True)])
+
+
 def _dealt(classes: Array, n_folds: int, rng: np.random.Generator) -> Array:
     """The fold of each individual: each class is shuffled, and dealt out in turn."""
     folds = np.empty(len(classes), dtype=np.intp)

@@ -6,7 +6,7 @@ outcome is the weighted targets of `Subclasses.allocate`.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.execution.rows import LocalRows, Rows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses, normalize
 from polymnlogit.numerics.optimize.nonconvex import Descent
@@ -152,9 +153,11 @@ def from_moments(sums: Array, shape: Shape, *, tied: bool) -> Mixture:
     return Mixture(np.log(mass / mass.sum()), means, covariances)
 
 
-def _expectation(mixture: Mixture, subclasses: Subclasses, block: Block) -> tuple[float, Array]:
+def _expectation(
+    mixture: Mixture, subclasses: Subclasses, block: Block
+) -> tuple[float, Array, Array]:
     value, allocation = subclasses.allocate(mixture.log_components(block.dense()), block.outcome)
-    return value, moments(block.dense(), allocation)
+    return value, moments(block.dense(), allocation), block.outcome.sum(axis=1)
 
 
 def expectation_maximization(
@@ -166,6 +169,7 @@ def expectation_maximization(
     tied: bool,
     tol: float,
     maxiter: int,
+    labelling: Labelling = AT_RANDOM,
 ) -> tuple[Mixture, Descent]:
     """Improve a mixture, one component a subclass, until a pass gains under `tol` a unit weight.
 
@@ -174,10 +178,13 @@ def expectation_maximization(
     history: list[tuple[float, float, float]] = []
     last = np.inf
     while True:
-        loglike, sums = rows.map_reduce(partial(_expectation, mixture, subclasses))
+        loglike, sums, totals = rows.map_reduce(partial(_expectation, mixture, subclasses))
+        loglike -= labelling.by_design(subclasses, mixture.log_weights, totals)
         value = shape.penalty(mixture) - loglike / sums[:, 0, 0].sum()
         gain, last = last - value, value
         history.append((value, gain if history else np.nan, 1.0))
         if gain <= tol or len(history) > maxiter:
             return mixture, Descent("converged" if gain <= tol else "maxiter", np.array(history))
         mixture = from_moments(sums, shape, tied=tied)
+        weights = labelling.weights(subclasses, np.exp(mixture.log_weights) * totals.sum(), totals)
+        mixture = replace(mixture, log_weights=np.log(weights))

@@ -26,6 +26,7 @@ from polymnlogit.numerics.mixtures.joint_objective import (
     loglike,
 )
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
+from polymnlogit.numerics.mixtures.labelling import log_shares_of
 from polymnlogit.numerics.mixtures.tied import Tied, TiedFit
 from polymnlogit.numerics.optimize.nonconvex import Descent, minimize
 
@@ -105,7 +106,8 @@ class Fitter:
 
     def _move_on(self, candidates: list[Candidate], block: Block) -> None:
         """Let the best starts go on by split-and-merge moves, and replace those that gain."""
-        model = Tied(block, self.family.subclasses, self.family.shape)
+        family = self.family
+        model = Tied(block, family.subclasses, family.shape, labelling=family.labelling)
         ranked = sorted(range(len(candidates)), key=lambda at: candidates[at].merit, reverse=True)
         for at in ranked[: 1 + len(candidates) // _STARTS_FOR_A_WALK]:
             end = candidates[at]
@@ -136,13 +138,15 @@ class Fitter:
             network = Network.from_tied(mixture, family.subclasses)
         else:
             network, descent = self._descend(network, block)
-        value = in_blocks(block).map_reduce(lambda part: loglike(network, part))
+        value = in_blocks(block).map_reduce(lambda part: loglike(network, part, family.labelling))
         floored = family.shape.binds(network.central).any()
         penalty = family.shape.penalty(network.central)
         return Candidate(network, descent, value / block.outcome.sum(), bool(floored), penalty)
 
     def _descend(self, network: Network, block: Block) -> tuple[Network, Descent]:
         base, free = self._off_floor(network), self.family.free(coefficients=self.held is None)
+        if not (self.family.labelling.tells_shares or block.outcome[-1].any()):
+            free = np.setdiff1d(free, self.family.class_biases())  # no row depends on the shares
         objective = JointObjective(self.family, base, free, block)
         tol, maxiter, advance = self.tol, self.maxiter, self.advance
         if self.stochastic:
@@ -167,9 +171,16 @@ class Fitter:
     def _em(
         self, mixture: Mixture, block: Block, tol: float, maxiter: int
     ) -> tuple[Mixture, Descent]:
-        subclasses, shape = self.family.subclasses, self.family.shape
+        family = self.family
         return expectation_maximization(
-            in_blocks(block), mixture, subclasses, shape, tied=True, tol=tol, maxiter=maxiter
+            in_blocks(block),
+            mixture,
+            family.subclasses,
+            family.shape,
+            tied=True,
+            tol=tol,
+            maxiter=maxiter,
+            labelling=family.labelling,
         )
 
     def _guess_subclasses(self, block: Block, number: int) -> Network:
@@ -181,7 +192,7 @@ class Fitter:
             guesses.append(self._em(mixture, block, _GUESS_TOL, _GUESS_PASSES))
         best = min(guesses, key=lambda guess: guess[1].history[-1, 0])[0]
         if targets[-1].any() and max(subclasses.counts) > 1:
-            best = seeds.exchange_clusters(best, block, subclasses)
+            best = seeds.exchange_clusters(best, block, subclasses, self.family.labelling)
         return Network.from_tied(best, subclasses)
 
     def _hold(self, block: Block) -> Network:
@@ -220,17 +231,36 @@ class Fitter:
         return objective.network(params)
 
 
-def label_gain(network: Network, block: Block) -> float:
+def with_unlabelled_shares(network: Network, block: Block) -> Network:
+    """The same class densities, in the shares that best explain the unlabelled rows."""
+    pool = block.take(np.flatnonzero(block.outcome[-1]))
+    relative_densities = network.log_posteriors(pool.dense()) - network.log_shares[:, None]
+    return network.with_log_shares(log_shares_of(relative_densities, pool.outcome[-1]))
+
+
+def label_gain(family: JointFamily, network: Network, block: Block) -> float:
     """The labels' log-likelihood given the variables, less that given their class shares alone."""
-    logs = network.subclasses.log_probabilities(network.coefficients @ with_ones(block.dense()))
     totals = block.outcome[:-1].sum(axis=1)
-    return float(np.vdot(block.outcome[:-1], logs) - totals @ np.log(totals / totals.sum()))
+    log_shares = np.log(totals / totals.sum())
+    if not family.labelling.tells_shares:
+        network = network.with_log_shares(log_shares)
+    logs = network.log_posteriors(block.dense())
+    return float(np.vdot(block.outcome[:-1], logs) - totals @ log_shares)
+
+
+def log_odds_gradients(family: JointFamily, network: Network) -> Array:
+    """Those of log πⱼ / (1 - πⱼ), for each class's share, as (classes, free parameters)."""
+    masks = family.subclasses.owner == np.arange(len(family.subclasses.counts))[:, None]
+    own, rest = ([family.expected(network.among(m)) for m in side] for side in (masks, ~masks))
+    return np.subtract(own, rest)[:, family.free()]
 
 
 def information(family: JointFamily, network: Network, block: Block) -> tuple[Array, Array]:
     """The observed and the complete-data information in the free natural parameters."""
     params, free = family.params(network), np.ix_(family.free(), family.free())
-    complete = (family.information(network) + family.prior_hessian(network)) * block.outcome.sum()
+    strata = family.strata(network, block.outcome.sum(axis=1))
+    complete = sum(total * family.information(source) for total, source in strata)
+    complete += block.outcome.sum() * family.prior_hessian(network)
     missing = in_blocks(block).map_reduce(lambda part: Evidence(family, params, part).missing())
     return (complete - missing)[free], complete[free]
 
@@ -238,4 +268,4 @@ def information(family: JointFamily, network: Network, block: Block) -> tuple[Ar
 def scores(family: JointFamily, network: Network, block: Block) -> Array:
     """Each row's gradient of the log-likelihood, as (free natural parameters, rows)."""
     evidence = Evidence(family, family.params(network), block)
-    return evidence.scores(family.expected(network))[family.free()]
+    return evidence.scores(network)[family.free()]

@@ -12,10 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.likelihood.folds import fold_shares, sparing_last_rows
 from polymnlogit.numerics.mixtures.gaussian import Shape, in_blocks
 from polymnlogit.numerics.mixtures.joint_family import Network
 from polymnlogit.numerics.mixtures.joint_objective import loglike
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
 from polymnlogit.numerics.mixtures.sizes import choose_subclasses, most_subclasses
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
@@ -74,6 +77,7 @@ class Chooser:
     individuals: float
     all_rows: Block | None
     held: Array | None = None  # in place of `held_out_labels`, if clusters must stay whole
+    labelling: Labelling = AT_RANDOM
 
     def at_weight(self, weight: float) -> Choice:
         """The best fit with the unlabelled rows at this weight."""
@@ -157,7 +161,8 @@ class Chooser:
         llf = total * fit.loglike
         if self.all_rows:  # the sample's own noise, scaled up to all rows, would pass for clusters
             network = Network.from_tied(fit.mixture, subclasses)
-            llf = in_blocks(reweighted(self.all_rows, weight)).map_reduce(partial(loglike, network))
+            rows = in_blocks(reweighted(self.all_rows, weight))
+            llf = rows.map_reduce(partial(loglike, network, labelling=self.labelling))
         bic = size * np.log(self.individuals * total) - 2 * llf
         return (fit.floored, size if fit.floored else bic), fit
 
@@ -175,7 +180,7 @@ class Chooser:
         return block.outcome.sum() >= _ROWS_FOR_A_PARAMETER * n_parameters
 
     def _model(self, block: Block, subclasses: Subclasses) -> Tied:
-        return Tied(block, subclasses, self.shape, self.shrinkage)
+        return Tied(block, subclasses, self.shape, self.shrinkage, self.labelling)
 
     def _continued(self, choice: Choice, weight: float) -> Choice:
         """The optimum that a fit slides into when the weight is raised."""
@@ -192,27 +197,18 @@ class Chooser:
         start = subclasses.allocate_rows(logs, targets)[1]
         fits = self._model(self.block, subclasses).climb(start, targets, _FOLD_PASSES)
         logs = np.stack([fit.mixture.log_components(points) for fit in fits], axis=1)
+        if not self.labelling.tells_shares:  # the hidden labels come in the labels' own shares
+            fitted = subclasses.pool(np.transpose([fit.mixture.log_weights for fit in fits]))[0]
+            own = np.log(self.block.outcome[:-1].sum(axis=1, keepdims=True))
+            logs += (own - fitted)[subclasses.owner, :, None]
         return -subclasses.log_probabilities(logs)
 
 
 def held_out_labels(labels: Array, rng: np.random.Generator) -> Array:
-    """The part (classes, folds, rows) of the weighted labels that each fold holds out.
-
-    Whole counts are dealt out one by one, class by class; other rows go to a fold in one piece.
-    A class's only label is never held out.
-    """
-    whole = np.array_equal(labels, labels.round())
+    """The part (classes, folds, rows) of the weighted labels that each fold holds out."""
+    rows = np.flatnonzero(labels.any(axis=0))
+    dealt = fold_shares(LocalRows([Block(np.empty((0, len(rows))), labels[:, rows])]), N_FOLDS, rng)
+    shares = sparing_last_rows(dealt, labels[:, rows] > 0).reshape(N_FOLDS, -1, len(rows))
     held = np.zeros((len(labels), N_FOLDS, labels.shape[1]))
-    folds, dealt = np.arange(N_FOLDS)[:, None], 0
-    for at, own in enumerate(labels):
-        rows = rng.permutation(np.flatnonzero(own * (whole or labels.argmax(axis=0) == at)))
-        counts = own[rows] if whole else np.ones(len(rows))
-        if counts.sum() > 1:
-            ends = dealt + np.cumsum(counts)
-            taken = (ends + folds) // N_FOLDS - (ends - counts + folds) // N_FOLDS
-            if whole:
-                held[at][:, rows] = taken
-            else:
-                held[:, :, rows] = taken * labels[:, None, rows]
-            dealt = ends[-1]
+    held[..., rows] = (shares * labels[:, rows]).swapaxes(0, 1)
     return held[:, held.any(axis=(0, 2))]

@@ -10,13 +10,14 @@ log-likelihood is the data's moments less the model's, and the model's part is c
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
+from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape, with_ones
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 
 # A component a million times wider than the data is as good as infinitely wide.
@@ -53,6 +54,34 @@ class Network:
             means.reshape(log_masses.size, -1),
             np.tile(self.central.covariances, (len(means), 1, 1)),
         )
+
+    @property
+    def log_weights(self) -> Array:
+        """The log of each subclass's share."""
+        return np.logaddexp.reduce(self._tilted[0], axis=1) - self.log_normalizer
+
+    @property
+    def log_shares(self) -> Array:
+        """The log of each class's share."""
+        return self.subclasses.pool(self.log_weights)[0]
+
+    def log_posteriors(self, points: Array) -> Array:
+        """log P(class | x), as (classes, rows)."""
+        return self.subclasses.log_probabilities(self.coefficients @ with_ones(points))
+
+    def with_log_shares(self, log_shares: Array) -> Network:
+        """The same class densities, in other shares."""
+        shifts = (log_shares - self.log_shares)[self.subclasses.owner]
+        return self._shifted(shifts - shifts[0])
+
+    def among(self, kept: Array) -> Network:
+        """The distribution within the subclasses of a mask."""
+        return self if kept.all() else self._shifted(np.where(kept, 0, -np.inf))
+
+    def _shifted(self, shifts: Array) -> Network:
+        coefficients = self.coefficients.copy()
+        coefficients[:, 0] += shifts
+        return replace(self, coefficients=coefficients)
 
     def in_order(self) -> Network:
         """The same densities, with the larger subclasses and components first."""
@@ -93,10 +122,15 @@ class JointFamily:
     """The networks of one size and shape, as vectors of natural parameters."""
 
     def __init__(
-        self, n_variables: int, n_components: int, subclasses: Subclasses, shape: Shape
+        self,
+        n_variables: int,
+        n_components: int,
+        subclasses: Subclasses,
+        shape: Shape,
+        labelling: Labelling = AT_RANDOM,
     ) -> None:
         self.n_variables, self.n_components = n_variables, n_components
-        self.subclasses, self.shape = subclasses, shape
+        self.subclasses, self.shape, self.labelling = subclasses, shape, labelling
         # t(x) holds the products (1, x)[left] * (1, x)[right]; spherical sums the squares.
         left, right = np.triu_indices(n_variables + 1)
         kept = (left == 0) | (left == right) | (shape.covariance == "full")
@@ -109,6 +143,16 @@ class JointFamily:
         """The positions to fit: without the first weight and subclass, which change nothing."""
         first = self.n_central + self.n_variables + 1 if coefficients else self.size
         return np.r_[1 : self.n_central, first : self.size]
+
+    def class_biases(self) -> Array:
+        """The position of one bias in each class. Holding them leaves the class densities free."""
+        firsts = np.array([own.start for own in self.subclasses.slices])
+        return self.n_central + firsts * (self.n_variables + 1)
+
+    def strata(self, network: Network, targets: Array) -> list[tuple[Array, Network]]:
+        """Each sample's weight in the targets, or in their totals, and what it was drawn from."""
+        strata = self.labelling.strata(self.subclasses)
+        return [(targets[s.targets].sum(axis=0), network.among(s.subclasses)) for s in strata]
 
     def statistics(self, extended: Array) -> Array:
         """t(x) for each column (1, x)."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import in_blocks, with_ones
 from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.subclasses import normalize, outer_rows, softmax_information
 from polymnlogit.numerics.optimize.nonconvex import IndefiniteHessian
 from polymnlogit.numerics.optimize.objective import Derivatives
@@ -21,11 +23,13 @@ from polymnlogit.numerics.optimize.objective import Derivatives
 _BARRIER = 1e-4
 
 
-def loglike(network: Network, block: Block) -> float:
-    """Sum of y log f(x, class) over labelled rows, and of u log f(x) over unlabelled ones."""
+def loglike(network: Network, block: Block, labelling: Labelling = AT_RANDOM) -> float:
+    """Sum of y log f(x, class) or y log f(x | class), and of u log f(x) over unlabelled rows."""
+    subclasses, targets = network.subclasses, block.outcome
     components = network.joint.log_components(block.dense())
-    by_subclass = components.reshape(len(network.subclasses), len(network.central), -1)
-    return network.subclasses.allocate(normalize(by_subclass.swapaxes(0, 1))[0], block.outcome)[0]
+    by_subclass = components.reshape(len(subclasses), len(network.central), -1)
+    joint = subclasses.allocate(normalize(by_subclass.swapaxes(0, 1))[0], targets)[0]
+    return float(joint - labelling.by_design(subclasses, network.log_weights, targets.sum(axis=1)))
 
 
 class Evidence:
@@ -48,11 +52,12 @@ class Evidence:
         central = (self._components * self._mass) @ self._statistics.T
         return np.concatenate([central.ravel(), (self._allocation @ self._extended.T).ravel()])
 
-    def scores(self, expected: Array) -> Array:
+    def scores(self, network: Network) -> Array:
         """Each row's gradient of the log-likelihood, as (parameters, rows)."""
         central = outer_rows(self._components * self._mass, self._statistics)
         observed = np.concatenate([central, outer_rows(self._allocation, self._extended)])
-        return observed - np.outer(expected, self._mass)
+        weights, sources = zip(*self._family.strata(network, self._targets), strict=True)
+        return observed - np.transpose([self._family.expected(s) for s in sources]) @ weights
 
     def missing(self) -> Array:
         """The Hessian of `value`: the information lost by not observing s and m."""
@@ -88,6 +93,10 @@ class _Objective(ABC):
     def _data(self, full: Array, order: int) -> tuple[Any, ...]:
         """The data's term and its derivatives, at least up to `order`."""
 
+    def _strata(self, network: Network) -> list[tuple[Any, Network]]:
+        """Each sample's share of the weight, and the network whose normaliser its rows have."""
+        return [(1.0, network)]
+
     def expand(self, params: Array) -> Array:
         """All the natural parameters."""
         full = self.base.copy()
@@ -111,24 +120,30 @@ class _Objective(ABC):
         return self._model_value(network) - value, self._gradient(network, observed)
 
     def derivatives(self, params: Array) -> Derivatives:
-        family, network = self.family, self.network(params)
+        network, metric = self.network(params), self.metric(params)
         value, observed, missing = self._data(self.expand(params), 2)
-        metric = family.information(network) + _BARRIER * family.barrier_hessian(network)
-        metric += family.prior_hessian(network)
-        free = np.ix_(self.free, self.free)
         return Derivatives(
             self._model_value(network) - value,
             self._gradient(network, observed),
-            IndefiniteHessian((metric - missing)[free], metric[free]),
+            IndefiniteHessian(metric - missing[np.ix_(self.free, self.free)], metric),
         )
+
+    def metric(self, params: Array) -> Array:
+        """The complete-data information, with the curvature of the barrier and the prior."""
+        family, network = self.family, self.network(params)
+        metric = sum(share * family.information(source) for share, source in self._strata(network))
+        metric += _BARRIER * family.barrier_hessian(network) + family.prior_hessian(network)
+        return metric[np.ix_(self.free, self.free)]
 
     def _model_value(self, network: Network) -> float:
         penalty = self.family.shape.penalty(network.central)
-        return network.log_normalizer + _BARRIER * self.family.barrier(network) + penalty
+        normalizer = sum(share * source.log_normalizer for share, source in self._strata(network))
+        return normalizer + _BARRIER * self.family.barrier(network) + penalty
 
     def _gradient(self, network: Network, observed: Array) -> Array:
         family = self.family
-        model = family.expected(network) + _BARRIER * family.barrier_gradient(network)
+        model = sum(share * family.expected(source) for share, source in self._strata(network))
+        model += _BARRIER * family.barrier_gradient(network)
         return (model + family.prior_gradient(network) - observed)[self.free]
 
 
@@ -139,7 +154,7 @@ class MomentObjective(_Objective):
     observed: Array
 
     def _data(self, full: Array, order: int) -> tuple[Any, ...]:
-        return float(full @ self.observed), self.observed, 0.0
+        return float(full @ self.observed), self.observed, np.zeros((len(full), len(full)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +166,13 @@ class JointObjective(_Objective):
     def on(self, block: Block) -> JointObjective:
         """The same objective on other rows."""
         return replace(self, block=block)
+
+    @cached_property
+    def _totals(self) -> Array:
+        return self.block.outcome.sum(axis=1)
+
+    def _strata(self, network: Network) -> list[tuple[Any, Network]]:
+        return self.family.strata(network, self._totals / self._totals.sum())
 
     def _data(self, full: Array, order: int) -> tuple[Any, ...]:
         def terms(block: Block) -> tuple[Any, ...]:

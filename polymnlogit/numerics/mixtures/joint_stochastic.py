@@ -9,7 +9,7 @@ import numpy as np
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.joint_objective import JointObjective
-from polymnlogit.numerics.optimize.nonconvex import Descent
+from polymnlogit.numerics.optimize.nonconvex import Descent, IndefiniteHessian
 
 # Rows in a step, and steps in a round, after which the objective is evaluated on all rows.
 _BATCH_ROWS = 64
@@ -44,7 +44,8 @@ def stochastic_descent(
     history: list[tuple[float, float, float]] = []
     while rate >= _LAST_RATE and len(history) < maxiter:
         batches = _batches(objective.block, rng)
-        _, axes = objective.on(batches[0]).derivatives(params).hessian.principal_curvatures()
+        metric = objective.metric(params)
+        _, axes = IndefiniteHessian(metric, metric).principal_curvatures()
         gain = rate * axes @ axes.T
         for batch in batches:
             params = _step(objective.on(batch), params, gain)

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.gaussian import Mixture
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 
 # Starts are compared on about this many rows, which shows any cluster of 1% of them.
@@ -175,15 +176,23 @@ class Moves:
         return int(np.searchsorted(sums, self.rng.random() * sums[-1]))
 
 
-def exchange_clusters(mixture: Mixture, block: Block, subclasses: Subclasses) -> Mixture:
+def exchange_clusters(
+    mixture: Mixture, block: Block, subclasses: Subclasses, labelling: Labelling = AT_RANDOM
+) -> Mixture:
     """Swap components between classes while that explains the labelled rows better.
 
     Unlabelled rows hold the clusters in place, so no small step can hand one to another class.
     """
     labelled = block.take(np.flatnonzero(block.outcome[:-1].any(axis=0)))
     logs, targets = mixture.log_components(labelled.dense()), labelled.outcome
+    totals = targets.sum(axis=1)
+
+    def loglike(order: Array) -> Array | float:
+        designed = labelling.by_design(subclasses, mixture.log_weights[order], totals)
+        return subclasses.allocate(logs[order], targets)[0] - designed
+
     order = np.arange(len(mixture))
-    best = subclasses.allocate(logs, targets)[0]
+    best = loglike(order)
     pairs = np.argwhere(subclasses.owner[:, None] < subclasses.owner)
     improved = len(pairs) <= _MOST_SWAPS
     while improved:
@@ -191,6 +200,6 @@ def exchange_clusters(mixture: Mixture, block: Block, subclasses: Subclasses) ->
         for pair in pairs:
             trial = order.copy()
             trial[pair] = order[pair[::-1]]
-            if (value := subclasses.allocate(logs[trial], targets)[0]) > best:
+            if (value := loglike(trial)) > best:
                 order, best, improved = trial, value, True
     return mixture.take(order)

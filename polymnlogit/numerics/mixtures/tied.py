@@ -15,6 +15,7 @@ from polymnlogit.common.arrays import EPS, Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures import starts as seeds
 from polymnlogit.numerics.mixtures.gaussian import Mixture, Shape
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
 from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior, Shrinkage
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 
@@ -54,6 +55,7 @@ class Tied:
     subclasses: Subclasses
     shape: Shape
     shrinkage: Shrinkage | None = None
+    labelling: Labelling = AT_RANDOM
 
     def climb(
         self, allocation: Array, targets: Array | None = None, passes: int = _HEATS[-1]
@@ -61,7 +63,7 @@ class Tied:
         """EM from each allocation, on the block's targets or on (classes + 1, fits, rows)."""
         points, size = self.block.dense(), self.block.n_features
         targets = self.block.outcome[:, None] if targets is None else targets
-        mass = targets.sum(axis=0)
+        mass, totals = targets.sum(axis=0), targets.sum(axis=-1)
         total = mass.sum(axis=-1)
         squares = (points * mass[:, None]) @ points.T / total[:, None, None]
         loglikes = np.full(allocation.shape[1], np.inf)
@@ -72,19 +74,22 @@ class Tied:
             covariances, prior = self._covariances(scatter, total)
             precisions = np.linalg.inv(covariances)
             weights = means @ precisions
-            biases = np.log(shares) - (weights * means).sum(axis=-1) / 2
-            exponents = weights.swapaxes(0, 1) @ points + biases.T[..., None]
+            log_weights = np.log(self.labelling.weights(self.subclasses, shares.T * total, totals))
+            biases = log_weights - (weights * means).sum(axis=-1).T / 2
+            exponents = weights.swapaxes(0, 1) @ points + biases[..., None]
             values, allocation = self.subclasses.allocate_rows(exponents, targets)
             common = (precisions * squares).sum(axis=(1, 2)) + np.linalg.slogdet(covariances)[1]
+            values = values.sum(axis=-1)
+            values -= self.labelling.by_design(self.subclasses, log_weights, totals)
             last = loglikes
-            loglikes = values.sum(axis=-1) / total - (common + size * np.log(2 * np.pi)) / 2
+            loglikes = values / total - (common + size * np.log(2 * np.pi)) / 2
             if np.abs(loglikes - last).max() < _TOL:
                 break
         least = np.linalg.eigvalsh(covariances)[:, 0] - self.shape.floor
         least = np.minimum(least, np.diagonal(scatter, axis1=1, axis2=2).min(axis=1))
         return [
             TiedFit(
-                Mixture(np.log(shares[at]), means[at], covariances[[at] * len(allocation)]),
+                Mixture(log_weights[:, at], means[at], covariances[[at] * len(allocation)]),
                 allocation[:, at],
                 float(loglikes[at]),
                 bool(least[at] < self.shape.floor),
@@ -123,7 +128,7 @@ class Tied:
         count = n_starts if unlabelled or divided else 1
         best = self.race([seeds.guess(block, subclasses, rng, at) for at in range(count)])
         if unlabelled and divided:
-            exchanged = seeds.exchange_clusters(best.mixture, block, subclasses)
+            exchanged = seeds.exchange_clusters(best.mixture, block, subclasses, self.labelling)
             best = self.race([best.allocation, self.allocation_of(exchanged)])
         return best
 

@@ -10,6 +10,7 @@ from polymnlogit.numerics.mixtures.joint import scores
 from polymnlogit.numerics.mixtures.joint_family import JointFamily, Network
 from polymnlogit.numerics.mixtures.joint_objective import JointObjective, loglike
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
+from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, BY_CLASS
 from polymnlogit.numerics.mixtures.shrinkage import CovariancePrior
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.optimize.nonconvex import minimize
@@ -18,7 +19,7 @@ SUBCLASSES = Subclasses((2, 1, 3))
 TARGET = np.diag([1.0, 2.0, 0.5]) + 0.2
 
 
-def problem(covariance, floor=1e-6, prior=None):
+def problem(covariance, floor=1e-6, prior=None, labelling=AT_RANDOM):
     """A random network on three variables, and weighted rows with soft or missing labels."""
     rng = np.random.default_rng(0)
     shape = Shape(covariance, floor, prior)
@@ -28,7 +29,8 @@ def problem(covariance, floor=1e-6, prior=None):
     network = Network(central, rng.normal(size=(6, 4)) / 2, SUBCLASSES)
     targets = rng.random((4, 40))
     targets[-1, :25] = targets[:-1, 25:] = 0
-    return JointFamily(3, 2, SUBCLASSES, shape), network, Block(rng.normal(size=(3, 40)), targets)
+    family = JointFamily(3, 2, SUBCLASSES, shape, labelling)
+    return family, network, Block(rng.normal(size=(3, 40)), targets)
 
 
 def differences(function, at, step=1e-6):
@@ -63,8 +65,9 @@ def test_the_joint_mixture_is_the_central_density_tilted_by_the_exponents():
 @pytest.mark.parametrize(
     ("floor", "prior"), [(1e-6, None), (0.45, CovariancePrior(np.array(0.7), TARGET))]
 )
-def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior):
-    family, network, block = problem(covariance, floor, prior)
+@pytest.mark.parametrize("labelling", [AT_RANDOM, BY_CLASS])
+def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior, labelling):
+    family, network, block = problem(covariance, floor, prior, labelling)
     params = family.params(network)
     objective = JointObjective(family, params, np.arange(family.size), block)
     point = objective.derivatives(params)
@@ -74,12 +77,13 @@ def test_gradient_and_hessian_match_numerical_ones(covariance, floor, prior):
 
 
 @pytest.mark.parametrize("covariance", COVARIANCES)
-def test_a_rows_score_is_the_gradient_of_its_loglikelihood(covariance):
-    family, network, block = problem(covariance)
+@pytest.mark.parametrize("labelling", [AT_RANDOM, BY_CLASS])
+def test_a_rows_score_is_the_gradient_of_its_loglikelihood(covariance, labelling):
+    family, network, block = problem(covariance, labelling=labelling)
     for row in (0, 30):
         one = block.take(slice(row, row + 1))
         numerical = differences(
-            lambda at, one=one: loglike(family.network(at), one), family.params(network)
+            lambda at, one=one: loglike(family.network(at), one, labelling), family.params(network)
         )
         assert_allclose(scores(family, network, block)[:, row], numerical[family.free()], atol=1e-6)
 

@@ -1,0 +1,73 @@
+"""The classes' shares: their intervals, and what the unlabelled rows say against them.
+
+A `block` holds the standardised rows, with the unlabelled ones at full weight.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.inference.wald import critical_value
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.joint_family import Network
+from polymnlogit.training.data import TrainingData
+
+# The p value below which labels are no random sample. Equal counts are rare by chance, and are
+# half of the evidence already.
+_LEVEL, _LEVEL_IF_EQUAL = 0.001, 0.05
+# A class that is expected in fewer unlabelled rows than this has a share of zero.
+_ABSENT = 0.01
+
+
+def share_table(shares: pd.Series, errors: Array | None, alpha: float, df: float) -> pd.DataFrame:
+    """From the `errors` of the log odds: Wilson's interval, for a sample of the same precision.
+
+    Unlike an interval of the log odds, it stays useful as a share nears zero.
+    """
+    share = shares.to_numpy()
+    spread = share * (1 - share)
+    error = spread * (np.nan if errors is None else errors)
+    stretch = critical_value(alpha, df) ** 2 * error**2 / spread  # z² / n
+    centre, margin = share + stretch / 2, np.sqrt(stretch * (spread + stretch / 4))
+    columns = {
+        "share": share,
+        "std_err": error,
+        "ci_lower": np.maximum(centre - margin, 0) / (1 + stretch),
+        "ci_upper": np.minimum((centre + margin) / (1 + stretch), 1),
+    }
+    return pd.DataFrame(columns, shares.index)
+
+
+def absent_classes(data: TrainingData, block: Block, network: Network) -> pd.Index:
+    """Those whose share, estimated from the unlabelled rows alone, lies on the boundary."""
+    unlabelled = data.sample_size * block.outcome[-1].sum() / block.outcome.sum()
+    return data.info.outcome.index[np.exp(network.log_shares) * unlabelled < _ABSENT]
+
+
+def look_collected_by_class(data: TrainingData, block: Block, network: Network) -> bool:
+    """Whether the labelled rows have another mix of classes than the unlabelled ones."""
+    if not block.outcome[-1].any():
+        return False
+    counts = block.outcome[:-1].sum(axis=1)
+    level = _LEVEL_IF_EQUAL if np.allclose(counts, counts[0], atol=0) else _LEVEL
+    return _p_value_of_one_population(data, block, network) < level
+
+
+def _p_value_of_one_population(data: TrainingData, block: Block, network: Network) -> float:
+    """Hotelling's test that labelled and unlabelled rows have the same mean probabilities.
+
+    Both sides are read through the same fit, so the test does not need its densities to be right.
+    """
+    probabilities = np.exp(network.log_posteriors(block.dense()))[1:]
+    sides = np.array([block.outcome[:-1].sum(axis=0), block.outcome[-1]])
+    totals = sides.sum(axis=1)
+    sizes = totals * data.sample_size / totals.sum()
+    if data.info.has_sampling_weights:
+        sizes = totals**2 / (sides**2).sum(axis=1)  # Kish's effective sizes
+    gap = probabilities @ (sides[0] / totals[0] - sides[1] / totals[1])
+    spread = np.atleast_2d(np.cov(probabilities, aweights=sides.sum(axis=0), ddof=0))
+    statistic = gap @ np.linalg.pinv(spread, hermitian=True) @ gap / (1 / sizes).sum()
+    return float(stats.chi2.sf(statistic, len(gap)))
