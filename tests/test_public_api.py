@@ -28,7 +28,9 @@ def described(name, value):
 def instance_attributes(cls):
     """The fields that a class declares, and the attributes that its methods set on `self`."""
     yield from inspect.get_annotations(cls)
-    for node in ast.walk(ast.parse(inspect.getsource(cls))):
+    # A classifier names its package as its module, so only its methods know their file.
+    source = cls if cls.__module__ != "polymnlogit.sklearn" else inspect.getmodule(cls.__init__)
+    for node in ast.walk(ast.parse(inspect.getsource(source))):
         is_set = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
         if is_set and ast.unparse(node.value) == "self":
             yield node.attr

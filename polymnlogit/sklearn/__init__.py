@@ -11,3 +11,7 @@ from polymnlogit.sklearn.jndde import JNDDEClassifier
 from polymnlogit.sklearn.logit import PolyMNLogitClassifier
 
 __all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
+
+# A pickle names its class's module, and only this one is promised to last.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -208,10 +208,13 @@ class JNDDEProblem(ScaledRows):
         """The fit in the model's parameters, with its covariance. This warns of what went wrong."""
         best, family, total = found.best, found.family, found.block.outcome.sum()
         network, chosen = best.network.in_order(), max(found.ends, key=lambda end: end.merit)
-        usable = best.descent.converged and not best.floored and not self._absent(found)
+        absent = (
+            [] if family.labelling.tells_shares else absent_classes(self.data, self.block, network)
+        )
+        usable = best.descent.converged and not best.floored and not absent
         covariance = covariance.settled(self.data)
         computed = self._computed(covariance, found, network) if usable else None
-        cautions = self._warn_of(found)
+        cautions = self._warn_of(found, absent)
         if usable and computed is None:
             cautions.note(SINGULAR_INFORMATION)
         if spikes := sum(end.objective < chosen.objective for end in found.ends):
@@ -298,12 +301,7 @@ class JNDDEProblem(ScaledRows):
         root, middle = computed.root, joint.information(family, network, squared)[0]
         return computed._replace(root=equations.whitened.sandwich_root(root.T @ middle @ root))
 
-    def _absent(self, found: Found) -> list[Any]:
-        if found.family.labelling.tells_shares:
-            return []
-        return list(absent_classes(self.data, self.block, found.best.network))
-
-    def _warn_of(self, found: Found) -> Cautions:
+    def _warn_of(self, found: Found, absent: list[Any]) -> Cautions:
         cautions, best, block = Cautions(), found.best, found.block
         if best.floored:
             floored = f"{floor_caution(self.request.floor)}, and there are no standard errors"
@@ -323,11 +321,11 @@ class JNDDEProblem(ScaledRows):
                 "worse than their class shares do. Its clusters are not the classes. Add "
                 "subclasses or components, or use unlabelled_weight='auto'"
             )
-        if absent := self._absent(found):
+        if absent:
             cautions.warn(
                 f"the unlabelled rows show no sign of class {listing(absent)}. Its share is "
-                "estimated as 0, so it is never predicted, and there are no standard errors. Add "
-                "unlabelled rows, or leave its labelled rows out"
+                "estimated at or near 0, and there are no standard errors. Add labels or "
+                "unlabelled rows, or leave the class out"
             )
         if found.family.labelling.tells_shares and look_collected_by_class(
             self.data, self.block, best.network

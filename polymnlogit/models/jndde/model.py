@@ -151,8 +151,9 @@ class JNDDE(ClassModel):
             marginal likelihood, and widens the covariance for the error of a small sample. On few
             rows it also keeps subclasses that BIC chose only if held-out labels bear them out.
         unlabelled_weight : float or "auto"
-            What an unlabelled row counts for beside a labelled one, from 0 to 1. "auto" takes
-            the weight that best predicts held-out labels, and 0 unless the gain is clear.
+            What an unlabelled row counts for beside a labelled one, from 0 to 1. "auto" uses
+            them if held-out labels show a clear gain, or if the classes lie well apart and few
+            rows change class. Otherwise it takes 0.
         labelled : {"random", "by_class"}
             How the labelled rows were drawn: at random from all rows, or so many from each class.
             By class, a label has the likelihood f(x | class), and the classes' shares come from

@@ -17,6 +17,7 @@ from polymnlogit.numerics.mixtures.joint import Candidate, Fitter, with_unlabell
 from polymnlogit.numerics.mixtures.joint_choices import Chooser, reweighted
 from polymnlogit.numerics.mixtures.joint_family import JointFamily
 from polymnlogit.numerics.mixtures.joint_objective import loglike
+from polymnlogit.numerics.mixtures.shrinkage import Shrinkage
 from polymnlogit.numerics.mixtures.starts import SEARCH_ROWS, search_sample
 from polymnlogit.numerics.mixtures.subclasses import Subclasses
 from polymnlogit.numerics.mixtures.tied import TiedFit
@@ -54,7 +55,10 @@ class Searcher:
         if labelling.tells_shares:
             return found
         # The unlabelled rows give the shares whatever their weight, even if that is zero.
-        network, block = with_unlabelled_shares(found.best.network, self.block), found.block
+        # A fit that is tuned to predict adds a row of each class, so that no share is zero.
+        imaginary = 1 / self.individuals if self.request.shrinkage == Shrinkage(None) else 0.0
+        network = with_unlabelled_shares(found.best.network, self.block, imaginary)
+        block = found.block
         value = in_blocks(block).map_reduce(lambda part: loglike(network, part, labelling))
         best = replace(found.best, network=network, loglike=value / block.outcome.sum())
         return found._replace(best=best)

@@ -5,6 +5,8 @@ A `block` holds the standardised rows, with the unlabelled ones at full weight.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy import stats
@@ -12,6 +14,7 @@ from scipy import stats
 from polymnlogit.common.arrays import Array
 from polymnlogit.inference.wald import critical_value
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.mixtures.joint import with_unlabelled_shares
 from polymnlogit.numerics.mixtures.joint_family import Network
 from polymnlogit.training.data import TrainingData
 
@@ -41,10 +44,11 @@ def share_table(shares: pd.Series, errors: Array | None, alpha: float, df: float
     return pd.DataFrame(columns, shares.index)
 
 
-def absent_classes(data: TrainingData, block: Block, network: Network) -> pd.Index:
+def absent_classes(data: TrainingData, block: Block, network: Network) -> list[Any]:
     """Those whose share, estimated from the unlabelled rows alone, lies on the boundary."""
     unlabelled = data.sample_size * block.outcome[-1].sum() / block.outcome.sum()
-    return data.info.outcome.index[np.exp(network.log_shares) * unlabelled < _ABSENT]
+    shares = np.exp(with_unlabelled_shares(network, block).log_shares)
+    return list(data.info.outcome.index[shares * unlabelled < _ABSENT])
 
 
 def look_collected_by_class(data: TrainingData, block: Block, network: Network) -> bool:

@@ -231,11 +231,16 @@ class Fitter:
         return objective.network(params)
 
 
-def with_unlabelled_shares(network: Network, block: Block) -> Network:
-    """The same class densities, in the shares that best explain the unlabelled rows."""
+def with_unlabelled_shares(network: Network, block: Block, imaginary: float = 0.0) -> Network:
+    """The same class densities, in the shares that best explain the unlabelled rows.
+
+    Those are joined by rows that are surely of one class, with the weight `imaginary` for each.
+    """
     pool = block.take(np.flatnonzero(block.outcome[-1]))
     relative_densities = network.log_posteriors(pool.dense()) - network.log_shares[:, None]
-    return network.with_log_shares(log_shares_of(relative_densities, pool.outcome[-1]))
+    sure = np.where(np.eye(len(relative_densities)), 0, -np.inf)
+    weights = np.r_[pool.outcome[-1], np.full(len(sure), imaginary)]
+    return network.with_log_shares(log_shares_of(np.hstack([relative_densities, sure]), weights))
 
 
 def label_gain(family: JointFamily, network: Network, block: Block) -> float:

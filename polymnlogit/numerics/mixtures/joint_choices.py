@@ -16,6 +16,7 @@ from polymnlogit.execution.rows import LocalRows
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.likelihood.folds import fold_shares, sparing_last_rows
 from polymnlogit.numerics.mixtures.gaussian import Shape, in_blocks
+from polymnlogit.numerics.mixtures.joint import with_unlabelled_shares
 from polymnlogit.numerics.mixtures.joint_family import Network
 from polymnlogit.numerics.mixtures.joint_objective import loglike
 from polymnlogit.numerics.mixtures.labelling import AT_RANDOM, Labelling
@@ -32,7 +33,11 @@ _STEP, _MOST_STEPS = 4.0, 6
 # The standard errors by which unlabelled rows must lower the held-out loss. They help only if the
 # densities are about right, and on real tables a laxer rule lets through fits that do much harm.
 _EVIDENCE, _EVIDENCE_IF_TRUSTED = 2.0, 0.5
-# The same for subclasses on few rows, where BIC also spends them on skew and on tied values.
+# Few labels cannot show a gain. But where the classes lie well apart and unlabelled rows refine
+# them without redrawing them, those rows nearly always help. These are the most held-out loss, the
+# most unlabelled rows that may change class, and a rise in the loss that is too small to matter.
+_WELL_APART, _MOST_MOVED, _NO_LOSS = 0.3, 0.15, 1e-3
+# The standard errors that subclasses need on few rows, where BIC spends them on skew and ties too.
 _EVIDENCE_FOR_SUBCLASSES = 1.0
 # With fewer rows, BIC alone cannot be relied on to judge the densities.
 _ROWS_FOR_A_PARAMETER = 20
@@ -53,6 +58,23 @@ class Choice(NamedTuple):
     unlabelled_weight: float
     fit: TiedFit
     declined: Subclasses | None = None
+
+
+class HeldOutTrial(NamedTuple):
+    """For each choice: its mean held-out loss, its gain on the first, and that gain's error."""
+
+    losses: Array
+    gains: Array
+    errors: Array
+
+    def surest(self, needed: Array | float) -> int:
+        """The position of the greatest gain less `needed` standard errors."""
+        return int(np.argmax(self.gains - needed * self.errors))
+
+    @property
+    def is_sound(self) -> Array:
+        """Whether each tells the classes well apart, and within an error as well as the first."""
+        return (self.losses <= _WELL_APART) & (self.gains + self.errors >= -_NO_LOSS)
 
 
 def reweighted(block: Block, unlabelled_weight: float) -> Block:
@@ -106,19 +128,32 @@ class Chooser:
         return replace(self, subclasses=Subclasses((1,) * (len(self.block.outcome) - 1)))
 
     def by_held_out_labels(self) -> Choice:
-        """The fit whose weight best predicts held-out labels; 0 unless the gain is clear."""
+        """The fit of the weight that held-out labels clearly favour, or of a larger, safe one."""
         labels, unlabelled = self.block.outcome[:-1], self.block.outcome[-1].sum()
         choices = [self.at_weight(0.0)]
         steps = np.clip(round(np.log(unlabelled / labels.sum()) / np.log(_STEP)), 1, _MOST_STEPS)
         for weight in _STEP ** np.arange(-steps, 1):
             choices.append(self._continued(choices[-1], float(weight)))
         trusted = self._describes_the_rows(choices[0].subclasses)
-        choices.append(self.at_weight(1.0))
+        choices.append(fresh := self.at_weight(1.0))
         if not self.shrinkage:  # too few labels then leave no fit to measure a gain against
             choices = [choice for choice in choices if not choice.fit.floored] or choices
-        needed = np.full(len(choices), _EVIDENCE_IF_TRUSTED if trusted else _EVIDENCE)
-        needed[-1] *= 2  # a fresh search has fitted its clusters to the labels of every fold
-        return self._surest(choices, needed)
+        if (trial := self._trial(choices)) is None:
+            return choices[0]
+        # A fresh search has fitted its clusters to the labels of every fold.
+        is_fresh = np.array([choice is fresh for choice in choices])
+        needed = (_EVIDENCE_IF_TRUSTED if trusted else _EVIDENCE) * np.where(is_fresh, 2, 1)
+        is_safe = trial.is_sound & (self._moved(choices) <= _MOST_MOVED) & ~is_fresh
+        return choices[max([trial.surest(needed), *np.flatnonzero(is_safe)])]
+
+    def _moved(self, choices: list[Choice]) -> Array:
+        """The part of the unlabelled rows that each gives to other classes than the first does."""
+        networks = [Network.from_tied(choice.fit.mixture, choice.subclasses) for choice in choices]
+        if not self.labelling.tells_shares:
+            networks = [with_unlabelled_shares(network, self.block) for network in networks]
+        posteriors = np.exp([network.log_posteriors(self.block.dense()) for network in networks])
+        distances = np.abs(posteriors - posteriors[0]).sum(axis=1) / 2
+        return np.average(distances, axis=1, weights=self.block.outcome[-1])
 
     def _is_doubtful(self, block: Block, subclasses: Subclasses) -> bool:
         """Whether BIC chose these on few labelled rows, for a fit that is tuned to predict."""
@@ -136,22 +171,23 @@ class Chooser:
         labelled = replace(self, block=reweighted(self.block, 0.0), held=held)
         plain = self.undivided().at_weight(0.0)._replace(declined=choice.subclasses)
         rivals = [plain, choice._replace(unlabelled_weight=0.0)]  # hidden rows take no part
-        surest = labelled._surest(rivals, _EVIDENCE_FOR_SUBCLASSES)
+        trial = labelled._trial(rivals)
+        surest = rivals[trial.surest(_EVIDENCE_FOR_SUBCLASSES) if trial else 0]
         return surest._replace(unlabelled_weight=choice.unlabelled_weight)
 
-    def _surest(self, choices: list[Choice], needed: Array | float) -> Choice:
-        """The choice whose held-out gain on the first, less `needed` standard errors, is most."""
+    def _trial(self, choices: list[Choice]) -> HeldOutTrial | None:
+        """How the choices predict held-out labels, if any can be spared."""
         held = (
             held_out_labels(self.block.outcome[:-1], self.rng) if self.held is None else self.held
         )
         if not held.any():
-            return choices[0]
+            return None
         cells = np.nonzero(held)
         losses = np.array([self._losses(choice, held)[cells] for choice in choices])
         gains, weights = losses[0] - losses, held[cells]
         means = gains @ weights / weights.sum()
         errors = np.sqrt((gains - means[:, None]) ** 2 @ weights) / weights.sum()
-        return choices[int(np.argmax(means - needed * errors))]
+        return HeldOutTrial(losses @ weights / weights.sum(), means, errors)
 
     def _judged(self, weight: float, subclasses: Subclasses) -> tuple[tuple[bool, float], TiedFit]:
         """A fit with its BIC, less a constant. Fits on the floor come last, by size."""
