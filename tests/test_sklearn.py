@@ -21,7 +21,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import polymnlogit
 from polymnlogit import JNDDE, SeparationWarning, datasets
-from polymnlogit.sklearn import JNDDEClassifier, PolyMNLogitClassifier
+from polymnlogit.sklearn import GSPClassifier, JNDDEClassifier, PolyMNLogitClassifier
 
 ANES = datasets.load("anes96")
 X, Y = ANES[["age", "income"]], ANES["PID"]
@@ -107,10 +107,26 @@ def test_without_scikit_learn_the_error_names_it():
 
 # The checks' tiny data sets put components on the variance floor, and we say so.
 @pytest.mark.filterwarnings("ignore")
-def test_scikit_learns_checks_pass_for_jndde():
-    outcomes = check_estimator(JNDDEClassifier(n_starts=2), on_fail=None)
+@pytest.mark.parametrize("kind", [JNDDEClassifier, GSPClassifier])
+def test_scikit_learns_checks_pass_for_subclasses(kind):
+    outcomes = check_estimator(kind(n_starts=2), on_fail=None)
     assert [(o["check_name"], o["exception"]) for o in outcomes if o["status"] == "failed"] == []
     assert sum(outcome["status"] == "passed" for outcome in outcomes) > 50
+
+
+def test_the_gsp_has_a_minimum_by_default_where_its_plain_weights_diverge():
+    iris = datasets.load("iris")
+    rows, species = iris.drop(columns="species").assign(constant=1.0), iris["species"]
+    fitted = GSPClassifier(n_starts=2).fit(rows[::2], species[::2])
+    assert fitted.results_.converged and fitted.score(rows[1::2], species[1::2]) > 0.9
+    with pytest.warns(SeparationWarning, match="diverge"):
+        GSPClassifier(penalty=None, n_starts=1).fit(rows.iloc[::2, :4], species[::2])
+
+
+def test_a_gsp_of_one_subclass_is_the_logit():
+    ours = GSPClassifier(1, degree=2, alpha=3.0).fit(X, Y)
+    logit = PolyMNLogitClassifier(2, penalty="ridge", alpha=3.0).fit(X, Y)
+    np.testing.assert_allclose(ours.predict_proba(X), logit.predict_proba(X), atol=1e-7)
 
 
 def test_jndde_with_one_subclass_is_scikit_learns_discriminant_analysis():

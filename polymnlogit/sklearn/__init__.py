@@ -7,10 +7,11 @@ except ImportError as error:
         "polymnlogit.sklearn needs scikit-learn 1.6 or later: pip install scikit-learn"
     ) from error
 
+from polymnlogit.sklearn.gsp import GSPClassifier
 from polymnlogit.sklearn.jndde import JNDDEClassifier
 from polymnlogit.sklearn.logit import PolyMNLogitClassifier
 
-__all__ = ["JNDDEClassifier", "PolyMNLogitClassifier"]
+__all__ = ["GSPClassifier", "JNDDEClassifier", "PolyMNLogitClassifier"]
 
 # A pickle names its class's module, and only this one is promised to last.
 for _name in __all__:

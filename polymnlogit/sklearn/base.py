@@ -20,6 +20,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.frames.sparse_rows import sparse_frame
 from polymnlogit.models.results import fitted_of
@@ -171,6 +172,21 @@ def in_formula(name: str) -> str:
     if _is_plain(name):
         return name
     return f"`{name}`" if re.fullmatch(r"[A-Za-z][\w .-]*\w", name) else f"Q({name!r})"
+
+
+def monomials(columns: pd.Index, degree: Any) -> str:
+    """The right-hand side with all products of the columns, up to a total degree."""
+    # I() keeps the name of a column "x^2" apart from that of the square of x.
+    variables = (
+        f"I({in_formula(name)})" if {"^", "*"} & set(name) else in_formula(name) for name in columns
+    )
+    return f"poly({', '.join(variables)}, degree={whole_number(degree, 'degree')})"
+
+
+def seed_of(random_state: Any) -> Any:
+    """scikit-learn's `random_state` as the `rng` of a fit."""
+    is_legacy = isinstance(random_state, np.random.RandomState)
+    return random_state.randint(2**31 - 1) if is_legacy else random_state
 
 
 def warn_of_shares(weights: np.ndarray | None) -> None:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from polymnlogit.common.messages import warn
 from polymnlogit.models.jndde.model import JNDDE
-from polymnlogit.sklearn.base import Classifier, in_formula, warn_of_shares
+from polymnlogit.sklearn.base import Classifier, in_formula, seed_of, warn_of_shares
 
 
 class JNDDEClassifier(Classifier):
@@ -109,12 +109,10 @@ class JNDDEClassifier(Classifier):
             freq_weights=weights,
             eval_env={},
         )
-        seed = self.random_state
-        seed = seed.randint(2**31 - 1) if isinstance(seed, np.random.RandomState) else seed
         return model.fit(
             method=self.method,
             n_starts=self.n_starts,
-            rng=seed,
+            rng=seed_of(self.random_state),
             shrinkage=self.shrinkage,
             unlabelled_weight=self.unlabelled_weight,
             labelled=self.labelled,

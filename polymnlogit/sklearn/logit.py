@@ -13,7 +13,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted, validate_data
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
-from polymnlogit.common.arguments import one_of, whole_number
+from polymnlogit.common.arguments import one_of
 from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.design.coding import INTERCEPT
 from polymnlogit.formula.evaluation import columns_in
@@ -25,7 +25,7 @@ from polymnlogit.models.results import fitted_of
 from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
-from polymnlogit.sklearn.base import Classifier, in_formula, warn_of_shares
+from polymnlogit.sklearn.base import Classifier, monomials, warn_of_shares
 
 # The penalties that take each option.
 _TAKEN_BY = {
@@ -170,13 +170,7 @@ class PolyMNLogitClassifier(Classifier):
 
     def _right_side(self) -> str:
         if self.formula is None:
-            degree = whole_number(self.degree, "degree")
-            # I() keeps the name of a column "x^2" apart from that of the square of x.
-            variables = (
-                f"I({in_formula(name)})" if {"^", "*"} & set(name) else in_formula(name)
-                for name in self._columns
-            )
-            return f"poly({', '.join(variables)}, degree={degree})"
+            return monomials(self._columns, self.degree)
         if not isinstance(self.formula, str) or re.match(r"[\w\s.+]+~", self.formula.strip()):
             raise ValueError(
                 f"formula is {self.formula!r}; give a right-hand side such as 'poly(x, 3) + C(g)', "

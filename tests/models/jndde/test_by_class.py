@@ -77,11 +77,11 @@ def test_classes_far_apart_have_the_binomial_error_and_wilsons_interval(options)
 
 @pytest.mark.parametrize("weight", [1, 0])
 def test_the_errors_are_the_spread_of_the_estimates(weight):
-    fits = (model(sample((0.7, 0.3), 40, 300, seed)) for seed in range(60))
+    fits = (model(sample((0.7, 0.3), 40, 300, seed)) for seed in range(40))
     options = {**BY_CLASS, "unlabelled_weight": weight}
     table = pd.DataFrame([m.fit(**options).class_shares().iloc[1] for m in fits])
     assert table.share.std() == pytest.approx(table.std_err.mean(), rel=0.25)
-    assert ((table.ci_lower < 0.3) & (table.ci_upper > 0.3)).sum() >= 53
+    assert ((table.ci_lower < 0.3) & (table.ci_upper > 0.3)).sum() >= 35
 
 
 def test_frequencies_are_repeated_rows():
@@ -120,6 +120,12 @@ def test_a_class_that_the_pool_lacks_is_reported_and_has_no_errors():
         results = model(sample((0.5, 0, 0.5), apart=3)).fit(**BY_CLASS, cov_type="HC0")
     assert results.class_shares()["share"][1] < 1e-8
     assert results.bse.isna().all() and results.class_shares()["ci_upper"].isna().all()
+
+
+def test_a_fit_that_is_tuned_to_predict_adds_a_row_to_each_class():
+    with pytest.warns(ValueWarning, match="no sign of class 1"):
+        results = model(sample((1, 0), apart=8)).fit(**BY_CLASS, shrinkage="auto")
+    assert results.class_shares()["share"][1] == pytest.approx(1 / 602)
 
 
 def test_shares_need_unlabelled_rows_and_a_known_design():

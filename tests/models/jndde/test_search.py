@@ -6,6 +6,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_wine
+from sklearn.metrics import log_loss
 
 import polymnlogit
 from polymnlogit import JNDDE, datasets
@@ -82,9 +84,25 @@ def test_held_out_labels_take_unlabelled_rows_that_help():
     assert using < 0.9 * without
 
 
-def test_held_out_labels_refuse_unlabelled_rows_whose_clusters_are_not_the_classes():
-    data = clusters([(-1, -5), (1, -5), (-1, 5), (1, 5)], "ABAB", 800, labelled=24)
-    data = data.assign(y=data.y.where(data.index % 12 != 1))
+def test_clusters_that_are_not_the_classes_do_not_take_over():
+    centres = [(-1, -5), (1, -5), (-1, 5), (1, 5)]
+    data, new = clusters(centres, "ABAB", 800, labelled=24), clusters(centres, "ABAB", 800)
+    results = JNDDE.from_formula("y ~ a + b", data, subclasses=1).fit(**AUTO)
+    assert (results.predict(new, which="class") == new.y).mean() > 0.8
+
+
+def test_unlabelled_rows_are_taken_on_few_labels_where_classes_lie_well_apart():
+    x, y = load_wine(return_X_y=True)
+    known = pd.Series(y).groupby(y).sample(4, random_state=0).reindex(range(len(y)))
+    model = JNDDE(known, x, subclasses=1)
+    fits = (model.fit(**AUTO | {"unlabelled_weight": w}, labelled="by_class") for w in ("auto", 0))
+    using, without = (log_loss(y, results.predict()) for results in fits)
+    assert using < without / 2
+
+
+def test_held_out_labels_refuse_unlabelled_rows_that_would_chase_a_skew():
+    data = clusters([(0, 0), (0.8, 0)], "AB", 800, labelled=40)
+    data["b"] = np.exp(data.b)
     results = JNDDE.from_formula("y ~ a + b", data, subclasses=1).fit(**AUTO)
     alone = JNDDE.from_formula("y ~ a + b", data.dropna(), subclasses=1).fit(**AUTO)
     assert results.unlabelled_weight == 0
