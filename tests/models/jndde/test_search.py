@@ -59,6 +59,7 @@ def test_automatic_shrinkage_does_not_depend_on_the_units():
 
 
 @pytest.mark.parametrize("weight", [0, 0.25])
+@pytest.mark.filterwarnings("ignore:few rows inform")
 def test_the_unlabelled_weight_is_a_weight_on_those_rows(weight):
     data = clusters([(0, 0), (2, 1)], "AB", 120, labelled=20)
     options = {"n_starts": 2, "cov_type": "HC0"}
