@@ -64,6 +64,14 @@ class OddsNames(NamedTuple):
     shared: str  # what is true of all of them, to follow the ratio's name on an axis
 
 
+class TermLines(NamedTuple):
+    """The contrasts of the exponents on which a plot shows what a term adds."""
+
+    contrasts: pd.DataFrame  # a labelled row for each line, and a column for each exponent
+    owner: str  # what those labels are of; empty if the one line needs no name
+    scale: str  # the words for the axis
+
+
 @dataclass(frozen=True, eq=False)
 class Fitted:
     """A view of some results, made afresh for each command.
@@ -220,6 +228,17 @@ class Fitted:
             return OddsNames("class", list(both), headings, "")
         against = f" against {outcome} = {classes[base]}"
         return OddsNames("class", [classes[one] for one, _ in pairs], headings, against)
+
+    @property
+    def term_lines(self) -> TermLines:
+        """Each exponent less the mean of all, or of two classes one less the reference."""
+        count, reference = self.family.n_exponents, self.structure.reference
+        labels, owner = self.exponent_labels[:count].to_flat_index(), self.info.outcome.heading
+        if count == 2 and self.exponent_labels.nlevels == 1:
+            contrast = pd.DataFrame([[1, -1] if reference else [-1, 1]], labels.delete(reference))
+            return TermLines(contrast, owner, "Effect on the log odds")
+        contrasts = pd.DataFrame(np.eye(count) - 1 / count, labels)
+        return TermLines(contrasts, owner, "Effect on the centred log odds")
 
     # The estimates.
 

@@ -36,6 +36,7 @@ from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
 from polymnlogit.postestimation.margins.command import get_margeff, margins
 from polymnlogit.postestimation.priors.command import estimate_priors
+from polymnlogit.postestimation.terms.command import importance, plot_terms
 from polymnlogit.prediction.errors import get_prediction
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
@@ -452,6 +453,8 @@ class ClassResults(LikelihoodModelResults):
     get_prediction = command(get_prediction)
     margins = command(margins)
     estimate_priors = command(estimate_priors)
+    importance = command(importance)
+    plot_terms = command(plot_terms)
 
     anova = _refused("tests of terms", "test the term's coefficients with wald_test")
     wald_test_terms = anova

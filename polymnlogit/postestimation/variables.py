@@ -5,7 +5,7 @@ Dates are computed with as days since 1970.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -78,16 +78,29 @@ def range_to_draw(fitted: Fitted, name: Any) -> Array:
     count = 0 if rows is None else max(fitted.info.n_rows, fitted.totals.class_totals.sum())
     if rows is None or count < _FEWEST_FOR_OUTLIERS:
         return ends
-    shares, multiples = np.transpose(_FENCES)
-    shares = np.ceil(shares * (count - 1)) / (count - 1)  # at least one whole row
-    lows, highs = quantiles_of(fitted, name, [*shares, *(1 - shares)]).reshape(2, -1)
-    reaches = np.where(lows < highs, multiples * (highs - lows), np.inf)
-    fences = (lows - reaches).max(), (highs + reaches).min()
+    fences = _fences(partial(quantiles_of, fitted, name), count)
     if fences[0] <= ends[0] and ends[1] <= fences[1]:
         return ends
     inside = np.array(rows.map_frames(partial(_ends_within, name, fences)).collect())
     low, high = inside[:, 0].min(), inside[:, 1].max()
     return np.array([low, high]) if low < high else ends
+
+
+def without_outliers(values: Array) -> Array:
+    """Which of some numbers `range_to_draw` would show."""
+    present = values[~np.isnan(values)]
+    if len(present) < _FEWEST_FOR_OUTLIERS:
+        return ~np.isnan(values)
+    low, high = _fences(partial(np.quantile, present), len(present))
+    return (low <= values) & (values <= high)
+
+
+def _fences(quantiles_at: Callable[[list[float]], Any], count: float) -> tuple[float, float]:
+    shares, multiples = np.transpose(_FENCES)
+    shares = np.ceil(shares * (count - 1)) / (count - 1)  # at least one whole row
+    lows, highs = quantiles_at([*shares, *(1 - shares)]).reshape(2, -1)
+    reaches = np.where(lows < highs, multiples * (highs - lows), np.inf)
+    return (lows - reaches).max(), (highs + reaches).min()
 
 
 def _ends_within(

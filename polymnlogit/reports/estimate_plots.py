@@ -13,6 +13,7 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
 from polymnlogit.reports.formatting import one_line
+from polymnlogit.reports.wording import AS_NAMED, PlotWording
 
 _GREY = "0.35"
 # The share of the space between two levels that the points at one of them may spread over.
@@ -44,6 +45,8 @@ class Estimates:
     classes : all those of the model, so that each keeps its colour in every plot
     shares : observed shares, with an index like the frame's
     rug : where rows lie
+    groups : their order, and so their colours, if that is not the frame's
+    wording : the user's labels
     """
 
     frame: pd.DataFrame
@@ -59,6 +62,8 @@ class Estimates:
     classes: Sequence[Any] = ()
     shares: pd.Series | None = None
     rug: Any = None
+    groups: Sequence[tuple[Any, ...]] = ()
+    wording: PlotWording = AS_NAMED
 
 
 class _Arrangement(NamedTuple):
@@ -92,13 +97,22 @@ def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
     return figures.figure_of(panels[0])
 
 
+def draw_panel(estimates: Estimates, ax: Any) -> dict[str, Any]:
+    """Draw on axes that the caller will label, and return the legend's handles by label."""
+    series = _by_series(estimates.frame, estimates.x)
+    plan = _arrange(estimates, list(series), may_add_panels=False)
+    legend = _draw_series(estimates, series, plan, [ax])
+    _finish(ax, estimates, plan.levels)
+    return legend
+
+
 def _arrange(
     estimates: Estimates, series: list[SeriesKey], *, may_add_panels: bool
 ) -> _Arrangement:
     frame, x = estimates.frame, estimates.x
     classes = list(dict.fromkeys(cls for cls, _ in series))
-    groups = list(dict.fromkeys(group for _, group in series))
-    grouping = ", ".join(str(name) for name in frame.index.names[1:] if name != x)
+    groups = list(estimates.groups or dict.fromkeys(group for _, group in series))
+    grouping = ", ".join(map(estimates.wording.of, _grouping_names(estimates)))
     in_panels = bool(grouping) and len(classes) > 1 and may_add_panels
     across = _values_of(frame, x).unique()
     has_curves = across.dtype.kind in "iufM" and len(across) > 1 and not estimates.discrete
@@ -110,6 +124,14 @@ def _arrange(
         colours_are_groups=bool(grouping) and (in_panels or len(classes) == 1),
         levels=None if has_curves else across,
     )
+
+
+def _grouping_names(estimates: Estimates) -> list[Any]:
+    return [name for name in estimates.frame.index.names[1:] if name != estimates.x]
+
+
+def _group_words(estimates: Estimates, group: tuple[Any, ...]) -> str:
+    return ", ".join(map(estimates.wording.of_value, _grouping_names(estimates), group))
 
 
 def _draw_series(
@@ -127,11 +149,13 @@ def _draw_series(
         panel = panels[plan.classes.index(cls) if plan.in_panels else 0]
         if plan.colours_are_groups:
             shade = plan.groups.index(group)
-            shift, label = _shift(shade, len(plan.groups)), group
+            shift, label = _shift(shade, len(plan.groups)), _group_words(estimates, group)
         else:
             shade = _position(estimates, plan.classes, cls)
             shift = _shift(at, len(series))
-            label = (cls, f"{plan.grouping} = {one_line(group)}") if group else (cls,)
+            label = estimates.wording.of_value(estimates.outcome, cls)
+            if group:
+                label += f", {plan.grouping} = {_group_words(estimates, group)}"
         pattern = plan.groups.index(group) if plan.grouping else shade
         style = figures.line_style(pattern) | {"color": figures.colour(shade)}
         dots = {"marker": figures.marker(pattern), "markersize": 4, "markeredgewidth": 0}
@@ -140,7 +164,7 @@ def _draw_series(
             handle = _curve(panel, values, observed, style, dots)
         else:
             handle = _whiskers(panel, plan.levels, shift, values, observed, style | dots)
-        legend[one_line(label)] = handle
+        legend[label] = handle
     return legend
 
 
@@ -149,19 +173,19 @@ def _label(
 ) -> None:
     """Name the axes and add the legend: once for the figure if it has several panels."""
     names, handles = zip(*legend, strict=True)
-    title = plan.grouping if plan.colours_are_groups else estimates.outcome
+    x, y, outcome = map(estimates.wording.of, (estimates.x, estimates.y, estimates.outcome))
+    title = plan.grouping if plan.colours_are_groups else outcome
     if plan.in_panels:
         for panel, cls in zip(panels, plan.classes, strict=True):
             figures.name_panel(panel, _heading(estimates, cls))
         figure = figures.figure_of(panels[0])
-        figures.label_figure(figure, estimates.x, estimates.y, estimates.note)
+        figures.label_figure(figure, x, y, estimates.note)
         figures.add_figure_legend(figure, handles, names, title)
     else:
         (panel,) = panels
-        y = estimates.y
         if plan.colours_are_groups:  # so the legend does not name the one class
             y = f"{y}, {_heading(estimates, plan.classes[0])}"
-        figures.label_axes(panel, estimates.x, y, estimates.note)
+        figures.label_axes(panel, x, y, estimates.note)
         figures.add_legend(panel, handles, names, title)
 
 
@@ -224,7 +248,7 @@ def _position(estimates: Estimates, shown: list[Any], cls: Any) -> int:
 
 
 def _heading(estimates: Estimates, cls: Any) -> str:
-    return f"{estimates.outcome} = {cls}" if estimates.outcome else str(cls)
+    return estimates.wording.of_setting(estimates.outcome, cls) if estimates.outcome else str(cls)
 
 
 def _shift(position: int, count: int) -> float:
@@ -298,7 +322,7 @@ def _finish(ax: Any, estimates: Estimates, levels: pd.Index | None) -> None:
         ax.margins(x=0.01)
         figures.thin_ticks(ax)
         return
-    names = list(map(one_line, levels))
+    names = [estimates.wording.of_value(estimates.x, level) for level in levels]
     crowded = len(names) * max(map(len, names)) > _LABEL_PER_INCH * figures.width_of(ax)
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(range(len(names)), names, **slant, **figures.PLAIN_TEXT)

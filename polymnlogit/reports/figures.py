@@ -60,7 +60,7 @@ def panels(count: int, *, size: tuple[float, float] = (6.4, 4.0)) -> list[Any]:
     rows = math.ceil(count / columns)
     if count > 1:
         size = (1.6 + 2.7 * columns, 0.8 + 2.5 * rows)
-    figure = _pyplot().figure(figsize=size, layout="constrained")
+    figure = new_figure(size)
     made: list[Any] = []
     for at in range(count):
         first = made[0] if made else None
@@ -69,6 +69,11 @@ def panels(count: int, *, size: tuple[float, float] = (6.4, 4.0)) -> list[Any]:
         ax.tick_params(labelleft=at % columns == 0)
         made.append(ax)
     return made
+
+
+def new_figure(size: tuple[float, float]) -> Any:
+    """An empty figure of `size` inches, which makes room for its labels."""
+    return _pyplot().figure(figsize=size, layout="constrained")
 
 
 def _pyplot() -> Any:
@@ -110,7 +115,8 @@ def label_axes(ax: Any, x: object, y: object, title: str = "") -> None:
 
 def label_figure(figure: Any, x: object, y: object, title: str = "") -> None:
     """`label_axes` for all the panels at once."""
-    figure.supxlabel(str(x), fontsize="medium", **PLAIN_TEXT)
+    if x is not None:
+        figure.supxlabel(str(x), fontsize="medium", **PLAIN_TEXT)
     figure.supylabel(str(y), fontsize="medium", **PLAIN_TEXT)
     if title:
         text = _wrapped(title, 0.8 * figure.get_figwidth())
@@ -162,6 +168,15 @@ def add_legend(
     else:
         place = {"loc": "best", "frameon": True, "labelspacing": 0.2, **_type("xx-small")}
     _legend(ax, entries, title, place)
+
+
+def add_legend_above(ax: Any, handles: Sequence[Any], labels: Sequence[str], title: str) -> None:
+    """A small legend in place of a panel's title."""
+    longest = max(map(len, labels), default=0)
+    columns = max(1, int(1.3 * width_of(ax) * _CHARACTERS_PER_INCH / (longest + _HANDLE)))
+    place = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "ncols": columns}
+    place |= {"alignment": "left", "columnspacing": 1, "labelspacing": 0.2, **_type("small")}
+    _legend(ax, list(zip(handles, labels, strict=True)), title, place)
 
 
 def _type(size: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.fitted import Fitted, TermLines
 from polymnlogit.inference.outputs import Output
 from polymnlogit.models.logical.family import Gates
 from polymnlogit.parameters.constraints import Names
@@ -43,6 +43,12 @@ class FittedGates(Fitted):
     def names(self) -> Names:
         gates = Outcome("gate", tuple(self.exponent_labels))
         return coefficient_names(self.info.design, gates, self.parameters.slots, "gate")
+
+    @property
+    def term_lines(self) -> TermLines:
+        gates = self.family.rules.gates
+        contrasts = pd.DataFrame(np.eye(1 + len(gates))[1:], list(gates))
+        return TermLines(contrasts, "gate", "Effect on the log odds of the gate")
 
     @property
     def outputs_at(self) -> Callable[[Array], dict[str, Output]]:

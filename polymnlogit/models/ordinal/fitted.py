@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.fitted import Fitted, OddsNames, RatioWords
+from polymnlogit.inference.fitted import Fitted, OddsNames, RatioWords, TermLines
 from polymnlogit.inference.outputs import CROSSED, Output
 from polymnlogit.models.ordinal.rows import THRESHOLD
 from polymnlogit.models.ordinal.structure import SHARED, cut_labels, family_of, owner_labels
@@ -90,6 +90,16 @@ class FittedOrdinal(Fitted):
     @property
     def outputs_at(self) -> Callable[[Array], dict[str, Output]]:
         return ordinal_outputs_at(self.model)
+
+    @property
+    def term_lines(self) -> TermLines:
+        """One for each cut, or if all slopes are parallel one for them all."""
+        contrasts = pd.DataFrame(self.family.cut_contrasts, cut_labels(self.info.outcome))
+        owner = "cut"
+        if not self.model.specification.nonparallel:
+            contrasts, owner = contrasts.head(1).set_axis([ALL]), ""
+        scale = "log odds" if self.family.has_log_odds else self.model.specification.link
+        return TermLines(contrasts, owner, f"Effect on the {scale} of the higher classes")
 
     def odds_pairs(self, pairs: str) -> list[tuple[int, int]]:
         """Every cut's, or if all slopes are parallel the first, which stands for all."""

@@ -1,0 +1,1 @@
+"""How much each term matters, and its shape."""
