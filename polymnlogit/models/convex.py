@@ -261,6 +261,7 @@ class ConvexModel(ClassModel):
             the classes, or else the reported ones.
         shrink : list of str or True, optional
             With "smooth": terms that are also pulled toward zero. A factor gets random intercepts.
+            With ridge or the elastic net: the only terms that are penalised; by default all.
         l1_ratio : float, optional
             The elastic net's share of lasso; 1 by default.
         grouped : bool, optional

@@ -19,6 +19,7 @@ from polymnlogit.execution.progress import progress
 from polymnlogit.inference.record import Fit, likelihood_of
 from polymnlogit.models.fitting import needs_scores, recorded
 from polymnlogit.models.options import Request
+from polymnlogit.models.unshrunk import require_unshrunk_estimate
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.linear import require_dense
 from polymnlogit.numerics.optimize.controls import Controls
@@ -47,6 +48,7 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
     """Solve, warn, and compute the covariance."""
     data, cautions, penalty = model.data, Cautions(), request.penalty
     parameters = penalty.parameter_map(data, model.specification, family.n_exponents)
+    require_unshrunk_estimate(family, model, penalty)
     if parameters.omitted:
         cautions.warn(describe_omitted(data.info.design, parameters), CollinearityWarning)
     # Ridge and the lasso go without errors beyond the limit, so they are not refused.

@@ -21,6 +21,7 @@ from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import identified_map
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
+from polymnlogit.penalties.exempt import Exempt
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import ModelState, TrainingData
 
@@ -129,6 +130,10 @@ class Penalty:
     def pooled(self, members: Sequence[Any]) -> Penalty:
         """This penalty, with the mean of what it settled in the fits to several imputations."""
         return self
+
+    def exempt(self, design: Design) -> Exempt | None:
+        """What it leaves alone, if it cannot itself prove that this part has an estimate."""
+        return None
 
     def recoded(self, model: ModelState[Structure]) -> ModelState[Structure]:
         """The model whose coefficients the fit reports, if this penalty codes some terms anew."""

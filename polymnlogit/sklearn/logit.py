@@ -30,7 +30,7 @@ from polymnlogit.sklearn.base import Classifier, monomials, warn_of_shares
 # The penalties that take each option.
 _TAKEN_BY = {
     "alpha": ("ridge", "elastic_net"),
-    "shrink": ("smooth",),
+    "shrink": ("smooth", "ridge", "elastic_net"),
     "l1_ratio": ("elastic_net",),
     "grouped": ("elastic_net",),
 }

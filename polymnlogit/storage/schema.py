@@ -84,9 +84,9 @@ SCHEMA: dict[str, dict[str, str]] = {
     # Penalties
     "CovarianceShrinkage": _fields(),
     "Firth": _fields(),
-    "Ridge": _fields("alpha standardize chosen_by edf largest_bias"),
+    "Ridge": _fields("alpha standardize chosen_by edf shrink largest_bias"),
     "Unpenalised": _fields(),
-    "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column"),
+    "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column shrink"),
     "SmoothTerm": _fields("name edf penalty std axis hypothesis spreads"),
     "LevelSpread": _fields("axis across along"),
     "Smooth": _fields("shrink strengths terms"),

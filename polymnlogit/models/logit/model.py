@@ -81,6 +81,7 @@ class PolyMNLogit(ConvexModel):
         folds: int = 5,
         rng: Any = 0,
         standardize: bool = True,
+        shrink: Any = None,
         disp: bool | None = None,
         n_jobs: int | None = None,
     ) -> Any:
@@ -93,7 +94,7 @@ class PolyMNLogit(ConvexModel):
         folds : int
         rng : int or numpy.random.Generator
             Seeds the folds.
-        l1_ratio, grouped, standardize, disp, n_jobs
+        l1_ratio, grouped, standardize, shrink, disp, n_jobs
             As in `fit`.
 
         Returns
@@ -111,6 +112,7 @@ class PolyMNLogit(ConvexModel):
             folds=folds,
             rng=rng,
             standardize=standardize,
+            shrink=shrink,
             disp=disp,
             n_jobs=n_jobs,
         )

@@ -16,6 +16,7 @@ from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.record import likelihood_of
 from polymnlogit.models.logit.results import PolyMNLogitResults
+from polymnlogit.models.unshrunk import require_unshrunk_estimate
 from polymnlogit.numerics.families.softmax import Softmax
 from polymnlogit.parameters.specification import coefficient_index
 from polymnlogit.penalties.elastic_net.penalty import ElasticNet, checked_path, point_and_zeros
@@ -33,7 +34,7 @@ class PenaltyPath:
     Attributes
     ----------
     table : DataFrame
-        By falling `alpha`: how many `columns` the fit uses beside the intercept, its `llf`, the
+        By falling `alpha`: how many of the penalised `columns` the fit uses, its `llf`, the
         held-out log loss `cv_error`, and its standard error `cv_se`.
     coef : DataFrame
         A row of `params` for each `alpha`.
@@ -74,6 +75,7 @@ class PenaltyPath:
             l1_ratio=self.penalty.l1_ratio,
             grouped=self.penalty.grouped,
             standardize=self.penalty.standardize,
+            shrink=self.penalty.shrink,
         )
 
     def plot(self, ax: Any = None) -> Any:
@@ -95,17 +97,19 @@ def fit_path(
     folds: int,
     rng: Any,
     standardize: bool,
+    shrink: Any,
     disp: bool | None,
     n_jobs: int | None,
 ) -> PenaltyPath:
     """`PolyMNLogit.fit_path`."""
-    penalty = ElasticNet(l1_ratio=l1_ratio, grouped=grouped, standardize=standardize)
+    penalty = ElasticNet(l1_ratio=l1_ratio, grouped=grouped, standardize=standardize, shrink=shrink)
     given, data = None if alphas is None else _falling(alphas), state.data
     family = Softmax(len(state.info.outcome.classes))
     folds, rng = whole_number(folds, "folds", least=2), generator(rng)
     with threads(n_jobs), np.errstate(all="ignore"), progress("Path", disp, unit="fit") as advance:
         shares = checked_folds(data, folds, rng)
         parameters = penalty.parameter_map(data, state.specification, family.n_exponents)
+        require_unshrunk_estimate(family, state, penalty)
         net = penalty.net(data, state.specification, likelihood_of(family, data, parameters))
         rows, coefficients = {}, []
         for stop in checked_path(net, given, Cautions()):

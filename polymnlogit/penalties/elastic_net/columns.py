@@ -30,7 +30,11 @@ Parts = tuple[tuple[int, Any], ...]
 
 
 def build_layout(
-    data: TrainingData, specification: Structure, loss: Likelihood, standardize: bool
+    data: TrainingData,
+    specification: Structure,
+    loss: Likelihood,
+    standardize: bool,
+    penalised: Array,
 ) -> NetLayout:
     """Each reported column becomes the product of its standardised variables.
 
@@ -39,7 +43,7 @@ def build_layout(
     """
     design, n_classes = data.info.design, len(data.info.outcome.classes)
     owners, free = _owners(specification, n_classes, len(design.columns))
-    penalised = np.array([not design.is_constant(at) for at in range(len(design.columns))])
+    is_slope = np.array([not design.is_constant(at) for at in range(len(design.columns))])
     everywhere = free[owners.sum(axis=1) == 1].sum(axis=0) == n_classes - 1
 
     has_products = max(design.total_degrees) > 1 or max(map(len, design.features)) > 1
@@ -47,8 +51,8 @@ def build_layout(
     whole = np.array([at not in products for at in range(len(penalised))])
     columns = _diagonal(whole) @ design.expansion + _as_rows(products, design.expansion.shape)
     means = columns @ loss.totals.target_moments.sum(axis=0) / loss.mass
-    if (everywhere & ~penalised).any():  # the intercept makes up for any centring
-        shifts, means = means * (whole & penalised), means * ~(whole & penalised)
+    if (everywhere & ~is_slope).any():  # the intercept makes up for any centring
+        shifts, means = means * (whole & is_slope), means * ~(whole & is_slope)
         ones = _as_rows({0: {design.features.index(()): 1.0}}, (1, len(design.features)))
         columns = columns - sparse.csr_array(shifts[:, None]) @ ones
     columns = sparse.csr_array(columns)

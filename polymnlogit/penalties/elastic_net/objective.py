@@ -26,7 +26,7 @@ class NetLayout:
     columns: sparse.csr_array  # (columns, features)
     owners: Array  # (owners, classes): 1 for each class of an owner
     free: Array  # (owners, columns): which coefficients exist
-    penalised: Array  # (columns,): False for the intercept
+    penalised: Array  # (columns,): False for the intercept, and for the terms not in `shrink`
     sizes: Array  # (columns,): root mean squares
     reference: int
 

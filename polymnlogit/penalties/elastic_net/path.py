@@ -73,7 +73,7 @@ class Net:
 
     @cached_property
     def _null(self) -> tuple[ProximalNewton, Array]:
-        """The fit of the intercepts alone, and its gradient by all the columns."""
+        """The fit of the unpenalised columns alone, and its gradient by all the columns."""
         chosen = np.flatnonzero(~self.layout.penalised)
         working = WorkingSet(self.loss.rows, self.layout, chosen)
         descent = ProximalNewton(
@@ -84,7 +84,7 @@ class Net:
 
     @property
     def first_alpha(self) -> float:
-        """The least strength that leaves only the intercepts."""
+        """The least strength that leaves only the unpenalised columns."""
         return self._first_alpha(self._null[1])
 
     def _first_alpha(self, gradient: Array) -> float:

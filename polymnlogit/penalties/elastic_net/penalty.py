@@ -14,6 +14,7 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
+from polymnlogit.design.basis import Design
 from polymnlogit.numerics.covariance_root import NoRoot
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.newton import Iteration
@@ -24,6 +25,7 @@ from polymnlogit.penalties.base import Penalty, Problem, Solved
 from polymnlogit.penalties.elastic_net.columns import build_layout
 from polymnlogit.penalties.elastic_net.objective import Norm
 from polymnlogit.penalties.elastic_net.path import EXACT, MAXITER, Net, Stop
+from polymnlogit.penalties.exempt import Exempt, shrink_notes, storable
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 from polymnlogit.training.folds import checked_folds
@@ -41,6 +43,7 @@ class ElasticNet(Penalty):
     l1_ratio: float = 1.0
     grouped: bool = False
     standardize: bool = True
+    shrink: Any = None  # the terms that have the penalty, if not all
     # What the fit settled.
     cross_validated: bool = False
     df_by_column: Array | None = None
@@ -51,6 +54,7 @@ class ElasticNet(Penalty):
     needs_softmax = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "shrink", storable(self.shrink))
         if not (isinstance(self.alpha, str) and self.alpha == "cv"):
             positive_number(self.alpha, "alpha", otherwise=", or 'cv' to choose it")
         if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
@@ -84,11 +88,14 @@ class ElasticNet(Penalty):
             )
         if self.cross_validated:
             notes.append("alpha has the least log loss in 5-fold cross-validation.")
-        return notes
+        return notes + shrink_notes(self.shrink)
 
     @property
     def counts_df(self) -> bool:
         return True
+
+    def exempt(self, design: Design) -> Exempt:
+        return Exempt.of(design, self.shrink, self.standardize)
 
     def parameter_map(
         self, data: TrainingData, specification: Structure, n_exponents: int
@@ -108,7 +115,8 @@ class ElasticNet(Penalty):
         if self.standardize and len(data.info.outcome.classes) == 2:
             # Two classes' coefficients are ∓β/2, so that β alone is enough.
             l1, l2 = l1 / math.sqrt(2) if self.grouped else l1, l2 / 2
-        layout = build_layout(data, specification, loss, self.standardize)
+        penalised = ~self.exempt(data.info.design).columns
+        layout = build_layout(data, specification, loss, self.standardize, penalised)
         if not (layout.free & layout.penalised).any():
             raise ValueError("the elastic net has nothing to penalise; add a predictor that varies")
         return Net(loss, layout, Norm(l1, l2, bool(self.grouped)))

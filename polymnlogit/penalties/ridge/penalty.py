@@ -12,6 +12,7 @@ import pandas as pd
 
 from polymnlogit.common.arguments import positive_number
 from polymnlogit.common.arrays import Array
+from polymnlogit.design.basis import Design
 from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.likelihood.folds import cross_validate
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
@@ -23,6 +24,7 @@ from polymnlogit.parameters.identification import WITHOUT_A_MATRIX
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
+from polymnlogit.penalties.exempt import Exempt, shrink_notes, storable
 from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum, posterior_at
 from polymnlogit.penalties.ridge.wide import solve_wide
 from polymnlogit.penalties.smoothing.components import term_columns
@@ -53,12 +55,14 @@ class Ridge(Penalty):
     chosen_by: str | None = None  # "auto" or "cv", once `alpha` is the number that it gave
     edf: dict[str, float] | None = None  # by term. A family that is not convex has none.
     largest_bias: float = 0.0  # measured only where `alpha` was chosen
+    shrink: Any = None  # the terms that have the penalty, if not all
 
     name = "ridge"
     shrinks = True
     takes_any_method = True
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "shrink", storable(self.shrink))
         if not (isinstance(self.alpha, str) and self.alpha in _CHOSEN_BY):
             positive_number(self.alpha, "alpha", otherwise=", 'auto' or 'cv', or no penalty")
         if isinstance(self.standardize, str):
@@ -88,6 +92,7 @@ class Ridge(Penalty):
             text += ". Errors and tests allow for that on average, and take alpha as known. "
         else:
             text += ", so there are no p values, and the errors and intervals leave that bias out. "
+        text += "".join(f"{note} " for note in shrink_notes(self.shrink))
         if self.chosen_by is not None:
             text += f"alpha was chosen by {_CHOSEN_BY[self.chosen_by]}. "
         if self.largest_bias:
@@ -95,6 +100,9 @@ class Ridge(Penalty):
         if self.counts_df:
             return [f"{text}AIC and BIC count the effective degrees of freedom (edf)."]
         return [f"{text}AIC and BIC count every coefficient in full."]
+
+    def exempt(self, design: Design) -> Exempt:
+        return Exempt.of(design, self.shrink, self.standardize)
 
     def parameter_map(
         self, data: TrainingData, specification: Structure, n_exponents: int
@@ -104,10 +112,11 @@ class Ridge(Penalty):
 
     def solve(self, problem: Problem) -> Solved:
         is_given = not isinstance(self.alpha, str)
-        if is_given and self.standardize and (found := solve_wide(problem, self.alpha)):
+        exempt = self.exempt(problem.data.info.design)
+        if is_given and self.standardize and (found := solve_wide(problem, self.alpha, exempt)):
             return Solved(found, self)
         require_dense(problem.parameters.size, "this model", WITHOUT_A_MATRIX)
-        term = ridge_term(problem.data, problem.parameters, problem.loss, self.standardize)
+        term = ridge_term(problem.data, problem.parameters, problem.loss, self.standardize, exempt)
         if is_given:
             return self._at(self.alpha, problem, term)
         if not problem.loss.family.is_convex:
@@ -126,7 +135,7 @@ class Ridge(Penalty):
         result = problem.minimize(Penalised(problem.loss, term.times(alpha)))
         edf = None
         if problem.loss.family.is_convex:
-            edf = _edf(problem, term.times(alpha), result.cov_root, self.standardize)
+            edf = _edf(problem, term.times(alpha), result.cov_root, self)
         return Solved(result, replace(self, alpha=alpha, edf=edf))
 
     def _tuned(self, problem: Problem, term: QuadraticTerm) -> Solved:
@@ -144,7 +153,7 @@ class Ridge(Penalty):
         elif tuned.at_weakest[0]:
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
         alpha = float(tuned.strengths[0])
-        edf = _edf(problem, term.times(alpha), tuned.result.cov_root, self.standardize)
+        edf = _edf(problem, term.times(alpha), tuned.result.cov_root, self)
         bias = _largest_bias(term.times(alpha), tuned.result.point, tuned.result.cov_root.dense())
         settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf, largest_bias=bias)
         # As after any ridge fit, `separation` is about the model without the penalty.
@@ -154,7 +163,8 @@ class Ridge(Penalty):
     def deferred_root(
         self, data: TrainingData, parameters: ParameterMap, loss: Likelihood, point: Array
     ) -> Array:
-        term = ridge_term(data, parameters, loss, self.standardize).times(self.alpha)
+        exempt = self.exempt(data.info.design)
+        term = ridge_term(data, parameters, loss, self.standardize, exempt).times(self.alpha)
         hessian = Penalised(loss, term).derivatives(point).hessian
         return hessian.refined().covariance_root().dense()
 
@@ -207,14 +217,14 @@ def _largest_bias(term: QuadraticTerm, point: Array, cov_root: Array) -> float:
 
 
 def _edf(
-    problem: Problem, term: QuadraticTerm, root: CovarianceRoot, standardize: bool
+    problem: Problem, term: QuadraticTerm, root: CovarianceRoot, ridge: Ridge
 ) -> dict[str, float]:
     """tr(V H) by term: its free parameters, less r V rᵀ for each of its rows r of the penalty.
 
     The diagonal of V H has the same sum, but its parts move with the working basis's origin.
     """
     design, parameters = problem.data.info.design, problem.parameters
-    terms = term_columns(design)
+    terms, exempt = term_columns(design), ridge.exempt(design)
     # A column or a feature counts for the simplest term that has it.
     simplest_last = sorted(terms, key=lambda name: name.count(":"))[::-1]
     of_column = {column: name for name in simplest_last for column in terms[name]}
@@ -224,19 +234,18 @@ def _edf(
         for column in terms[name]
         for feature in design.columns[column].expansion
     }
-    if standardize:
+    if ridge.standardize:
         products, matrix = standardised_coefficients(problem.data)
         # A product that is no feature itself counts with one that contains it.
         features = [
             at if at < len(design.features) else matrix.indices[matrix.indptr[at]]
-            for at, product in enumerate(products)
-            if product
+            for at in np.flatnonzero(exempt.penalised(products))
         ]
         owners = [of_feature[at] for at in features] * len(problem.loss.family.penalty_contrasts)
         owners += [next(iter(terms))] * (len(term.matrix) - len(owners))  # penalised intercepts
     else:
         columns = (slot.column for slot in parameters.slots)
-        owners = [of_column[column] for column in columns if not design.is_constant(column)]
+        owners = [of_column[column] for column in columns if not exempt.columns[column]]
     edf = dict.fromkeys(terms, 0.0)
     for pivot in parameters.pivots:
         edf[of_feature[pivot % len(design.features)]] += 1
@@ -247,16 +256,20 @@ def _edf(
 
 
 def ridge_term(
-    data: TrainingData, parameters: ParameterMap, loss: Likelihood, standardize: bool
+    data: TrainingData,
+    parameters: ParameterMap,
+    loss: Likelihood,
+    standardize: bool,
+    exempt: Exempt | None = None,
 ) -> QuadraticTerm:
-    """½ Σ coefficients², without the intercepts, as a function of the working parameters."""
-    design, family = data.info.design, loss.family
+    """½ Σ coefficients², without the intercepts or what else is `exempt`, as a function of θ."""
+    family, exempt = loss.family, exempt or Exempt.of(data.info.design)
     if not standardize:
-        is_slope = [not design.is_constant(slot.column) for slot in parameters.slots]
+        is_slope = [not exempt.columns[slot.column] for slot in parameters.slots]
         slopes, shift = np.flatnonzero(is_slope), parameters.reported(np.zeros(parameters.size))
         return QuadraticTerm(parameters.jacobian[slopes].toarray(), shift[slopes])
     products, matrix = standardised_coefficients(data)
-    slopes = matrix[np.flatnonzero(list(map(len, products)))]
+    slopes = matrix[np.flatnonzero(exempt.penalised(products))]
     term = on_contrasts(family.penalty_contrasts, slopes, parameters.working)
     if not len(family.intercept_contrasts):
         return term

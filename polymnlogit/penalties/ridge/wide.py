@@ -14,11 +14,12 @@ from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.separation.conclusion import SolverResult
 from polymnlogit.numerics.solvers.routes import by_products
 from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.exempt import Exempt
 from polymnlogit.penalties.ridge.conjugate_gradients import StandardisedColumns, minimize_wide
 from polymnlogit.penalties.standardising import standardised_coefficients
 
 
-def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
+def solve_wide(problem: Problem, alpha: float, exempt: Exempt) -> SolverResult | None:
     """The fit, without the root of its covariance. None if this route does not apply, or fails."""
     loss, parameters, controls = problem.loss, problem.parameters, problem.controls
     n_classes, n_features = parameters.working.shape
@@ -31,8 +32,7 @@ def solve_wide(problem: Problem, alpha: float) -> SolverResult | None:
     if any(products[n_features:]):
         return None
     matrix, reference = matrix[:n_features], problem.specification.reference
-    penalised = np.array([bool(product) for product in products[:n_features]])
-    columns = StandardisedColumns(loss.rows, matrix, penalised)
+    columns = StandardisedColumns(loss.rows, matrix, exempt.penalised(products[:n_features]))
 
     def to_point(standardised: Array) -> Array:
         return parameters.point_of(columns.coefficients(standardised - standardised[reference]))
