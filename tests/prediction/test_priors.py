@@ -53,7 +53,7 @@ def test_jndde_starts_from_the_shares_that_its_unlabelled_rows_inform():
     rng = np.random.default_rng(0)
     y = np.r_[np.arange(40) % 2, rng.random(400) < 0.9]
     df = pd.DataFrame({"x": rng.normal(3 * y), "y": np.where(np.arange(440) < 40, y, np.nan)})
-    res = JNDDE.from_formula("y ~ x", df, subclasses=1).fit(unlabelled_weight=1)
+    res = JNDDE.from_formula("y ~ x", df, subclasses=1).fit(labelled="by_class")
     own = res.get_density().priors
     assert own.iloc[1] > 0.75
     assert_allclose(res.predict(df, priors=own), res.predict(df))

@@ -10,6 +10,7 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import sentences
 from polymnlogit.covariance.scores import Scores
+from polymnlogit.inference.wald import critical_value
 from polymnlogit.models.jndde.fitting import ScaledRows
 from polymnlogit.models.jndde.shares import share_table
 from polymnlogit.models.saving import saved_as
@@ -136,8 +137,10 @@ class JNDDEResults(SubclassResults):
         The errors follow `cov_type`, and include those of the densities. With
         ``labelled="by_class"`` the population is that of the unlabelled rows.
         """
-        errors, df = self._fit.details.share_errors, self._fitted.validity.reference_df
-        return share_table(self.get_density().priors, errors, alpha, df)
+        fitted, fit = self._fitted, self._fit.details
+        n_rows = fit.unlabelled if fit.labelled == "by_class" else fitted.sample_size
+        critical = critical_value(alpha, fitted.validity.reference_df)
+        return share_table(self.get_density().priors, fit.share_errors, n_rows, critical)
 
     def summary(
         self,

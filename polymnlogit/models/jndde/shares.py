@@ -12,7 +12,6 @@ import pandas as pd
 from scipy import stats
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.inference.wald import critical_value
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.joint import with_unlabelled_shares
 from polymnlogit.numerics.mixtures.joint_family import Network
@@ -25,23 +24,25 @@ _LEVEL, _LEVEL_IF_EQUAL = 0.001, 0.05
 _ABSENT = 0.01
 
 
-def share_table(shares: pd.Series, errors: Array | None, alpha: float, df: float) -> pd.DataFrame:
-    """From the `errors` of the log odds: Wilson's interval, for a sample of the same precision.
+def share_table(
+    shares: pd.Series, errors: Array | None, n_rows: float, critical: float
+) -> pd.DataFrame:
+    """The shares with intervals, from the `errors` of their log odds and the rows that show them.
 
-    Unlike an interval of the log odds, it stays useful as a share nears zero.
+    An interval holds each p within `critical` standard errors of the estimate s, as Wilson's
+    does, with the variance at p taken as var(s) + (p (1 − p) − s (1 − s)) / n. If all of the
+    variance is binomial, n is s (1 − s) / var(s). If the densities' part is the same at every p,
+    n is `n_rows`. Either alone misses too often on one side, so the outer bounds are taken.
     """
     share = shares.to_numpy()
     spread = share * (1 - share)
     error = spread * (np.nan if errors is None else errors)
-    stretch = critical_value(alpha, df) ** 2 * error**2 / spread  # z² / n
-    centre, margin = share + stretch / 2, np.sqrt(stretch * (spread + stretch / 4))
-    columns = {
-        "share": share,
-        "std_err": error,
-        "ci_lower": np.maximum(centre - margin, 0) / (1 + stretch),
-        "ci_upper": np.minimum((centre + margin) / (1 + stretch), 1),
-    }
-    return pd.DataFrame(columns, shares.index)
+    stretch = critical**2 / np.array([spread / error**2, np.full(len(share), n_rows)])
+    centre = share + stretch / 2
+    margin = np.sqrt((1 + stretch) * (critical * error) ** 2 + (stretch * (0.5 - share)) ** 2)
+    lower, upper = np.clip([centre - margin, centre + margin] / (1 + stretch), 0, 1)
+    columns = {"std_err": error, "ci_lower": lower.min(axis=0), "ci_upper": upper.max(axis=0)}
+    return pd.DataFrame({"share": share, **columns}, shares.index)
 
 
 def absent_classes(data: TrainingData, block: Block, network: Network) -> list[Any]:

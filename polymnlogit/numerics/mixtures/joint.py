@@ -9,6 +9,7 @@ import numpy as np
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.class_shares import likeliest_shares
 from polymnlogit.numerics.mixtures import starts as seeds
 from polymnlogit.numerics.mixtures.gaussian import (
     Mixture,
@@ -26,7 +27,6 @@ from polymnlogit.numerics.mixtures.joint_objective import (
     loglike,
 )
 from polymnlogit.numerics.mixtures.joint_stochastic import stochastic_descent
-from polymnlogit.numerics.mixtures.labelling import log_shares_of
 from polymnlogit.numerics.mixtures.tied import Tied, TiedFit
 from polymnlogit.numerics.optimize.nonconvex import Descent, minimize
 
@@ -237,10 +237,12 @@ def with_unlabelled_shares(network: Network, block: Block, imaginary: float = 0.
     Those are joined by rows that are surely of one class, with the weight `imaginary` for each.
     """
     pool = block.take(np.flatnonzero(block.outcome[-1]))
-    relative_densities = network.log_posteriors(pool.dense()) - network.log_shares[:, None]
-    sure = np.where(np.eye(len(relative_densities)), 0, -np.inf)
-    weights = np.r_[pool.outcome[-1], np.full(len(sure), imaginary)]
-    return network.with_log_shares(log_shares_of(np.hstack([relative_densities, sure]), weights))
+    count = len(network.subclasses.counts)
+    even = network.with_log_shares(np.zeros(count))  # its posteriors go as the densities do
+    ratios = np.vstack([np.exp(even.log_posteriors(pool.dense())).T, np.eye(count)])
+    weights = np.r_[pool.outcome[-1], np.full(count, imaginary)]
+    shares = likeliest_shares(ratios, weights, weights @ ratios / weights.sum())[0]
+    return network.with_log_shares(np.log(shares))
 
 
 def label_gain(family: JointFamily, network: Network, block: Block) -> float:

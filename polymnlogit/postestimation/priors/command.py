@@ -6,22 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg, optimize
+from scipy import linalg
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import rows_phrase, warn
 from polymnlogit.execution.cluster import is_dask_frame
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.numerics.class_shares import LEAST_SHARE, likeliest_shares
 from polymnlogit.postestimation.sampling import table_weights
 from polymnlogit.prediction.model import PredictionModel
 from polymnlogit.prediction.new_rows import RowOptions
 from polymnlogit.prediction.tables import new_frame
 
-# The search holds shares above this, so that every row stays possible. It is reported as 0.
-_LEAST_SHARE = 1e-12
-# At the maximum no class's mean likelihood ratio is above 1. This much more is still converged.
-_SLACK = 1e-5
 # Shares with a standard error above this say too little to be used unawares.
 _VAGUE = 0.1
 
@@ -74,7 +71,11 @@ def estimate_priors(
     old, weights = fitted.class_shares, weights[used]
     seen, shares = old > 0, np.zeros(len(old))
     ratios = np.exp(logs[np.ix_(used, seen)]) / old[seen]
-    shares[seen] = _likeliest_shares(ratios, weights / weights.sum(), old[seen])
+    found, converged = likeliest_shares(ratios, weights, old[seen])
+    if not converged:
+        warn("the search for the classes' shares did not converge", ConvergenceWarning)
+    shares[seen] = np.where(found > LEAST_SHARE, found, 0)
+    shares /= shares.sum()
     if fitted.info.has_sampling_weights:
         weights = weights * weights.sum() / (weights @ weights)  # Kish's effective sample size
     if _are_vague(ratios, weights, shares[seen]):
@@ -83,24 +84,6 @@ def estimate_priors(
             "they are too few, or the fit hardly tells some classes apart"
         )
     return pd.Series(shares, fitted.info.outcome.index, name="prior")
-
-
-def _likeliest_shares(ratios: Array, weights: Array, start: Array) -> Array:
-    """Maximise Σ w log(R s) − Σ s over s ≥ 0, for weights that sum to 1. Then s sums to 1 too."""
-
-    def loss(shares: Array) -> tuple[float, Array]:
-        mixed = ratios @ shares
-        return shares.sum() - weights @ np.log(mixed), 1 - (weights / mixed) @ ratios
-
-    bounds = optimize.Bounds(_LEAST_SHARE, np.inf)
-    options = {"ftol": 0, "gtol": 1e-10, "maxcor": 30, "maxls": 60}
-    found = optimize.minimize(
-        loss, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options
-    )
-    if not loss(found.x / found.x.sum())[1].min() > -_SLACK:
-        warn("the search for the classes' shares did not converge", ConvergenceWarning)
-    shares = np.where(found.x > _LEAST_SHARE, found.x, 0)
-    return shares / shares.sum()
 
 
 def _are_vague(ratios: Array, counts: Array, shares: Array) -> bool:

@@ -84,6 +84,14 @@ def test_the_errors_are_the_spread_of_the_estimates(weight):
     assert ((table.ci_lower < 0.3) & (table.ci_upper > 0.3)).sum() >= 35
 
 
+def test_a_change_of_priors_starts_from_the_estimated_shares():
+    data = sample()
+    results = model(data).fit(**BY_CLASS)
+    shares = results.class_shares()["share"]
+    assert_allclose(results.estimate_priors(data[data.y.isna()]), shares, atol=1e-6)
+    assert_allclose(results.predict(data, priors=shares), results.predict(data))
+
+
 def test_frequencies_are_repeated_rows():
     data = sample().assign(n=lambda d: 1 + d.index % 3)
     weighted = model(data, freq_weights="n").fit(**BY_CLASS)
