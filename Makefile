@@ -20,7 +20,7 @@ define environment
 	$(ENVS)/$(2)/bin/python -m pip install --quiet $(3)
 endef
 
-.PHONY: demo test lint docs bench matrix installs clean
+.PHONY: demo test lint docs recipes bench matrix installs clean
 
 demo: $(ENVS)/demo/ready
 	$(ENVS)/demo/bin/python docs/demo.py
@@ -35,6 +35,9 @@ lint: $(ENVS)/dev/ready
 
 docs: $(ENVS)/dev/ready
 	$(ENVS)/dev/bin/sphinx-build -q -E -W --keep-going docs docs/_build/html
+
+recipes: $(ENVS)/recipes/ready
+	$(ONE_THREAD) $(ENVS)/recipes/bin/python -m pytest -q -m recipes tests/test_docs.py
 
 bench: $(ENVS)/bench/ready
 	set -e; for script in $(BENCHMARKS); do echo "## $$script"; $(ENVS)/bench/bin/python $$script; done
@@ -59,6 +62,10 @@ $(ENVS)/demo/ready: setup.cfg
 
 $(ENVS)/dev/ready: setup.cfg
 	$(call environment,$(PYTHON),dev,-e '.[$(DEV_EXTRAS)]')
+	touch $@
+
+$(ENVS)/recipes/ready: setup.cfg
+	$(call environment,$(PYTHON),recipes,-e '.[recipes]')
 	touch $@
 
 $(ENVS)/bench/ready: setup.cfg

@@ -17,6 +17,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RECIPES = ROOT / "docs" / "recipes.md"  # needs packages of its own, and runs only on request
 BLOCK = re.compile(
     r"^```python\n(?P<code>.*?)^```\n(?:\n```text\n(?P<shown>.*?)^```)?", re.M | re.S
 )
@@ -44,9 +45,15 @@ def run(page):
 
 
 @pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:shap")
 @pytest.mark.filterwarnings("ignore:Since version 1.10, it is not needed to import enable_")
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if BLOCK.search(text_of(p))], ids=lambda p: p.name
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.recipes] * (page == RECIPES), id=page.name)
+        for page in PAGES
+        if BLOCK.search(text_of(page))
+    ],
 )
 def test_the_examples_run_and_print_what_the_page_shows(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -71,7 +78,7 @@ def rewrite(page):
 
 
 if __name__ == "__main__":
-    pages = [Path(name).resolve() for name in sys.argv[1:]] or PAGES
+    pages = [Path(name).resolve() for name in sys.argv[1:]] or sorted(set(PAGES) - {RECIPES})
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for page in pages:

@@ -18,6 +18,7 @@ from polymnlogit.reports.tables import GAP, NO_MATH, WIDTH, csv_text
 # or a whole interval.
 _HANGING = re.compile(r"(.*?)(\*{0,3} \(.*\)|\*{1,3}|[)\]])?")
 _HANG = 3
+_INDENT = "\N{EM SPACE}"
 _INLINE = re.compile(r"(.*?)(\**)(?: \((.*?)(?: to (.*))?\))?")
 _NUMBER = re.compile(r"[<>+-]?(inf|\d[\d.]*(e[+-]\d+)?)")
 
@@ -159,24 +160,34 @@ def _has_stars(sheet: Sheet) -> bool:
     return any("*" in cell for cell in sheet.cells.to_numpy().ravel())
 
 
+def as_flat_frame(sheet: Sheet) -> pd.DataFrame:
+    """For packages that write documents. Wide spaces indent the names."""
+    lines = _lines(sheet)[sheet.cells.columns.nlevels :]
+    rows = [[""] * sheet.cells.shape[1] for _ in lines]
+    for row, line in zip(rows, lines, strict=True):
+        for at, cell in line.placed():
+            row[at] = cell.body + cell.hang
+    names = [line.name and _INDENT * line.depth + line.name for line in lines]
+    return pd.DataFrame(rows, names, sheet.cells.columns.set_names([None] * len(_keys(sheet)[0])))
+
+
 def as_markdown(sheet: Sheet) -> str:
     """A pipe table. It has no spanning cells, so each column repeats the headings above it."""
-    keys = _keys(sheet)
+    keys, groups = _keys(sheet), set(sheet.cells.index.get_level_values(0)) - {""}
     names = ["p" if key[-1] == "p" else ", ".join(filter(None, key)) for key in keys]
     rows = [["", *map(escape_markdown, names)]]
-    for line in _lines(sheet)[len(keys[0]) :]:
-        name = "&emsp;" * line.depth * bool(line.name) + escape_markdown(line.name.strip())
-        rows.append([f"*{name}*" if line.kind == "group" else name, *[""] * len(keys)])
-        for at, cell in line.placed():
-            rows[-1][1 + at] = escape_markdown(cell.body + cell.hang)
+    for name, *cells in as_flat_frame(sheet).itertuples(name=None):
+        text = escape_markdown(name).replace(_INDENT, "&emsp;")
+        is_heading = name in groups and not any(cells)
+        rows.append([f"*{text.strip()}*" if is_heading else text, *map(escape_markdown, cells)])
     widths = [max(3, *map(display_width, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, [":" + "-" * (widths[0] - 1), *("-" * (w - 1) + ":" for w in widths[1:])])
-    text = []
+    lines = []
     for row in rows:
         pads = [" " * (width - display_width(c)) for c, width in zip(row, widths, strict=True)]
         cells = [row[0] + pads[0], *(pad + c for pad, c in zip(pads[1:], row[1:], strict=True))]
-        text.append(f"| {' | '.join(cells)} |")
-    return "\n\n".join(filter(None, ["\n".join(text), escape_markdown(" ".join(sheet.notes))]))
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n\n".join(filter(None, ["\n".join(lines), escape_markdown(" ".join(sheet.notes))]))
 
 
 def as_html(sheet: Sheet) -> str:

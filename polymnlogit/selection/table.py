@@ -82,8 +82,13 @@ class JournalTable:
         """The table as Markdown, for GitHub, Quarto and pandoc."""
         return journal.as_markdown(self._sheet)
 
-    def as_frame(self) -> pd.DataFrame:
-        """The printed cells by (class, term), with the columns of the print."""
+    def as_frame(self, *, flat: bool = False) -> pd.DataFrame:
+        """The printed cells by (class, term), with the columns of the print.
+
+        `flat` has the lines of the print instead: a row for each heading, and indented names.
+        """
+        if flat:
+            return journal.as_flat_frame(self._sheet)
         return pd.concat([self.cells, pd.concat({"": self.footer}, names=self.cells.index.names)])
 
     def as_csv(self) -> str:

@@ -60,7 +60,8 @@ def test_the_journal_style_has_each_class_in_columns_with_its_own_ratios_and_p_v
             f"{FULL.pvalues[cls, 'school[T.top]']:.3f}".replace("0.000", "<0.001"),
         )
     ]
-    assert list(printed.footer.index) == ["Observations"]
+    rows = printed.as_frame(flat=True).index.tolist()
+    assert rows == ["school", "\u2003low", "\u2003mid", "\u2003top", "Observations"]
 
 
 def test_each_fit_marks_its_own_base_level():
