@@ -85,8 +85,8 @@ class Vocabulary:
         return tuple(pieces)
 
     def _known(self, text: str) -> NamePiece | None:
-        if text in self.variables:
-            return NamePiece(text)
+        if (bare := _variable_of(text) if text.startswith("Q(") else text) in self.variables:
+            return NamePiece(bare)
         for bracket in re.finditer(r"\[", text) if text.endswith("]") else ():
             typed, inside = text[: bracket.start()], text[bracket.end() : -1]
             variable = _variable_of(typed)

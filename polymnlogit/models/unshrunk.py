@@ -27,10 +27,12 @@ def require_unshrunk_estimate(
     the unpenalised columns are identified, just if that holds for the model of those columns alone.
     """
     design = model.info.design
-    kept = [] if (exempt := penalty.exempt(design)) is None else np.flatnonzero(exempt.columns)
+    if (exempt := penalty.exempt(design)) is None:
+        return
+    kept = np.flatnonzero(exempt.columns).tolist()
     if all(map(design.is_constant, kept)):
         return
-    places = {int(at): new for new, at in enumerate(kept)}
+    places = {at: new for new, at in enumerate(kept)}
     part = _of_columns(design, places)
     data = model.data.revised(lambda info: replace(info, design=part))
     parameters = identified_map(data, family.n_exponents, _of_slots(model.specification, places))

@@ -36,11 +36,11 @@ class Exempt:
         columns[[at for term, own in terms if term not in shrunk for at in own]] = True
         if columns.all():
             raise ValueError("shrink leaves nothing to penalise; name some terms, or leave it out")
-        features = {f for at in np.flatnonzero(columns) for f in _features_of(design, at)}
+        features = {f for at in np.flatnonzero(columns).tolist() for f in _features_of(design, at)}
         products = frozenset({(), *(lower for f in features for lower in _within(design, f))})
         held = [
             design.columns[at].name
-            for at in np.flatnonzero(~columns)
+            for at in np.flatnonzero(~columns).tolist()
             if standardize and _features_of(design, at) <= products
         ]
         if held:

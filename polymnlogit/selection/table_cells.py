@@ -36,18 +36,20 @@ class CellFormat:
     digits: int
     even: bool
     exceptions: bool = False  # with `even`, whether a row that would say nothing gets more decimals
+    are_ratios: bool = False  # and so must not be rounded to 0
 
     def suited_to(self, estimates: Iterable[Figures], are_ratios: bool) -> CellFormat:
         """With a journal's usual decimals, or one more if that is what some row needs."""
-        usual = replace(self, digits=2 if are_ratios else 3, exceptions=True)
+        usual = replace(self, digits=2 if are_ratios else 3, exceptions=True, are_ratios=are_ratios)
         finer = replace(usual, digits=usual.digits + 1)
         helps = any(usual.hides(own) and not finer.hides(own) for own in estimates)
         return finer if helps and self.even else usual
 
     def hides(self, numbers: Figures) -> bool:
-        """Whether the error would print as 0, or the interval could print as one point."""
+        """Whether the error would print as 0, or the interval as one point, or a ratio as 0."""
         width = numbers.ci_upper - numbers.ci_lower if self.intervals else 2 * numbers.std_err
-        return 0 < width < 10**-self.digits
+        least = 10**-self.digits
+        return 0 < width < least or self.are_ratios and 0 < numbers.estimate < least
 
     def lines(self, numbers: Figures) -> list[str]:
         """The estimate and what goes with it, on one line or on two."""
@@ -88,6 +90,7 @@ class CellFormat:
         if numbers.note == SPREAD or self.even and not (self.exceptions and self.hides(numbers)):
             return self.digits
         size = numbers.std_err if 0 < numbers.std_err < math.inf else abs(numbers.estimate)
+        size = min(size, numbers.estimate) if self.are_ratios else size
         if not 0 < size < 10**-self.digits:
             return self.digits
         return (not self.even) - math.floor(math.log10(size))

@@ -40,6 +40,10 @@ _CELL_NOTES = {
     SPREAD: "Standard deviations are on the scale of the linear predictor.",
     CURVE: "The degrees of freedom and the test of a smooth term are of all its coefficients.",
 }
+_RANDOM_INTERACTION = (
+    "The lower terms of a random interaction are those of its base level, and not their mean over "
+    "the levels. Its standard deviation is for standardised variables."
+)
 
 Columns = Mapping[str, TableColumn]
 
@@ -148,6 +152,8 @@ def table_notes(
             own.append(f"Penalised estimates get no {'p values' if cells.p_values else 'stars'}.")
         if column.measure.is_ratio and any(r.is_constant and r.belongs in APART for r in rows):
             own.append("A threshold is shown as its exponential, which is odds, and no ratio.")
+        if column.results is not None and _has_random_interaction(column):
+            own.append(_RANDOM_INTERACTION)
         if not with_methods and column.results is not None and shrunk_factors(column.fitted):
             own.append("The likelihood is conditional on the fitted random effects.")
         for note in dict.fromkeys(own):
@@ -160,6 +166,10 @@ def table_notes(
             paragraphs.setdefault(tuple(names), []).append(note)
     notes += [f"{', '.join(names)}: {' '.join(own)}" for names, own in paragraphs.items()]
     return list(map(one_line, notes))
+
+
+def _has_random_interaction(column: TableColumn) -> bool:
+    return any(len(column.vocabulary.of_term(term)) > 1 for term in shrunk_factors(column.fitted))
 
 
 def _bases(column: TableColumn) -> list[str]:

@@ -150,6 +150,12 @@ def test_colons_and_brackets_in_names_and_levels_do_not_split_them():
     ]
 
 
+def test_a_quoted_variable_has_its_label_and_a_small_ratio_its_digits():
+    res = fit("vote ~ Q('left wing')", DATA.assign(**{"left wing": -DATA.selfLR / 6}))
+    printed = journal(res, labels={"left wing": "Left"})
+    assert row(printed, "Left")[0] == ratio(res, 1, "Q('left wing')", digits=4)
+
+
 def test_other_contrasts_get_no_base_level():
     assert "Ref." not in journal(fit("vote ~ C(school, Sum)")).as_text()
     assert "Ref." not in journal(fit("vote ~ 0 + school")).as_text()
@@ -174,6 +180,19 @@ def test_a_shrunk_factor_is_one_row_and_a_smooth_term_has_its_test():
     assert row(printed, "age") == [f"{RANDOM.edf['poly(age, 3)']:.1f}", f"{test.pvalue:.3f}"]
     assert printed.footer.loc["Levels of income"].iloc[0] == "24"
     assert names(table(RANDOM)) == ["Intercept", "selfLR", "age", "age^2", "age^3", "C(income)"]
+
+
+def test_a_random_slope_says_what_its_rows_mean():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"g": np.arange(600) % 12, "x": rng.normal(size=600)})
+    data["y"] = rng.logistic(size=600) < data.x * rng.normal(size=12)[data.g]
+    tables = [
+        journal(fit("y ~ x * C(g)", own, penalty="smooth", shrink=["g", "x:C(g)"]))
+        for own in (data, data.assign(x=10 * data.x))
+    ]
+    one, other = (float(row(printed, "x × g")[0]) for printed in tables)
+    assert one == pytest.approx(other, abs=0.01) and one > 0.3
+    assert "those of its base level" in " ".join(tables[0].notes)
 
 
 def test_effects_and_ratios_list_a_shrunk_factor_only_if_it_is_named():

@@ -239,7 +239,7 @@ def _edf(
         # A product that is no feature itself counts with one that contains it.
         features = [
             at if at < len(design.features) else matrix.indices[matrix.indptr[at]]
-            for at in np.flatnonzero(exempt.penalised(products))
+            for at in np.flatnonzero(exempt.penalised(products)).tolist()
         ]
         owners = [of_feature[at] for at in features] * len(problem.loss.family.penalty_contrasts)
         owners += [next(iter(terms))] * (len(term.matrix) - len(owners))  # penalised intercepts
