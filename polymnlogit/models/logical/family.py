@@ -8,18 +8,18 @@ functions for pattern classification".
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import cached_property, partial
+from itertools import product
 
 import numpy as np
-from scipy.special import log_expit
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.models.logical.rules import Rules
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.curvature import Curvature, PairCurvature, class_pairs
-from polymnlogit.numerics.families.base import Family, with_first_exponent
-from polymnlogit.numerics.families.softmax import log_softmax, softmax
+from polymnlogit.numerics.families.base import Family, RowTerms, with_first_exponent
+from polymnlogit.numerics.families.softmax import log_softmax
 
 
 class Gates(Family):
@@ -34,6 +34,7 @@ class Gates(Family):
     def __init__(self, rules: Rules, *, normalize: bool) -> None:
         super().__init__(len(rules.cases), 1 + len(rules.gates))
         self.rules, self.normalize = rules, normalize
+        self._divides = normalize and not rules.partition  # or else the sum is 1 already
 
     @property
     def is_likelihood(self) -> bool:
@@ -58,64 +59,62 @@ class Gates(Family):
 
     def log_scores(self, exponents: Array) -> Array:
         """The log of each class's score, as (classes, rows)."""
-        gates = _GateStates.of(exponents)
-        return np.stack([np.logaddexp.reduce(gates.log_cases(own)) for own in self.rules.cases])
+        gates = _GateStates(exponents)
+        return np.stack([_LogSum(own, gates).value for own in self.rules.cases])
 
     def log_probabilities(self, exponents: Array) -> Array:
         return log_softmax(self.log_scores(exponents))
 
     def jacobian(self, exponents: Array) -> Array:
-        *own, of_sum = (part.slopes for part in self._log_sums(exponents))
+        *own, of_sum = (part.slopes for part in self._log_sums(exponents, with_total=True))
         return with_first_exponent(np.array(own) - of_sum, axis=1)
 
     def jacobian_rate(self, exponents: Array, rates: Array) -> Array:
-        *own, of_sum = (
-            np.einsum("ghn,hn->gn", part.second_derivatives(), rates[1:] - rates[0])
-            for part in self._log_sums(exponents)
-        )
+        parts = self._log_sums(exponents, with_total=True)
+        *own, of_sum = (part.rate_of_slopes(rates[1:] - rates[0]) for part in parts)
         return with_first_exponent(np.array(own) - of_sum, axis=1)
 
     def loss(self, exponents: Array, block: Block) -> float:
-        logs = self.log_probabilities(exponents) if self.normalize else self.log_scores(exponents)
-        return -float(np.vdot(block.weighted(block.targets(self.n_classes)), logs))
+        return _value(self._parts_of_loss(exponents, block))
 
     def residuals(self, exponents: Array, block: Block) -> Array:
-        parts = self._parts_of_loss(exponents, block)
-        return with_first_exponent(
-            sum((factor * part.slopes for factor, part in parts), np.zeros(1))
-        )
+        return self.terms(exponents, block).residuals
 
     def curvature(self, exponents: Array, block: Block) -> Curvature:
+        return _curvature(self._parts_of_loss(exponents, block))
+
+    def terms(self, exponents: Array, block: Block) -> RowTerms:
         parts = self._parts_of_loss(exponents, block)
-        second = sum((factor * part.second_derivatives() for factor, part in parts), np.zeros(1))
-        among_gates = -second[class_pairs(len(second))]
-        return PairCurvature(np.vstack([second.sum(axis=1), among_gates]), self.n_exponents)
+        slopes = np.sum([factor * part.slopes for factor, part in parts], axis=0)
+        curvature = partial(_curvature, parts)
+        return RowTerms(block, _value(parts), with_first_exponent(slopes), curvature)
 
-    def _log_sums(self, exponents: Array) -> Iterator[_LogSum]:
-        """Each class's score, and last the sum of the scores, which is a sum over all cases."""
-        gates = _GateStates.of(exponents)
-        return (_LogSum(own, gates) for own in [*self.rules.cases, np.vstack(self.rules.cases)])
+    def _log_sums(self, exponents: Array, *, with_total: bool) -> list[_LogSum]:
+        """Each class's score, and last the total of the scores, which is a sum over all cases."""
+        gates, total = _GateStates(exponents), [np.vstack(self.rules.cases)] if with_total else []
+        return [_LogSum(own, gates) for own in [*self.rules.cases, *total]]
 
-    def _parts_of_loss(self, exponents: Array, block: Block) -> Iterator[tuple[Array, _LogSum]]:
-        """The loss is the sum of these factors (rows,) times these logarithms."""
+    def _parts_of_loss(self, exponents: Array, block: Block) -> _Parts:
         targets = block.weighted(block.targets(self.n_classes))
-        factors = [*-targets, targets.sum(axis=0)] if self.normalize else list(-targets)
-        return zip(factors, self._log_sums(exponents), strict=False)
+        factors = [*-targets, targets.sum(axis=0)] if self._divides else list(-targets)
+        return list(zip(factors, self._log_sums(exponents, with_total=self._divides), strict=True))
 
 
-class _GateStates(NamedTuple):
-    """log u and log(1 − u), each as (gates, rows)."""
+class _GateStates:
+    """The gates' probabilities u and 1 − u and their logs, each as (gates, rows)."""
 
-    log_on: Array
-    log_off: Array
-
-    @staticmethod
-    def of(exponents: Array) -> _GateStates:
+    def __init__(self, exponents: Array) -> None:
         own = exponents[1:] - exponents[0]
-        return _GateStates(log_expit(own), log_expit(-own))
+        excess = np.log1p(np.exp(-np.abs(own)))  # a fifth of the time of two calls of log_expit
+        self.log_on, self.log_off = np.minimum(own, 0) - excess, np.minimum(-own, 0) - excess
 
-    def log_cases(self, cases: Array) -> Array:
-        return (cases > 0) @ self.log_on + (cases < 0) @ self.log_off
+    @cached_property
+    def on(self) -> Array:
+        return np.exp(self.log_on)
+
+    @cached_property
+    def off(self) -> Array:
+        return np.exp(self.log_off)
 
 
 class _LogSum:
@@ -127,18 +126,56 @@ class _LogSum:
     """
 
     def __init__(self, cases: Array, gates: _GateStates) -> None:
-        self._cases, self._on, self._off = cases, np.exp(gates.log_on), np.exp(gates.log_off)
-        self._shares = softmax(gates.log_cases(cases))
-        needs_on, needs_off = (cases > 0).T @ self._shares, (cases < 0).T @ self._shares
-        self.slopes: Array = needs_on * self._off - needs_off * self._on
-        self._needs = needs_on + needs_off
+        self.cases, self.gates = cases, gates
+        self._needs_on, self._needs_off = (cases > 0) * 1.0, (cases < 0) * 1.0
+        logs = self._needs_on @ gates.log_on + self._needs_off @ gates.log_off
+        greatest = logs.max(axis=0)
+        self.shares = np.exp(logs - greatest)
+        total = self.shares.sum(axis=0)
+        self.shares /= total
+        self.value: Array = greatest + np.log(total)
 
-    def second_derivatives(self) -> Array:
-        """As (gates, gates, rows)."""
-        second = np.zeros((len(self.slopes), *self.slopes.shape))
-        if len(self._cases) > 1:
-            for case, share in zip(self._cases[..., None], self._shares, strict=True):
-                deviation = (case > 0) * self._off - (case < 0) * self._on - self.slopes
-                second += (share * deviation)[:, None] * deviation
-        second[np.diag_indices(len(second))] -= self._needs * self._on * self._off
-        return second
+    @cached_property
+    def slopes(self) -> Array:
+        """As (gates, rows)."""
+        return self._sum_of_slopes(self.shares)
+
+    def rate_of_slopes(self, rates: Array) -> Array:
+        """The Hessian times `rates`, both as (gates, rows)."""
+        on, off = self.gates.on, self.gates.off
+        of_cases = self._needs_on @ (off * rates) - self._needs_off @ (on * rates)
+        deviations = of_cases - (self.shares * of_cases).sum(axis=0)
+        needed = (self._needs_on + self._needs_off).T @ self.shares
+        return self._sum_of_slopes(self.shares * deviations) - needed * on * off * rates
+
+    def _sum_of_slopes(self, weights: Array) -> Array:
+        """Σ a over the cases, with these weights (cases, rows)."""
+        needs_on, needs_off = self._needs_on.T @ weights, self._needs_off.T @ weights
+        return needs_on * self.gates.off - needs_off * self.gates.on
+
+
+# The loss is the sum of these factors (rows,) times these logarithms.
+_Parts = Sequence[tuple[Array, _LogSum]]
+
+
+def _value(parts: _Parts) -> float:
+    return float(sum(factor @ part.value for factor, part in parts))
+
+
+def _curvature(parts: _Parts) -> Curvature:
+    """The pair weights: minus the Hessian for two gates, and its row sums for the first exponent."""
+    gates = parts[0][1].gates
+    row_sums = sum(factor * part.rate_of_slopes(np.ones_like(gates.on)) for factor, part in parts)
+    first, second = class_pairs(len(gates.on))
+    among_gates = np.zeros((len(first), gates.on.shape[1]))
+    # Off the diagonal the Hessian is mean(a) mean(a)ᵀ less than mean(a aᵀ). One case has none.
+    if sums := [(factor, part) for factor, part in parts if len(part.cases) > 1]:
+        for factor, part in sums:
+            among_gates += (factor * part.slopes)[first] * part.slopes[second]
+        cases = np.vstack([part.cases for _, part in sums])
+        weights = np.vstack([factor * part.shares for factor, part in sums])
+        states = (cases > 0, gates.off), (cases < 0, -gates.on)
+        for (needs, slope), (other_needs, other_slope) in product(states, repeat=2):
+            if (both := needs[:, first] & other_needs[:, second]).any():
+                among_gates -= (both.T * 1.0) @ weights * slope[first] * other_slope[second]
+    return PairCurvature(np.vstack([row_sums, among_gates]), 1 + len(gates.on))

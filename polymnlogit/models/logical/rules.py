@@ -60,7 +60,7 @@ class Rules:
         columns = zip(self.gates, np.vstack(self.cases).T, strict=True)
         return [gate for gate, signs in columns if not signs.min() < 0 < signs.max()]
 
-    @property
+    @cached_property
     def partition(self) -> bool:
         """Whether exactly one rule holds in each state of the gates, so that scores sum to 1."""
         cases = np.vstack(self.cases)
