@@ -10,6 +10,8 @@ from typing import Any
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 # Its black is lightened, to leave black to borders. The second blue and faint yellow come last.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#5A5A5A", "#D55E00", "#56B4E9", "#F0E442")
+# For more classes: colours whose tints lie far from those, and from each other.
+_MORE_COLOURS = ("#4B14C8", "#6EC800", "#C80032", "#00D2BE", "#C814DC")
 # Dashes and markers tell classes apart in grey print too. The three lengths share no factor,
 # so a combination does not come round again for hundreds of classes.
 _DASHES = ("-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (1, 1)), (0, (2.5, 1.5)))
@@ -28,7 +30,8 @@ _HANDLE = 8
 
 def colour(index: int) -> str:
     """The colour of the class at this position."""
-    return _COLOURS[index % len(_COLOURS)]
+    colours = _COLOURS + _MORE_COLOURS
+    return colours[index % len(colours)]
 
 
 def line_style(index: int) -> dict[str, Any]:

@@ -8,12 +8,20 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import ndimage
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
 
 # White laid over the places where there are no rows: what lies beneath can just be made out.
 _VEIL: dict[str, Any] = {"alpha": 0.8, "zorder": 3.5}
+# With more classes tints alone are hard to tell apart, so they deepen and the regions are named.
+_FEW_CLASSES = 6
+# A name in the plane, and the plate that keeps it legible over points.
+_NAME = {"ha": "center", "va": "center", "fontsize": "small", "zorder": 5, **figures.PLAIN_TEXT}
+_PLATE = {"boxstyle": "round,pad=0.15", "facecolor": "white", "linewidth": 0}
+# A gate is named near the end of its line, away from the region that it bounds.
+_ALONG_A_GATE = 0.06
 # Errors that span more than this factor get a logarithmic axis.
 _LOG_SPAN = 100
 # A degree is off the scale if it lies this many times further above the best than the others do.
@@ -64,14 +72,18 @@ def draw_regions(
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
 
+    is_crowded = len(labels.classes) > _FEW_CLASSES
+    strength = 0.4 if is_crowded else 0.25
     for k, lead in leads.items():
-        ax.contourf(*grid, lead.T, levels=[0, np.inf], colors=[_tint(k, 0.25)], zorder=0)
+        ax.contourf(*grid, lead.T, levels=[0, np.inf], colors=[_tint(k, strength)], zorder=0)
+        if is_crowded:
+            _name_region(ax, grid, lead > 0, remoteness, labels.classes[k])
     for border in borders:
         ax.plot(*border, color="black", linewidth=1.2, zorder=3)
     handles: list[Any] = []
     dots: dict[str, Any]
     for k in range(len(labels.classes)):
-        handles.append(Patch(color=_tint(k, 0.25), linewidth=0))
+        handles.append(Patch(color=_tint(k, strength), linewidth=0))
         if points is not None:
             places, classes = points
             dots = {"marker": figures.marker(k), "color": figures.colour(k), "markeredgewidth": 0}
@@ -96,6 +108,29 @@ def draw_regions(
     figures.thin_ticks(ax)
     figures.label_axes(ax, labels.variables[0], labels.variables[1], labels.note)
     figures.add_legend(ax, handles, names, labels.outcome)
+
+
+def _name_region(
+    ax: Any, grid: Sequence[Any], region: Array, remoteness: Array | None, label: object
+) -> None:
+    """Write a class's name as deep inside its region as can be, and if possible among rows."""
+    if not region.any():  # it only ties with another class
+        return
+    if remoteness is not None and (region & (remoteness <= 1)).any():
+        region = region & (remoteness <= 1)
+    depths = ndimage.distance_transform_edt(np.pad(region, 1))[1:-1, 1:-1]
+    x, y = np.unravel_index(depths.argmax(), depths.shape)
+    ax.text(grid[0][x], grid[1][y], str(label), bbox=_PLATE, **_NAME)
+
+
+def draw_gates(ax: Any, grid: Sequence[Any], exponents: Mapping[str, Array]) -> None:
+    """A thin line, with its name, where each gate's exponent (x, y) is zero."""
+    for name, surface in exponents.items():
+        if surface.min() < 0 < surface.max():
+            line = ax.contour(*grid, surface.T, [0], colors="0.2", linewidths=0.6, zorder=4)
+            points = max(line.allsegs[0], key=len)
+            place = points[round(_ALONG_A_GATE * len(points))]
+            ax.text(*place, name, bbox=_PLATE, **_NAME)
 
 
 def draw_history(ax: Any, history: pd.DataFrame, note: str) -> None:

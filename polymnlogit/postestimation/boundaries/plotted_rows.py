@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,12 @@ _FEWEST_IN_A_BIN = 15
 _JITTER = 0.3
 # The share of the rows that count as near a value of a continuous variable.
 _NEAR = 0.2
+# In a small table more of them count as near a slice, so that there are this many to draw.
+_FEWEST_NEAR = 40
+# Another level of a factor is this many standard deviations away, as it is for an even dummy.
+_OTHER_LEVEL = 2.0
+# The distances of this many rows are enough to tell which are the nearest.
+_MOST_MEASURED = 100_000
 # Values that agree to this share of their size are the same: one may have been a float32.
 _SAME = 1e-7
 # A place has rows near it if one lies within this share of the variables' ranges, at least.
@@ -35,12 +41,30 @@ _REACH = 0.07
 
 
 @dataclass(frozen=True)
+class Vicinity:
+    """The rows within a `radius` of some held values."""
+
+    levels: dict[Any, Any]
+    numbers: dict[Any, tuple[float, float]]  # each one's value and standard deviation
+    radius: float = np.inf
+
+    def distances(self, frame: pd.DataFrame) -> Array:
+        squares = np.zeros(len(frame))
+        for name, (value, spread) in self.numbers.items():
+            squares += ((numbers_of(frame, name) - value) / spread) ** 2
+        for name, level in self.levels.items():
+            squares += np.where((frame[name] == level).to_numpy(dtype=bool), 0, _OTHER_LEVEL**2)
+        return np.sqrt(squares)
+
+
+@dataclass(frozen=True)
 class RowFilter:
-    """The rows at some levels, and within some ranges of numbers."""
+    """The rows at some levels, within some ranges of numbers, and in any vicinity."""
 
     levels: dict[Any, Any]
     ranges: dict[Any, tuple[float, float]]
     words: str  # such as "educ = 6, age 35 to 44"
+    vicinity: Vicinity | None = None
 
     @property
     def is_exact(self) -> bool:
@@ -53,6 +77,8 @@ class RowFilter:
         for name, (low, high) in self.ranges.items():
             values = numbers_of(frame, name)
             kept &= (low <= values) & (values <= high)
+        if self.vicinity is not None:
+            kept &= self.vicinity.distances(frame) <= self.vicinity.radius
         return kept
 
 
@@ -72,6 +98,33 @@ def rows_at(fitted: Fitted, at: Mapping[Any, Any]) -> RowFilter:
         ends = dict.fromkeys(in_words(predictor, end) for end in (low, high))
         words.append(f"{name} {'= ' * (len(ends) == 1)}{' to '.join(ends)}")
     return RowFilter(levels, ranges, ", ".join(words))
+
+
+def rows_near(fitted: Fitted, chosen: RowFilter, held: Mapping[Any, Any]) -> RowFilter:
+    """Of the chosen rows, those nearest to the values at which other predictors are `held`."""
+    predictors, count = fitted.info.design.predictors, count_of(fitted, chosen)
+    if not held or count <= _FEWEST_NEAR:
+        return chosen
+    names = [name for name in held if predictors[name].levels is None]
+    spreads = some_rows(fitted, names)[0].std(axis=1) if names else []
+    vicinity = Vicinity(
+        {name: level for name, level in held.items() if name not in names},
+        {name: (held[name], sd) for name, sd in zip(names, spreads, strict=True) if sd > 0},
+    )
+    work = partial(_distances, vicinity, chosen, 1 + count // _MOST_MEASURED)
+    distances = np.sort(np.concatenate(fitted.data.map_frames(work).collect()))
+    # Rows at one distance, as at a factor's other levels, are kept or left out together.
+    beyond = distances[max(int(_NEAR * len(distances)), _FEWEST_NEAR)]
+    radius = distances[distances < beyond].max(initial=distances[0])
+    if radius == distances[-1]:
+        return chosen
+    return replace(chosen, vicinity=replace(vicinity, radius=radius))
+
+
+def _distances(
+    vicinity: Vicinity, chosen: RowFilter, step: int, frame: pd.DataFrame, _: Block
+) -> Array:
+    return vicinity.distances(frame)[chosen(frame)][::step]
 
 
 def _window(fitted: Fitted, name: Any, value: float) -> tuple[float, float]:
@@ -101,7 +154,7 @@ def some_rows(
 
 def count_of(fitted: Fitted, chosen: RowFilter) -> int:
     """How many rows are chosen."""
-    if not chosen.words:
+    if not chosen.words and chosen.vicinity is None:
         return fitted.info.n_rows
     return fitted.data.map_frames(partial(_count, chosen)).map_reduce(int)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,15 @@ from polymnlogit.common.arguments import significance
 from polymnlogit.common.arrays import Array
 from polymnlogit.execution.threads import threads
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.boundaries import geometry as geometry
 from polymnlogit.postestimation.boundaries.curves import Curves, read_by
 from polymnlogit.postestimation.boundaries.plotted_rows import (
+    RowFilter,
     jittered,
     remoteness,
     rows_at,
+    rows_near,
     some_rows,
 )
 from polymnlogit.postestimation.boundaries.section import (
@@ -137,7 +141,8 @@ def plot_boundaries(
     at, limits, offset, ax
         As in `plot_probabilities`, but a shrunk factor is held at one level, which the note names.
     show_data : bool
-        Add the training rows: about 3,000 of them at most, with some of every class.
+        Add the training rows: about 3,000 of them at most, with some of every class. If other
+        predictors are held, it adds only the fifth of the rows that are nearest to their values.
 
     Examples
     --------
@@ -159,6 +164,20 @@ def plot_boundaries(
             shown = len(fitted.info.outcome.classes)
             draw_estimates(curves.to_draw(range(shown), None, show_data), ax)
             _draw_stretches(fitted, section, ax)
+    return figures.figure_of(ax)
+
+
+def plot_gates(fitted: Fitted, variables: Any, *, at: Mapping[Any, Any] | None, ax: Any) -> Any:
+    """`plot_boundaries` for a logical model. In two variables it adds each gate's own line."""
+    section = choose_section(fitted.info, variables, at)
+    if len(section.variables) == 1:
+        return plot_boundaries(fitted, variables, at=at, ax=ax)
+    ax, gates = figures.axes(ax, size=(6.4, 4.8)), fitted.outputs["linear"]
+    with threads(), np.errstate(all="ignore"):
+        section = _without_outliers(fitted, section)
+        _draw_plane(fitted, section, True, ax)
+        exponents = dict(zip(gates.columns, _on_grid(section, gates.function), strict=True))
+    plots.draw_gates(ax, _as_given(section, section.grid()), exponents)
     return figures.figure_of(ax)
 
 
@@ -208,21 +227,18 @@ def _draw_stretches(fitted: Fitted, section: Section, ax: Any) -> None:
 
 
 def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> None:
-    def as_given(points: Any) -> list[Any]:
-        return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
-
-    log, axes = fitted.log_probabilities, section.grid()
+    log, axes, as_given = fitted.log_probabilities, section.grid(), partial(_as_given, section)
     points, remote, remarks = None, None, list[str]()
     if fitted.model.rows is not None:
-        rows = rows_at(fitted, section.chosen)
+        others = {name: value for name, value in section.held.items() if name not in section.chosen}
+        rows = rows_near(fitted, rows_at(fitted, section.chosen), others)
         places, classes = some_rows(fitted, section.variables, rows)
         spans = np.ptp([range_to_draw(fitted, name) for name in section.variables], axis=1)
         remote = remoteness(places, axes, spans)
         if show_data:
-            places, classes, remarks = _points(section, places, classes, rows.words)
+            places, classes, remarks = _points(section, places, classes, rows)
             points = as_given(places), classes
-    logs = section.evaluate(log, np.reshape(np.meshgrid(*axes, indexing="ij"), (2, -1)))
-    logs = logs.reshape(-1, *map(len, axes))
+    logs = _on_grid(section, log)
     top = np.exp(logs.max(axis=0))
     levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
     outcome, shrunk = section.info.outcome, held_levels(fitted, section)
@@ -239,14 +255,27 @@ def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> N
     )
 
 
+def _as_given(section: Section, points: Any) -> list[Any]:
+    return [section.as_given(*pair) for pair in zip(section.variables, points, strict=True)]
+
+
+def _on_grid(section: Section, function: Callable[[Block], Array]) -> Array:
+    """As (outputs, x, y)."""
+    axes = section.grid()
+    values = section.evaluate(function, np.reshape(np.meshgrid(*axes, indexing="ij"), (2, -1)))
+    return values.reshape(-1, *map(len, axes))
+
+
 def _points(
-    section: Section, places: Array, classes: Array, whose: str
+    section: Section, places: Array, classes: Array, rows: RowFilter
 ) -> tuple[Array, Array, list[str]]:
     """The rows to draw in the plane, their classes, and what the reader should know of them."""
     (low, high), n_rows = section.ranges.T[..., None], section.info.n_rows
     inside = ((low <= places) & (places <= high)).all(axis=0)
     places, classes = places[:, inside], classes[inside]
-    shown = f"{len(classes):,} of {n_rows:,} rows shown" + (whose and f", with {whose}")
+    shown = f"{len(classes):,} of {n_rows:,} rows shown" + (rows.words and f", with {rows.words}")
+    if rows.vicinity is not None:
+        shown += ", nearest to this slice"
     remarks = [shown] if len(classes) < n_rows else []
     if (apart := jittered(places)) is not None:
         return apart, classes, [*remarks, "points jittered"]

@@ -146,3 +146,28 @@ def test_points_that_would_hide_each_other_are_jittered():
 def test_a_window_without_rows_or_borders_is_drawn():
     ax = drawn(fit("vote ~ selfLR + age").plot_boundaries, limits={"selfLR": (20, 30)})
     assert ax.get_xlim() == (20, 30) and "0 of 944 rows" in ax.get_title("left")
+
+
+def test_a_dozen_classes_get_their_own_colours_and_their_names_in_their_regions():
+    rng = np.random.default_rng(0)
+    y = np.arange(600) % 12
+    data = pd.DataFrame({"a": y % 4, "b": y // 4}) + rng.normal(0, 0.4, (600, 2))
+    results = fit("y ~ a + b", data.assign(y=y))
+    ax = drawn(results.plot_boundaries)
+    assert len({tuple(region.get_facecolor()[0]) for region in ax.collections[:12]}) == 12
+    places = pd.DataFrame([text.get_position() for text in ax.texts], columns=["a", "b"])
+    assert [int(text.get_text()) for text in ax.texts] == list(range(12))
+    assert results.predict(places, which="class").tolist() == list(range(12))
+
+
+def test_a_slice_shows_the_rows_nearest_to_it():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(500, 4)) * [1, 1, 1, 100], columns=list("abcd"))
+    data = data.assign(y=rng.integers(0, 2, 500), g=rng.choice(list("ppqr"), 500))
+    ax = drawn(fit("y ~ a + b + c + d", data).plot_boundaries, ["a", "b"])
+    held = data[["c", "d"]]
+    nearest = (((held - held.mean()) / held.std()) ** 2).sum(axis=1).nsmallest(100).index
+    assert sorted(np.vstack(points(ax))[:, 0]) == sorted(data.a[nearest])
+    assert "100 of 500 rows shown, nearest to this slice" in " ".join(ax.get_title("left").split())
+    ax = drawn(fit("y ~ a + b + g", data).plot_boundaries)
+    assert sorted(np.vstack(points(ax))[:, 0]) == sorted(data.a[data.g == "p"])
