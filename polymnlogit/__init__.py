@@ -21,6 +21,7 @@ from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.selection.comparison import compare
 from polymnlogit.selection.degree import select_degree
 from polymnlogit.selection.imputed import fit_imputed
+from polymnlogit.selection.rules.command import select_rules
 from polymnlogit.selection.table import table
 from polymnlogit.training.survey import SurveyDesign
 
@@ -42,6 +43,7 @@ __all__ = [
     "load",
     "poly",
     "select_degree",
+    "select_rules",
     "table",
     "widen",
 ]

@@ -20,6 +20,7 @@ from polymnlogit.postestimation.separation.report import Separation
 from polymnlogit.prediction.results import PredictionResults
 from polymnlogit.reports.summary import Summary
 from polymnlogit.selection.degree import DegreeSelection
+from polymnlogit.selection.rules.results import RuleSelection
 from polymnlogit.selection.table import JournalTable
 
 __all__ = [
@@ -40,6 +41,7 @@ __all__ = [
     "PolyMNLogitResults",
     "PooledResults",
     "PredictionResults",
+    "RuleSelection",
     "Separation",
     "Summary",
 ]

@@ -507,3 +507,9 @@ class ClassResults(LikelihoodModelResults):
 def fitted_of(results: ClassResults) -> Fitted:
     """What a function that takes results may see of them."""
     return results._fitted
+
+
+def with_note(results: ClassResults, note: str) -> ClassResults:
+    """The same results, with one more caution for their summary."""
+    fit = replace(results._fit, cautions=(*results._fit.cautions, note))
+    return results.model._results(fit, results._cache)

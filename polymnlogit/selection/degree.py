@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arguments import generator, one_of, whole_number
-from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import Cautions, warn
+from polymnlogit.common.messages import warn
 from polymnlogit.execution.progress import progress
 from polymnlogit.execution.threads import threads
 from polymnlogit.formula.evaluation import caller_names
@@ -22,26 +20,16 @@ from polymnlogit.models.convex import ConvexModel
 from polymnlogit.models.convex_results import ConvexResults
 from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.results import fitted_of
-from polymnlogit.numerics.likelihood.folds import cross_validate
-from polymnlogit.numerics.likelihood.likelihood import Likelihood
-from polymnlogit.numerics.likelihood.warm_start import warm_start
-from polymnlogit.numerics.optimize.controls import Controls
-from polymnlogit.numerics.optimize.newton import minimize
-from polymnlogit.penalties.base import Problem
 from polymnlogit.postestimation.separation.warning import announce
 from polymnlogit.reports import figures, plots
 from polymnlogit.selection.comparison import compare
+from polymnlogit.selection.criteria import COLUMNS, REASONS, held_out_error
 from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.folds import checked_folds
 
 _PLACEHOLDER = "{degree}"
-_COLUMNS = {"aic": "aic", "bic": "bic", "cv": "cv_error", "separating": "error"}
-_REASONS = {
-    "aic": "least AIC",
-    "bic": "least BIC",
-    "cv": "least cross-validated error",
-    "separating": "first to separate",
-}
+_COLUMNS = COLUMNS | {"separating": "error"}
+_REASONS = REASONS | {"separating": "first to separate"}
 _AXES = {
     "error": "Error",
     "accuracy": "Accuracy",
@@ -55,8 +43,6 @@ _TIED = 1e-9
 # rows it takes half the time.
 _MANY_ROWS = 20_000
 _MOST_DEGREES = 1_000
-# The relative decrement at which a fold's fit stops: far below the noise between folds.
-_FOLD_TOLERANCE = 1e-12
 
 
 @stored_as("DegreeSelection")
@@ -189,7 +175,7 @@ def select_degree(
             if criterion == "cv":
                 if shares is None:
                     shares = checked_folds(fitted_of(previous).data, folds, generator(rng))
-                held_out.append(_held_out_error(previous, shares))
+                held_out.append(held_out_error(previous, shares))
             advance(f"degree {degree}: error {previous.error:.6g}")
         table = compare(fits).rename_axis("degree")
     if penalty is not None:
@@ -246,29 +232,6 @@ def _fit(
         # Under separation the start decides where in the gap the boundary comes to lie.
         return model.fit(disp=False, on_separation="ignore")
     return results
-
-
-def _held_out_error(results: ConvexResults, shares: Any) -> float:
-    """On the scale of `error`. Each fold keeps any strength that the fit settled."""
-    fitted = fitted_of(results)
-    penalty, structure = fitted.record.penalty, fitted.structure
-    parameters = penalty.parameter_map(fitted.data, structure, fitted.family.n_exponents)
-
-    def fit(training: Likelihood) -> Iterator[Array]:
-        if fitted.validity.penalised:
-            problem = Problem(
-                fitted.data, structure, parameters, training, None, Controls(), Cautions()
-            )
-            point = penalty.solve(problem).result.point
-        else:  # a fold needs no verdict on its existence
-            start = warm_start(training, maxiter=100, observe=None)
-            start = training.start() if start is None else start
-            point = minimize(training, start, tol=_FOLD_TOLERANCE).point
-        yield parameters.working.coefficients(point)
-
-    with np.errstate(all="ignore"):
-        loss = cross_validate(fitted.loss(parameters), shares, fit).losses.sum()
-    return (loss + fitted.totals.saturated) / fitted.info.weight_scale
 
 
 def _choose(table: pd.DataFrame, criterion: str, remedies: str | None) -> int | None:

@@ -109,6 +109,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     # What commands return, which only pickles hold
     "ClassDensities": _fields(fitted="_fitted", joint="_joint", origin="_origin"),
     "DegreeSelection": _fields("table degree best criterion"),
+    "RuleSelection": _fields("table fits name criterion notes"),
     "Derived": _fields("estimates roots open validity support"),
     "Effects": _fields("values root open undefined still rough"),
     "JointDensity": _fields("mixture log_masses errors owner"),

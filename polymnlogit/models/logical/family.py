@@ -163,7 +163,7 @@ def _value(parts: _Parts) -> float:
 
 
 def _curvature(parts: _Parts) -> Curvature:
-    """The pair weights: minus the Hessian for two gates, and its row sums for the first exponent."""
+    """The pair weights are minus the Hessian, and for the first exponent its row sums."""
     gates = parts[0][1].gates
     row_sums = sum(factor * part.rate_of_slopes(np.ones_like(gates.on)) for factor, part in parts)
     first, second = class_pairs(len(gates.on))

@@ -67,7 +67,8 @@ def fit_logical(
     else:
         parameters = request.penalty.parameter_map(data, structure, family.n_exponents)
     loss = likelihood_of(family, data, parameters)
-    problem = Problem(data, structure, parameters, loss, None, Controls(), Cautions())
+    start = None if request.start is None else parameters.point_of(request.start)
+    problem = Problem(data, structure, parameters, loss, start, Controls(), Cautions())
     if by_gate:
         solved = Solved(result, request.penalty)
     else:
@@ -133,7 +134,7 @@ def _side_by_side(results: Sequence[SolverResult]) -> SolverResult:
 
 @dataclass
 class _Search:
-    """A `Search`. Its first start is the unnormalised fit, if that is convex; others are random."""
+    """A `Search`. It starts at the user's point, or the convex unnormalised fit; then at random."""
 
     family: Gates
     model: ModelState[Logic]
@@ -145,6 +146,8 @@ class _Search:
 
     def __call__(self, objective: Criterion, first: Array | None) -> SolverResult:
         self.starts = self.starts or self._make_starts(objective)
+        if first is not None and first is self.problem.start and objective.is_penalised:
+            first = _softened(objective, first, _gate_of_each_parameter(self.problem.parameters))
         starts = self.starts if first is None else [first, *self.starts[1:]]
         found = _best_of(objective, starts, self.controls)
         return found if found.flat is None else replace(found, flat=self._whole_gates(found.flat))
@@ -153,7 +156,9 @@ class _Search:
         loss, starts, count = self.problem.loss, [], self.n_starts
         if self.family.has_one_minimum:
             return [loss.start()]
-        if self.family.rules.convex and isinstance(objective, Penalised):
+        if self.problem.start is not None:
+            starts, count = [self.problem.start], count or 1
+        elif self.family.rules.convex and isinstance(objective, Penalised):
             unnormalised = replace(loss, family=Gates(self.family.rules, normalize=False))
             convex = Penalised(unnormalised, objective.term)
             starts.append(local_minimum(convex, loss.start(), Controls(tol=_START_TOL)).point)
@@ -172,6 +177,24 @@ class _Search:
         squared_lengths = (flat * (self.problem.loss.squared_change @ flat)).sum(axis=1)
         involved = np.bincount(gate_of, squared_lengths) > _INVOLVED
         return np.eye(len(gate_of))[:, involved[gate_of]]
+
+
+def from_random_starts(loss: Likelihood, rng: np.random.Generator, controls: Controls) -> Array:
+    """The best point that the usual number of random starts leads to."""
+    return _best_of(loss, _random_starts(loss, _STARTS, rng), controls).point
+
+
+def _softened(objective: Criterion, point: Array, gate_of: Array) -> Array:
+    """Halve each gate for as long as that helps, which leaves its boundary in place.
+
+    A separated fit's gates are very steep. From there a penalty would pull in the slopes and leave
+    the intercepts, so that each gate ended up always on or always off.
+    """
+    for gate in np.unique(gate_of):
+        halves = np.where(gate_of == gate, 0.5, 1)
+        while objective.value(point * halves) < objective.value(point):
+            point = point * halves
+    return point
 
 
 def _gate_of_each_parameter(parameters: ParameterMap) -> Array:

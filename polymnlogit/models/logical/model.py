@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from polymnlogit.common.arguments import whole_number
+from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.covariance.registry import read_covariance
 from polymnlogit.execution.threads import threads
@@ -24,7 +25,9 @@ from polymnlogit.models.options import Options, Request
 from polymnlogit.models.penalties import read_ridge
 from polymnlogit.models.pooling import fit_or_pool
 from polymnlogit.models.saving import saved_as
+from polymnlogit.parameters.specification import coefficient_names, free_structure
 from polymnlogit.training.data import ModelState, TrainingData
+from polymnlogit.training.outcome import Outcome
 
 
 @saved_as("LogicalLogit")
@@ -138,6 +141,7 @@ class LogicalLogit(ClassModel):
     def fit(
         self,
         *,
+        start_params: Any = None,
         normalize: bool = False,
         penalty: str | None = None,
         alpha: float | str | None = None,
@@ -156,6 +160,9 @@ class LogicalLogit(ClassModel):
 
         Parameters
         ----------
+        start_params : array_like or Series, optional
+            For a fit that is not convex: where to start, such as another fit's `params`. A Series
+            is matched by (gate, term). By default it is then the only start.
         normalize : bool
             False takes the scores as they are. With rules that come down to ANDs the problem is
             then convex, and the fit proves whether its estimate exists. True divides the scores by
@@ -186,7 +193,8 @@ class LogicalLogit(ClassModel):
         covariance = read_covariance(
             cov_type, cov_kwds, robust=robust, survey=self._info.survey is not None, use_t=use_t
         )
-        request = Request(options, read_ridge(penalty, alpha), covariance)
+        start = None if start_params is None else self._start(start_params)
+        request = Request(options, read_ridge(penalty, alpha), covariance, start=start)
         if self._state.data.other_imputations and not family.rules.convex:
             raise ValueError(
                 "with an OR in the rules, gates may trade places from one imputation to the next, "
@@ -195,6 +203,19 @@ class LogicalLogit(ClassModel):
         with threads(n_jobs), np.errstate(all="ignore"):
             fit_one = partial(fit_logical, family, n_starts, rng)
             return self._results(fit_or_pool(fit_one, self._state, request))
+
+    def _start(self, params: Any) -> Array:
+        """The features' coefficients, for reported ones."""
+        design, gates = self._info.design, Outcome("gate", ("", *self.gates))
+        structure = free_structure(design, self._state.specification.right_sides)
+        names = coefficient_names(design, gates, structure.slots, "gate")
+        values = np.asarray(names.in_order(params, "start_params"), dtype=float).ravel(order="F")
+        if values.shape != (len(structure.slots),) or not np.isfinite(values).all():
+            raise ValueError(
+                f"start_params must be {len(structure.slots)} finite numbers, one for each "
+                "(gate, term)"
+            )
+        return structure.feature_coefficients(design, len(gates.classes), values)
 
     def _results(self, fit: Fit, cache: Cache | None = None) -> LogicalLogitResults:
         return LogicalLogitResults(self, fit, cache)

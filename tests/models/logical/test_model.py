@@ -236,3 +236,16 @@ def test_errors_of_probabilities_follow_the_delta_method():
     np.testing.assert_allclose(table.predicted, probabilities(params))
     variances = np.diag(slopes @ results.cov_params().to_numpy() @ slopes.T)
     np.testing.assert_allclose(table.se, np.sqrt(variances), rtol=1e-5)
+
+
+def test_start_params_choose_among_gates_that_can_swap():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
+    data["y"] = (3 * data + rng.logistic(size=(400, 2)) > 0).all(axis=1)
+    model = LogicalLogit.from_formula("y ~ a + b", data, rules={True: "u & v", False: "else"})
+    one = model.fit(start_params=pd.Series({("u", "a"): 1.0, ("v", "b"): 1.0}))
+    other = model.fit(start_params=[0, 0, 1, 0, 1, 0])
+    assert one.params["u", "a"] > 2 and other.params["u", "b"] > 2
+    np.testing.assert_allclose(one.coef, other.coef[["v", "u"]], atol=1e-6)
+    with pytest.raises(ValueError, match="start_params must be 6 finite numbers"):
+        model.fit(start_params=[0, 1])

@@ -1,0 +1,1 @@
+"""`select_rules`: the search among logical structures."""
