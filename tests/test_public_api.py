@@ -73,14 +73,15 @@ def test_public_names_and_signatures_are_the_pinned_ones():
 
 @pytest.mark.parametrize("release", ["release1", "version2"])
 def test_every_released_call_still_works(release):
-    """A signature may gain only keyword-only arguments that have defaults."""
+    """A signature may gain only `*args`, and keyword-only arguments that have defaults."""
     today = {line.partition("(")[0]: line for line in public_api()}
     for line in pinned(FIXTURES / release / "public_api.txt"):
         name, _, old = line.partition("(")
         # Such a method passed its arguments on to the one that it now inherits.
         if old and not old.endswith("*args, **options)"):
             before, after = (arguments(text) for text in (line, today[name]))
-            assert after[0] == before[0] and before[1].items() <= after[1].items(), name
+            assert before[0] in (after[0], after[0].rpartition(", *")[0]), name
+            assert before[1].items() <= after[1].items(), name
             assert None not in (after[1][key] for key in after[1].keys() - before[1]), name
         assert name in today
 

@@ -140,6 +140,30 @@ def _copied_together(frame: pd.DataFrame, columns: Sequence[Any]) -> pd.DataFram
     return (frame if places == list(range(len(place))) else frame.take(places, axis=1)).copy()
 
 
+def _condition(data: Any, text: str) -> Any:
+    """The rows for which a column is true, or a condition in the words of `DataFrame.query`."""
+    if text in data.columns:
+        found = data[text] if is_dask_frame(data) else column_of(data, text)
+    elif text.isidentifier():
+        raise ValueError(f"subset: {absent_column(text, data.columns)}")
+    else:
+        try:
+            found = data.eval(text, engine="python", local_dict={}, global_dict={})
+        except Exception as error:  # pandas raises whatever the condition does
+            raise ValueError(
+                f"subset {text!r} cannot be evaluated: {error}. Write a condition on the data's "
+                "columns as for DataFrame.query, such as \"age >= 20 and sex == 'male'\""
+            ) from error
+    is_column = getattr(found, "ndim", 0) == 1
+    if not is_column or not (found.dtype.kind == "b" or _holds_booleans(found)):
+        raise ValueError(f"subset {text!r} must be True or False for each row, as 'age >= 20' is")
+    return found
+
+
+def _holds_booleans(column: Any) -> bool:
+    return not is_dask_frame(column) and pd.api.types.infer_dtype(column) == "boolean"
+
+
 class Source:
     """The data as given, with the rows that `subset` keeps."""
 
@@ -147,25 +171,28 @@ class Source:
         self.in_memory = not is_dask_frame(data)
         self.data = as_frame(data).copy(deep=False) if self.in_memory else data
         self.n_rows = len(self.data) if self.in_memory else None
+        subset = subset(self.data) if callable(subset) and self.in_memory else subset
+        if isinstance(subset, str):
+            subset = _condition(self.data, subset)
         if subset is not None and not self.in_memory:
             if not is_dask_frame(subset):
-                raise NotImplementedError("with a Dask frame, subset must be a Dask boolean Series")
+                raise NotImplementedError(
+                    "with a Dask frame, subset must be a Dask boolean Series, or text"
+                )
             self.data, subset = data[subset], None
         self._kept = None if subset is None else self._positions(subset)
 
     def _positions(self, subset: Any) -> Array:
-        subset = subset(self.data) if callable(subset) else to_column(subset)
-        if not (isinstance(subset, slice | str) or pd.api.types.is_list_like(subset)):
+        subset = to_column(subset)
+        if not (isinstance(subset, slice) or pd.api.types.is_list_like(subset)):
             raise TypeError(
                 f"subset is a {type(subset).__name__}; give True or False for each row, as in "
                 "data['age'] > 40"
             )
         if isinstance(subset, slice):
             return pd.Series(np.arange(len(self.data)), self.data.index).loc[subset].to_numpy()
-        if isinstance(subset, str) or pd.api.types.infer_dtype(subset) == "boolean":
+        if pd.api.types.infer_dtype(subset) == "boolean":
             mask = aligned(subset, self.data, "subset")
-            if pd.api.types.infer_dtype(mask) != "boolean":
-                raise ValueError(f"subset names column {subset!r}, which must be True or False")
             return np.flatnonzero(mask.astype("boolean").fillna(False).to_numpy(dtype=bool))
         if len(subset) == len(self.data) > 2 and set(subset) <= {0, 1}:
             raise ValueError("subset holds only 0 and 1; convert it with .astype(bool)")

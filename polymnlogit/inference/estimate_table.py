@@ -51,6 +51,11 @@ class EstimateTable(metaclass=ABCMeta):
     def _scale(self) -> Scale:
         return Scale.IDENTITY
 
+    @property
+    def _wald(self) -> Wald:
+        """The tests and intervals that are reported."""
+        return self._estimates.wald
+
     @abstractmethod
     def summary(self, alpha: float = 0.05) -> Summary:
         """The table in print."""
@@ -66,7 +71,7 @@ class EstimateTable(metaclass=ABCMeta):
         """The estimates as they are reported, under the names of `columns.COLUMNS`."""
         for doubt in self._estimates.doubts:
             warn(doubt)
-        wald = self._estimates.wald
+        wald = self._wald
         table = wald.table(self._index, alpha)
         if self._scale is Scale.LOG:
             return exponentiated(table)

@@ -161,8 +161,9 @@ class ConvexModel(ClassModel):
             ``"y ~ poly(x, 4) + z"``, or ``"a + b + c ~ x"`` for counts or probabilities.
         data : table
             A pandas, Dask or Polars DataFrame, an Arrow table or a dict.
-        subset : array_like, optional
-            True or False for each row, or labels of the index.
+        subset : array_like or str, optional
+            True or False for each row, labels of the index, or a condition such as ``"age >= 20"``
+            in the words of `DataFrame.query`.
         drop_cols : list of str, optional
             Columns of the design to leave out.
         class_formulas : dict, optional

@@ -36,6 +36,7 @@ from polymnlogit.postestimation.delta.command import delta
 from polymnlogit.postestimation.diagnostics.command import plot_calibration, score
 from polymnlogit.postestimation.margins.command import get_margeff, margins
 from polymnlogit.postestimation.priors.command import estimate_priors
+from polymnlogit.postestimation.term_tests.joint import joint_term_test
 from polymnlogit.postestimation.terms.command import importance, plot_terms
 from polymnlogit.prediction.errors import get_prediction
 from polymnlogit.prediction.model import PredictionModel
@@ -455,8 +456,9 @@ class ClassResults(LikelihoodModelResults):
     estimate_priors = command(estimate_priors)
     importance = command(importance)
     plot_terms = command(plot_terms)
+    test_terms = command(joint_term_test)
 
-    anova = _refused("tests of terms", "test the term's coefficients with wald_test")
+    anova = _refused("tests of terms", "use test_terms or wald_test")
     wald_test_terms = anova
     compare_lr_test = _refused("likelihood-ratio test", "compare the fits with polymnlogit.compare")
     odds_ratios = _refused("odds ratios", "use margins, and contrast them with scale='ratio'")

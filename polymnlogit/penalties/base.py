@@ -11,6 +11,7 @@ import pandas as pd
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
 from polymnlogit.design.basis import Design
+from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Criterion
 from polymnlogit.numerics.linear import CoefficientMap
@@ -121,6 +122,10 @@ class Penalty:
     def term_tests(self, estimate: Any, df: float) -> pd.DataFrame | None:
         """An approximate test of each term, if it has its own. `df` is infinite for χ²."""
         return None
+
+    def joined(self, terms: Sequence[str], cov_root: CovarianceRoot) -> Penalty:
+        """The same, with one test of these terms together for its `term_tests`."""
+        return self
 
     @property
     def term_table(self) -> pd.DataFrame | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,6 +44,27 @@ def listed_settings(design: Design, at: Any) -> dict[Any, Any]:
         if not values or not all(map(pd.api.types.is_hashable, values)):
             raise ValueError(f"at gives no value for {name!r}; give one, or a flat list of them")
     return given
+
+
+def with_all_levels(design: Design, factors: Sequence[Any], at: Any) -> dict[Any, Any]:
+    """`at`, after every level of each of these factors."""
+    given, levels = listed_settings(design, at), {}
+    for name in factors:
+        if not pd.api.types.is_hashable(name):
+            raise TypeError(
+                f"margins got a {type(name).__name__} in place of a factor's name; write "
+                "margins('sex', 'region'), or margins(at={'age': [30, 60]})"
+            )
+        checked_values(design, name, [], "margins")  # that it is a variable
+        if name in given or name in levels:
+            raise ValueError(f"{name!r} is set twice; name it once, as a factor or in at")
+        if not (own := design.predictors[name].levels):
+            raise ValueError(
+                f"{name!r} is not a factor of the model, so it has no levels; give its values, as "
+                f"in at={{{name!r}: [...]}}"
+            )
+        levels[name] = list(own)
+    return levels | given
 
 
 def read_settings(design: Design, sample: Sample, name: Any, given: Any) -> Settings:

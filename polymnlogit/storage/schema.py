@@ -140,6 +140,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         derived="_derived",
         by_row="_by_row",
         tested="_tested",
+        adjust="_adjust",
     ),
     "JournalTable": _fields("cells footer notes estimates stubs spans"),
 }

@@ -17,6 +17,7 @@ from polymnlogit.design.axes import Categorical
 from polymnlogit.design.basis import Design
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
+from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import CoefficientMap, require_dense
@@ -35,7 +36,13 @@ from polymnlogit.penalties.smoothing.random_intercepts import (
     random_factors,
     with_every_level,
 )
-from polymnlogit.penalties.smoothing.terms import SmoothTerm, pooled_term, term_table, term_tests
+from polymnlogit.penalties.smoothing.terms import (
+    SmoothTerm,
+    joined_term,
+    pooled_term,
+    term_table,
+    term_tests,
+)
 from polymnlogit.penalties.smoothing.tuning import Tuned, Tuner
 from polymnlogit.penalties.smoothing.tuning_by_level import TunerByLevel, Unproved
 from polymnlogit.storage.schema import stored_as
@@ -189,6 +196,10 @@ class Smooth(Penalty):
 
     def term_tests(self, estimate: Any, df: float) -> pd.DataFrame:
         return term_tests(self.terms, estimate, df)
+
+    def joined(self, terms: Sequence[str], cov_root: CovarianceRoot) -> Smooth:
+        chosen = [term for term in self.terms if term.name in terms]
+        return replace(self, terms=(joined_term(chosen, cov_root),))
 
     @property
     def term_table(self) -> pd.DataFrame:

@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import linalg, stats
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.coding import INTERCEPT
@@ -84,6 +84,42 @@ def pooled_term(members: Sequence[SmoothTerm]) -> SmoothTerm:
     first = members[0]
     std = None if first.std is None else fmean(member.std or 0 for member in members)
     return replace(first, edf=fmean(member.edf for member in members), std=std, hypothesis=None)
+
+
+def joined_term(terms: Sequence[SmoothTerm], cov_root: CovarianceRoot) -> SmoothTerm:
+    """Several terms as one, for a test that all are zero. `cov_root` is the Bayesian one.
+
+    A term's penalty is its `own_prior` A, as a quadratic form in its whitened effects. So if all
+    the terms' effects have the covariance C, their penalties' part of it is C diag(A) C.
+    """
+    if len(terms) == 1:
+        return terms[0]
+    for term in terms:
+        if not isinstance(term.hypothesis, TermHypothesis):
+            cause = "has no test" if term.hypothesis is None else "has too many levels"
+            raise NotImplementedError(
+                f"{term.name} {cause}, and cannot be tested with other terms; test it alone"
+            )
+    each = [term.hypothesis for term in terms]
+    matrix, shift = np.vstack([h.matrix for h in each]), np.concatenate([h.shift for h in each])
+    axes, lengths, _ = np.linalg.svd(cov_root.of(matrix), full_matrices=False)
+    axes, lengths = axes[:, lengths > _DEPENDENT], lengths[lengths > _DEPENDENT]
+    whitening, root = (axes / lengths).T, axes * lengths
+    own_prior = root.T @ linalg.block_diag(*map(_prior_in_a_sum, terms)) @ root
+    hypothesis = TermHypothesis(whitening @ matrix, whitening @ shift, own_prior)
+    name, edf = " + ".join(term.name for term in terms), sum(term.edf for term in terms)
+    return SmoothTerm(name, edf, "", None, None, hypothesis)
+
+
+def _prior_in_a_sum(term: SmoothTerm) -> Array:
+    """Beside other terms a shrunk one's weights are raised, as a curve's always are.
+
+    The data choose large weights just when its effects are large. Alone, that cancels in its test.
+    """
+    if term.std is None:
+        return term.hypothesis.own_prior
+    shares, axes = np.linalg.eigh(term.hypothesis.own_prior)
+    return (axes * np.where(shares > 0, shares**3, shares)) @ axes.T
 
 
 def null_hypothesis(

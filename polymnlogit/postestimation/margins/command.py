@@ -29,6 +29,7 @@ from polymnlogit.postestimation.margins.terms import chosen_terms, list_terms
 from polymnlogit.postestimation.row_sampling import row_sampling
 from polymnlogit.postestimation.samples import crossed
 from polymnlogit.postestimation.sampling import sample_of
+from polymnlogit.postestimation.settings import with_all_levels
 from polymnlogit.prediction.new_rows import RowOptions
 
 _PLACES = ("overall", "mean", "median", "zero", "all")
@@ -163,7 +164,7 @@ def _choice(argument: str, value: Any, choices: Iterable[str]) -> str:
 
 def margins(
     fitted: Fitted,
-    *,
+    *variables: Any,
     at: Any = None,
     over: Any = None,
     data: Any = None,
@@ -179,6 +180,9 @@ def margins(
 
     Parameters
     ----------
+    *variables : names
+        Factors to set to each of their levels in every row. Several are crossed, as Stata's
+        ``margins a#b`` crosses them.
     at : dict, optional
         ``{variable: value or values}`` sets variables in every row. Several values make a grid.
         A value may also be "mean", "median", "observed", or a function that takes the column and
@@ -212,6 +216,7 @@ def margins(
     >>> table.index.names
     FrozenList(['class', 'vote', 'age'])
     """
+    at = with_all_levels(fitted.info.design, variables, at)
     averages = average_probabilities(
         fitted, at, over, data, weights, RowOptions(offset, outside, unseen), rows
     )

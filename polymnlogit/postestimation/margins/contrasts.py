@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -11,14 +12,16 @@ import pandas as pd
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.wald import JointTest
+from polymnlogit.training.outcome import find_label
 
-# The pairs (earlier, later) among some positions.
-PAIRINGS = {
-    "reference": lambda count: ((0, later) for later in range(1, count)),
-    "pairwise": lambda count: itertools.combinations(range(count), 2),
-    "sequential": lambda count: itertools.pairwise(range(count)),
+# The pairs (earlier, later) among some positions, of which the first is the reference.
+PAIRINGS: dict[str, Callable[[list[int]], Iterable[tuple[int, int]]]] = {
+    "reference": lambda order: ((order[0], later) for later in order[1:]),
+    "pairwise": lambda order: itertools.combinations(order, 2),
+    "sequential": itertools.pairwise,
 }
 SIGNS = {"difference": "-", "ratio": "/"}
 
@@ -35,7 +38,7 @@ class Pairs(NamedTuple):
     earlier: Array  # and of the rows b
 
 
-def pair_rows(cells: pd.DataFrame, name: Any, how: str, scale: str) -> Pairs:
+def pair_rows(cells: pd.DataFrame, name: Any, how: str, scale: str, reference: Any) -> Pairs:
     """Pair the rows that differ in the column `name` and agree in all the others.
 
     The columns are categorical. A pair with a missing row is left out. The comparisons take the
@@ -46,7 +49,8 @@ def pair_rows(cells: pd.DataFrame, name: Any, how: str, scale: str) -> Pairs:
     row_with = {tuple(key): at for at, key in enumerate(codes.tolist())}
     names: list[str] = []  # of the comparisons, such as "5 - 3"
     found = []
-    for early, late in PAIRINGS[how](len(texts)):
+    first = 0 if reference is None else _position(cells[name].cat.categories, reference, name)
+    for early, late in PAIRINGS[how](sorted(range(len(texts)), key=lambda at: at != first)):
         for row in np.flatnonzero(codes[:, place] == late):
             before, after = codes[row, :place].tolist(), codes[row, place + 1 :].tolist()
             if (partner := row_with.get((*before, early, *after))) is not None:
@@ -56,6 +60,16 @@ def pair_rows(cells: pd.DataFrame, name: Any, how: str, scale: str) -> Pairs:
     labels = cells.iloc[later].reset_index(drop=True)
     labels[name] = pd.Categorical([names[at] for at in comparison], list(dict.fromkeys(names)))
     return Pairs(labels.apply(lambda column: column.cat.remove_unused_categories()), later, earlier)
+
+
+def _position(values: pd.Index, reference: Any, name: Any) -> int:
+    if isinstance(values, pd.DatetimeIndex) and isinstance(reference, str):
+        reference = pd.to_datetime(reference, errors="coerce")
+    if (found := find_label(reference, values.tolist())) is None:
+        raise ValueError(
+            f"reference is {reference!r}, but the values of {name!r} are {listing(values.tolist())}"
+        )
+    return found
 
 
 def _operand(label: Any) -> str:

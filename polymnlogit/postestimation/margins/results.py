@@ -18,6 +18,8 @@ from polymnlogit.inference.columns import BOUNDS, for_frame, for_print
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import EstimateTable, Scale
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.multiplicity import ADJUSTMENTS, AdjustedWald, Multiplicity
+from polymnlogit.inference.wald import Wald
 from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.postestimation.estimates import check_size
 from polymnlogit.postestimation.margins import combinations, contrasts, display
@@ -53,6 +55,7 @@ class Margins(EstimateTable):
         by_row: Array | None = None,
         tested: Derived | None = None,
         of_means: bool = False,
+        adjust: str | None = None,
     ) -> None:
         self.kind, self.margeff_options, self.notes = kind, dict(margeff_options), notes
         self._fitted = fitted
@@ -64,6 +67,7 @@ class Margins(EstimateTable):
         # its degrees of freedom. Log ratios are so tied only where the hypothesis holds exactly.
         self._tested = tested
         self._of_means = of_means  # whether `combine` has weighted the classes
+        self._adjust = adjust  # for the number of estimates; then the last note says so
 
     @property
     def results(self) -> Any:
@@ -94,6 +98,27 @@ class Margins(EstimateTable):
         if self._by_row is not None:
             raise ValueError("with at='all' there is only margeff; choose another `at` for errors")
         return self._derived
+
+    @cached_property
+    def _wald(self) -> Wald:
+        wald = self._estimates.wald
+        if self._adjust is None:
+            return wald
+        multiplicity = Multiplicity.of(self._estimates, self._adjust)
+        return AdjustedWald(
+            wald.values, wald.errors, wald.tested, wald.df, multiplicity=multiplicity
+        )
+
+    def _adjusted(self, adjust: str | None) -> Margins:
+        """Finish a new table by adjusting it."""
+        self._adjust = adjust
+        if isinstance(wald := self._wald, AdjustedWald):
+            self.notes.append(wald.multiplicity.note)
+        return self
+
+    @property
+    def _notes_to_pass_on(self) -> list[str]:
+        return self.notes[:-1] if self._adjust else list(self.notes)
 
     @cached_property
     def _index(self) -> pd.Index:
@@ -178,7 +203,15 @@ class Margins(EstimateTable):
     def __repr__(self) -> str:
         return super().__repr__() if self._by_row is None else object.__repr__(self)
 
-    def contrast(self, name: Any, *, how: str = "reference", scale: str = "difference") -> Margins:
+    def contrast(
+        self,
+        name: Any,
+        *,
+        how: str = "reference",
+        scale: str = "difference",
+        reference: Any = None,
+        adjust: str | None = None,
+    ) -> Margins:
         """Compare the estimates along one level of the index, at each value of the others.
 
         Parameters
@@ -186,9 +219,15 @@ class Margins(EstimateTable):
         name : str
             A variable of `at` or `over`, "class", or for effects "variable".
         how : {"reference", "pairwise", "sequential"}
-            Compare each value with the first, with every earlier one, or with the one before.
+            Compare each value with the `reference`, with every earlier one, or with the one before.
         scale : {"difference", "ratio"}
             A ratio is tested against 1, and gets its interval, on the log scale.
+        reference : label, optional
+            By default the first value.
+        adjust : {"holm", "bonferroni", "simultaneous"}, optional
+            Make the p values and intervals hold for all the comparisons of all classes together.
+            "simultaneous" uses their correlations, and so has the shortest intervals. "holm" has
+            Bonferroni's intervals.
 
         Returns
         -------
@@ -204,12 +243,15 @@ class Margins(EstimateTable):
         """
         one_of(how, "how", contrasts.PAIRINGS)
         one_of(scale, "scale", contrasts.SIGNS)
+        one_of(adjust, "adjust", [*ADJUSTMENTS, None])
+        if reference is not None and how != "reference":
+            raise ValueError(f"how={how!r} has no reference; leave one of them out")
         derived, name = self._estimates, self._level(name, "name")
         count = len(self._labels[name].cat.categories)
         if how == "pairwise":
             size = len(self.variables) * (count - 1) // 2
             check_size(self._fitted, size, "Use how='reference' or 'sequential'")
-        pairs = contrasts.pair_rows(self._labels, name, how, scale)
+        pairs = contrasts.pair_rows(self._labels, name, how, scale, reference)
         if pairs.labels.empty:
             raise ValueError(f"{name!r} has no two values to compare; give several in at or over")
         tested, cautions = None, []
@@ -224,7 +266,7 @@ class Margins(EstimateTable):
                     "are zero; use scale='difference'"
                 )
                 warn(cautions[0])
-        notes, steps = list(self.notes), f"{scale}s in {name}."
+        notes, steps = self._notes_to_pass_on, f"{scale}s in {name}."
         if self.kind in contrasts.SIGNS:  # then the last note lists the earlier steps
             steps = f"{notes.pop()[:-1]}, then {steps}"
         notes += [*sentences(cautions), steps[0].upper() + steps[1:]]
@@ -239,7 +281,7 @@ class Margins(EstimateTable):
             None,
             tested,
             self._of_means,
-        )
+        )._adjusted(adjust)
 
     def combine(self, sums: Mapping[Any, Any]) -> Margins:
         """Weighted sums of the estimates over the classes, which take the place of the classes.
@@ -276,12 +318,15 @@ class Margins(EstimateTable):
         of_classes = self.classes == list(self._fitted.info.outcome.classes)
         are_shares = of_classes and np.isin(weights, (0, 1)).all() and not weights.all(axis=1).any()
         kind = "mean" if self.kind == "probability" and not are_shares else self.kind
-        notes = list(self.notes)
+        notes = self._notes_to_pass_on
         # After a contrast the last note must stay the one that lists its steps.
         position = len(notes) - (self.kind in contrasts.SIGNS)
         notes.insert(position, combinations.describe(list(sums), weights, self.classes))
         options = self.margeff_options
-        return Margins(self._fitted, labels, derived, kind, options, notes, of_means=not are_shares)
+        sums_of = Margins(
+            self._fitted, labels, derived, kind, options, notes, of_means=not are_shares
+        )
+        return sums_of._adjusted(self._adjust)
 
     def _level(self, name: Any, argument: str) -> Any:
         levels = list(self._labels)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from fractions import Fraction
 from itertools import combinations
@@ -75,9 +76,9 @@ def anova(fitted: Fitted, *, test: str | None = None) -> pd.DataFrame:
     """
     test = chosen_test(fitted, test)
     if fitted.validity.approximate_tests:
-        return _of_a_penalty(fitted)
+        return table_of_a_penalty(fitted)
     interactions = interactions_of(fitted)
-    hypotheses = {term: _hypothesis(fitted, term, interactions) for term in interactions}
+    hypotheses = {term: hypothesis_of(fitted, [term], interactions) for term in interactions}
     return hypothesis_table(fitted, hypotheses, test)
 
 
@@ -107,8 +108,9 @@ def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: st
     return _wald_table(fitted, [_wald(fitted, *h) for h in hypotheses.values()], index)
 
 
-def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
-    tests = penalised_tests(fitted)
+def table_of_a_penalty(fitted: Fitted, joined: Sequence[str] = ()) -> pd.DataFrame:
+    """The table of `anova` for a smooth fit, or one row for the `joined` terms together."""
+    tests = penalised_tests(fitted, joined)
     if tests is None:
         raise ValueError(
             f"{fitted.record.penalty.name} fits have no tests of terms; fit without the penalty, "
@@ -121,12 +123,17 @@ def _of_a_penalty(fitted: Fitted) -> pd.DataFrame:
     return table.rename_axis(index="term", columns=heading)
 
 
-def _hypothesis(fitted: Fitted, term: str, interactions: dict[str, list[str]]) -> Hypothesis:
-    higher = _higher_slots(fitted, term, interactions)
-    given, both = (
-        _without(fitted, higher),
-        _without(fitted, higher | {*fitted.structure.terms[term]}),
-    )
+def hypothesis_of(
+    fitted: Fitted,
+    terms: Sequence[str],
+    interactions: dict[str, list[str]],
+    further: Sequence[Equality] = (),
+) -> Hypothesis:
+    """That the terms are zero and `further` equalities hold, once their interactions are gone."""
+    own = {at for term in terms for at in fitted.structure.terms[term]}
+    higher = {at for term in terms for at in _higher_slots(fitted, term, interactions)}
+    given = _without(fitted, higher - own - {at for vector, _ in further for at in vector})
+    both = _without(fitted, higher | own, further)
     if given is None or both is None or len(both.matrix) <= len(given.matrix):
         nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
         return Hypothesis(nothing, nothing)
@@ -266,13 +273,16 @@ def _equal(one: dict[int, Vector], other: dict[int, Vector]) -> list[Equality]:
     return [(vector, Fraction(0)) for vector in differences.values()]
 
 
-def _without(fitted: Fitted, slots: set[int]) -> Restrictions | None:
+def _without(
+    fitted: Fitted, slots: set[int], further: Sequence[Equality] = ()
+) -> Restrictions | None:
     """Restrict the fit to the model without these slots. None if its constraints forbid that."""
     specification, parameters = fitted.structure, fitted.parameters
-    equalities = vanishing(fitted, sorted(slots))
+    equalities = [*vanishing(fitted, sorted(slots)), *further]
     # What a choice model omits need not be a relation among the features, so it stays omitted.
     is_choice = fitted.info.design.alternatives is not None
-    if not slots or slots >= set(parameters.omitted) or is_choice:
+    is_plain = not (slots or further) or slots >= set(parameters.omitted)
+    if is_plain or is_choice or not fitted.family.is_convex:
         try:
             return Restrictions(*parameters.restrictions(equalities))
         except ContradictionError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,12 +24,15 @@ class PenalisedTests(NamedTuple):
     doubts: list[str]  # of significant terms that few clusters, PSUs or rows inform
 
 
-def penalised_tests(fitted: Fitted) -> PenalisedTests | None:
-    """None if the penalty has no tests."""
+def penalised_tests(fitted: Fitted, joined: Sequence[str] = ()) -> PenalisedTests | None:
+    """Of each term, or of the `joined` ones together. None if the penalty has no tests."""
     tables, hidden = [], []
     for member in fitted.members:
         df = member.validity.reference_df
-        if (table := member.record.penalty.term_tests(member.estimate, df)) is None:
+        penalty = member.record.penalty
+        if joined:
+            penalty = penalty.joined(joined, member.record.result.cov_root)
+        if (table := penalty.term_tests(member.estimate, df)) is None:
             return None
         tables.append(table[["statistic", "df", "pvalue", "edf"]].assign(df_denom=df))
         hidden.append(table["hidden"])
