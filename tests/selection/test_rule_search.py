@@ -79,10 +79,16 @@ def test_the_printed_inequalities_are_the_gates_even_far_from_zero():
     chosen = select_rules(FORMULA, data, max_gates=3)
     assert "1 if g1 and g2 and g3" in repr(chosen) and "0 otherwise" in repr(chosen)
     for gate, is_on in (chosen.best.predict(which="gate") > 0.5).items():
-        text = repr(chosen).split(f"  {gate}: ")[1].splitlines()[0]
+        text = repr(chosen).split(f"  {gate} where ")[1].splitlines()[0]
         for digit in "0123456789":
             text = text.replace(f"{digit} x", f"{digit} * x")
         assert (data.eval(text) == is_on).mean() > 0.99
+
+
+def test_a_gate_that_stands_for_wrong_labels_is_not_printed_as_a_boundary():
+    data = drawn(lambda x1, x2: 0.1 + 0.8 * np.array(triangle(x1, x2)), 1500)
+    chosen = select_rules(FORMULA, data, max_gates=4)
+    assert chosen.name == "0 in 1 gate less 3 vs 1" and "g1 in every row" in repr(chosen)
 
 
 def test_three_lines_gets_the_structure_of_the_report_and_one_warning():
@@ -95,8 +101,7 @@ def test_three_lines_gets_the_structure_of_the_report_and_one_warning():
 
 def test_the_ring_is_found_and_a_refit_from_its_params_keeps_it():
     ring = datasets.quadrilaterals(points=31)
-    with pytest.warns(SeparationWarning):
-        chosen = select_rules(FORMULA, ring, max_gates=8)
+    chosen = select_rules(FORMULA, ring, max_gates=8, on_separation="ignore")
     assert chosen.rules[1] == "g1 & g2 & g3 & g4 & ~(g5 & g6 & g7 & g8)"
     assert (chosen.best.predict(which="class") == ring.y).all()
     ridge = chosen.best.model.fit(start_params=chosen.best.params, penalty="ridge", alpha=0.01)

@@ -29,6 +29,7 @@ def select_rules(
     *,
     folds: int = 5,
     rng: Any = 0,
+    on_separation: str = "warn",
     disp: bool | None = None,
     n_jobs: int | None = None,
     **options: Any,
@@ -62,6 +63,8 @@ def select_rules(
         For "cv". Every fit gets the same folds, which are stratified by class.
     rng : int or numpy.random.Generator
         Seeds the search and the folds.
+    on_separation : {"warn", "ignore"}
+        For the chosen fit. The others never warn.
     disp, n_jobs
         As for `PolyMNLogit.fit`.
     **options
@@ -81,6 +84,7 @@ def select_rules(
     ('softmax', None)
     """
     one_of(criterion, "criterion", COLUMNS)
+    one_of(on_separation, "on_separation", ["warn", "ignore"])
     whole_number(folds, "folds", least=2)
     if whole_number(max_gates, "max_gates") > MAX_GATES:
         raise ValueError(f"max_gates is {max_gates}; a rule can have at most {MAX_GATES} gates")
@@ -95,7 +99,7 @@ def select_rules(
             for name, rules in own.items():
                 contest.add_rules(name, rules)
         contest.add_polynomials()
-        return contest.outcome()
+        return contest.outcome(on_separation)
 
 
 def _named(candidates: Any) -> Mapping[Any, Mapping[Any, str]]:

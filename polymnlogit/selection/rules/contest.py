@@ -27,6 +27,7 @@ from polymnlogit.numerics.solvers.local import local_minimum
 from polymnlogit.parameters.identification import identified_map
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import free_structure
+from polymnlogit.postestimation.separation.warning import SeparationWarning
 from polymnlogit.selection.comparison import compare
 from polymnlogit.selection.criteria import COLUMNS, FoldSearch, held_out_error
 from polymnlogit.selection.rules.results import RuleSelection
@@ -74,13 +75,14 @@ class Contest:
         advance: Callable[[str], None],
     ) -> None:
         self._formula, self._criterion, self._rng, self._advance = formula, criterion, rng, advance
-        self._softmax = partial(PolyMNLogit.from_formula, data=data, **options)
+        self._softmax = lambda text: PolyMNLogit.from_formula(text, data, **options)
         self._logical = partial(LogicalLogit.from_formula, formula, data, **options)
         self._entries: dict[Any, _Entry] = {}
         self._notes: list[str] = []
         self._margin = 0.0
         first, warned = _quietly(self._softmax(formula).fit)
-        self._first, self._shares = fitted_of(first), np.empty(0)
+        self._first = fitted_of(first)
+        self._shares: Array = np.empty(0)
         self._first.data.require_memory("select_rules")
         if criterion == "cv":
             shares = checked_folds(self._first.data, folds, rng)
@@ -145,7 +147,7 @@ class Contest:
                 last = self._enter(f"softmax of degree {degree}", *_quietly(model.fit))
                 least, failures = min(least, last.value), 0 if last.value < least else failures + 1
 
-    def outcome(self) -> RuleSelection:
+    def outcome(self, on_separation: str) -> RuleSelection:
         """Rank the fits, and pass on the warnings of the best alone."""
         entries = dict(sorted(self._entries.items(), key=lambda item: _rank(item[1])))
         fits = {name: entry.results for name, entry in entries.items()}
@@ -161,7 +163,8 @@ class Contest:
         if entries[rival].value < leader.value + self._margin:
             name = rival
         for each in entries[name].warned:
-            warn(f"in the best fit, {name!r}: {each.message}", each.category)
+            if on_separation == "warn" or each.category is not SeparationWarning:
+                warn(f"in the best fit, {name!r}: {each.message}", each.category)
         fits = {own: with_note(fit, _CHOSEN) for own, fit in fits.items()}
         return RuleSelection(table, fits, name, self._criterion, tuple(self._notes))
 

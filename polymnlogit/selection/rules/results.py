@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from polymnlogit.common.messages import wrapped
 from polymnlogit.models.logical.results import LogicalLogitResults
@@ -16,6 +17,11 @@ from polymnlogit.postestimation.boundaries.plotting import plot_gates
 from polymnlogit.selection.criteria import COLUMNS, REASONS
 from polymnlogit.storage.schema import stored_as
 
+_STEEP = (
+    "A flat gate can be far too sure of new rows; best.model.fit(start_params=best.params, "
+    "normalize=True, penalty='ridge') softens it."
+)
+_P_VALUES = "The fits' p values take no account of the search."
 _DIGITS = 3
 _OPERATORS = {"&": " and ", "|": " or ", "~": " not "}
 
@@ -58,12 +64,14 @@ class RuleSelection:
 
     def __repr__(self) -> str:
         table = self.table.drop(columns=["llf"] if self.table.trouble.any() else ["llf", "trouble"])
+        is_steep = self.rules is not None and "flat gate" in self.table.trouble[self.name]
+        notes = [*self.notes, *([_STEEP] if is_steep else []), _P_VALUES]
         formats = {"accuracy": "{:.4f}".format}
         parts = [
             wrapped([self._verdict()]),
             *(_in_words(self.best) if isinstance(self.best, LogicalLogitResults) else []),
             table.to_string(formatters=formats, float_format="{:.2f}".format, index_names=False),
-            wrapped([" ".join([*self.notes, "The fits' p values take no account of the search."])]),
+            wrapped([" ".join(notes)]),
         ]
         return "\n".join(line.rstrip() for line in "\n\n".join(parts).splitlines())
 
@@ -107,16 +115,17 @@ def _in_words(results: LogicalLogitResults) -> list[str]:
     design = fitted_of(results).info.design
     columns = pd.DataFrame(model.exog, columns=model.exog_names)
     constant = [c.name for at, c in enumerate(design.columns) if design.is_constant(at)]
-    gates = [f"  {g}: {_inequality(results.params[g], columns, constant)}" for g in model.gates]
-    return ["\n".join(lines), "\n".join(["A gate is more likely on than off where", *gates])]
+    gates = [f"  {g} {_inequality(results.params[g], columns, constant)}" for g in model.gates]
+    return ["\n".join(lines), "\n".join(["A gate is more likely on than off:", *gates])]
 
 
 def _inequality(coefficients: pd.Series, columns: pd.DataFrame, constant: list[str]) -> str:
     """Where the exponent is positive, solved for the column that moves it most."""
     terms = columns[coefficients.index] * coefficients
     moves = terms.std().drop(constant, errors="ignore")
-    if not moves.any():
-        return "always" if terms.iloc[0].sum() > 0 else "never"
+    on = expit(terms.sum(axis=1))
+    if not on.min() < 0.5 < on.max():  # such a gate stands for wrong labels, and for no boundary
+        return f"in {'every' if on.min() >= 0.5 else 'no'} row (mean probability {on.mean():.2f})"
     leading, right = moves.idxmax(), ""
     # Terms far from zero, as of years, cancel, and so need more digits.
     digits = _DIGITS + round(np.log10(1 + terms.mean().abs().max() / moves.max()))
@@ -124,4 +133,4 @@ def _inequality(coefficients: pd.Series, columns: pd.DataFrame, constant: list[s
     for name, value in others[others != 0].items():
         sign = (" + " if value > 0 else " - ") if right else ("" if value > 0 else "-")
         right += f"{sign}{abs(value):.{digits}g}" + ("" if name in constant else f" {name}")
-    return f"{leading} {'>' if coefficients[leading] > 0 else '<'} {right or 0}"
+    return f"where {leading} {'>' if coefficients[leading] > 0 else '<'} {right or 0}"
