@@ -1,10 +1,10 @@
-"""Drawings of estimates with their intervals: curves, points with whiskers, and forest plots."""
+"""Drawings of estimates with their intervals: curves, whiskers, stacks and forest plots."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ import pandas as pd
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.reports import figures
-from polymnlogit.reports.formatting import one_line
 from polymnlogit.reports.wording import AS_NAMED, PlotWording
 
 _GREY = "0.35"
@@ -65,6 +64,11 @@ class Estimates:
     groups: Sequence[tuple[Any, ...]] = ()
     wording: PlotWording = AS_NAMED
 
+    @property
+    def grouping(self) -> list[Any]:
+        """The levels of the index that make the groups."""
+        return [name for name in self.frame.index.names[1:] if name != self.x]
+
 
 class _Arrangement(NamedTuple):
     """How the series, one for each class and group, share the panels, the colours and the axis."""
@@ -75,6 +79,7 @@ class _Arrangement(NamedTuple):
     in_panels: bool  # whether each class has a panel
     colours_are_groups: bool  # as they are if a panel has one class; otherwise they are classes
     levels: pd.Index | None  # those at which points stand, or None for curves
+    is_marked: bool  # whether a curve marks each of its values
 
 
 def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
@@ -97,6 +102,46 @@ def draw_estimates(estimates: Estimates, ax: Any = None) -> Any:
     return figures.figure_of(panels[0])
 
 
+def draw_stacked(estimates: Estimates, ax: Any = None) -> Any:
+    """Pile up the classes' probabilities, as areas or bars, with a panel for each group."""
+    series, wording = _by_series(estimates.frame, estimates.x), estimates.wording
+    plan = _arrange(estimates, list(series), may_add_panels=True)
+    if ax is not None and len(plan.groups) > 1:
+        raise ValueError("stacked=True gives each group a panel of its own; leave ax out")
+    panels = figures.panels(len(plan.groups)) if len(plan.groups) > 1 else [figures.axes(ax)]
+    legend = {}
+    for panel, group in zip(panels, plan.groups, strict=True):
+        below: Any = 0.0
+        for cls in (cls for cls in plan.classes if (cls, group) in series):
+            shares = series[cls, group].iloc[:, 0]
+            colour = figures.colour(_position(estimates, plan.classes, cls))
+            style = {"facecolor": colour, "edgecolor": "white", "linewidth": 0.6, "alpha": 0.85}
+            if plan.levels is None:
+                shares = shares.sort_index()
+                legend[cls] = panel.fill_between(shares.index, below, below + shares, **style)
+            else:
+                places = plan.levels.get_indexer(shares.index)
+                legend[cls] = panel.bar(places, shares, bottom=below, **style)[0]
+            below = below + shares.to_numpy(dtype=float)
+        _finish(panel, replace(estimates, rug=None), plan.levels)
+        panel.set_ylim(0, 1)
+    from_top = list(reversed(legend))
+    handles = [legend[cls] for cls in from_top]
+    names = [wording.of_value(estimates.outcome, cls) for cls in from_top]
+    x, y, outcome = map(wording.of, (estimates.x or "", estimates.y, estimates.outcome))
+    headings = [", ".join(map(wording.of_setting, estimates.grouping, g)) for g in plan.groups]
+    figure = figures.figure_of(panels[0])
+    if len(panels) == 1:
+        figures.label_axes(panels[0], x, y, f"{estimates.note} {headings[0]}".strip())
+        figures.add_legend(panels[0], handles, names, outcome)
+        return figure
+    for panel, heading in zip(panels, headings, strict=True):
+        figures.name_panel(panel, heading)
+    figures.label_figure(figure, x, y, estimates.note)
+    figures.add_figure_legend(figure, handles, names, outcome)
+    return figure
+
+
 def draw_panel(estimates: Estimates, ax: Any) -> dict[str, Any]:
     """Draw on axes that the caller will label, and return the legend's handles by label."""
     series = _by_series(estimates.frame, estimates.x)
@@ -112,7 +157,7 @@ def _arrange(
     frame, x = estimates.frame, estimates.x
     classes = list(dict.fromkeys(cls for cls, _ in series))
     groups = list(estimates.groups or dict.fromkeys(group for _, group in series))
-    grouping = ", ".join(map(estimates.wording.of, _grouping_names(estimates)))
+    grouping = ", ".join(map(estimates.wording.of, estimates.grouping))
     in_panels = bool(grouping) and len(classes) > 1 and may_add_panels
     across = _values_of(frame, x).unique()
     has_curves = across.dtype.kind in "iufM" and len(across) > 1 and not estimates.discrete
@@ -123,15 +168,12 @@ def _arrange(
         in_panels,
         colours_are_groups=bool(grouping) and (in_panels or len(classes) == 1),
         levels=None if has_curves else across,
+        is_marked=len(across) <= _MOST_MARKED,
     )
 
 
-def _grouping_names(estimates: Estimates) -> list[Any]:
-    return [name for name in estimates.frame.index.names[1:] if name != estimates.x]
-
-
 def _group_words(estimates: Estimates, group: tuple[Any, ...]) -> str:
-    return ", ".join(map(estimates.wording.of_value, _grouping_names(estimates), group))
+    return ", ".join(map(estimates.wording.of_value, estimates.grouping, group))
 
 
 def _draw_series(
@@ -161,7 +203,7 @@ def _draw_series(
         dots = {"marker": figures.marker(pattern), "markersize": 4, "markeredgewidth": 0}
         observed = shares.get((cls, group))
         if plan.levels is None:
-            handle = _curve(panel, values, observed, style, dots)
+            handle = _curve(panel, values, observed, style, dots, is_marked=plan.is_marked)
         else:
             handle = _whiskers(panel, plan.levels, shift, values, observed, style | dots)
         legend[label] = handle
@@ -194,7 +236,8 @@ def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
     from_top = estimates.frame.index.droplevel(0).to_flat_index()
     rows, labels = pd.factorize(from_top)
     of_class, classes = pd.factorize(estimates.frame.index.get_level_values(0))
-    names = list(map(one_line, labels))
+    wording, levels = estimates.wording, estimates.frame.index.names[1:]
+    names = [_row_words(wording, levels, label) for label in labels]
     width = 5.6 + max(map(len, names)) / _LABEL_PER_INCH
     height = 1.3 + len(labels) * max(0.3, 0.14 * len(classes))
     ax, handles = figures.axes(ax, size=(min(width, 16), min(max(height, 2.6), 40))), []
@@ -216,10 +259,17 @@ def draw_forest(estimates: Estimates, ax: Any = None) -> Any:
     ax.set_yticks(range(len(labels)), names, **figures.PLAIN_TEXT)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
-    across = f"{estimates.y}, with {100 * estimates.level:g}% interval"
+    across = f"{wording.of(estimates.y)}, with {100 * estimates.level:g}% interval"
     figures.label_axes(ax, across, "", estimates.note)
-    figures.add_legend(ax, handles, list(classes), estimates.outcome)
+    names = [wording.of_value(estimates.outcome, cls) for cls in classes]
+    figures.add_legend(ax, handles, names, wording.of(estimates.outcome))
     return figures.figure_of(ax)
+
+
+def _row_words(wording: PlotWording, levels: Sequence[Any], label: Any) -> str:
+    """A forest's row: the values of any groups, and last what is estimated."""
+    *groups, last = label if len(levels) > 1 else [label]
+    return ", ".join([*map(wording.of_value, levels, groups), wording.of(last)])
 
 
 def _level_of(frame: pd.DataFrame, x: Any) -> int:
@@ -257,14 +307,20 @@ def _shift(position: int, count: int) -> float:
 
 
 def _curve(
-    ax: Any, values: pd.DataFrame, shares: Any, style: dict[str, Any], dots: dict[str, Any]
+    ax: Any,
+    values: pd.DataFrame,
+    shares: Any,
+    style: dict[str, Any],
+    dots: dict[str, Any],
+    *,
+    is_marked: bool,
 ) -> Any:
     """A line in its band, and any observed shares. Returns the legend's handle."""
     from matplotlib.lines import Line2D
 
     values = values.sort_index()
     value, lower, upper = values.to_numpy(dtype=float).T
-    marked = dots if len(values) <= _MOST_MARKED else {}
+    marked = dots if is_marked or len(values) == 1 else {}
     ax.plot(values.index, value, zorder=3, **style, **marked)
     if (lower < upper).any():
         ax.fill_between(values.index, lower, upper, color=style["color"], alpha=0.15, linewidth=0)

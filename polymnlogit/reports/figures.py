@@ -120,7 +120,9 @@ def label_figure(figure: Any, x: object, y: object, title: str = "") -> None:
     """`label_axes` for all the panels at once."""
     if x is not None:
         figure.supxlabel(str(x), fontsize="medium", **PLAIN_TEXT)
-    figure.supylabel(str(y), fontsize="medium", **PLAIN_TEXT)
+    figure.supylabel(
+        _wrapped(str(y), 0.7 * figure.get_figheight()), fontsize="medium", **PLAIN_TEXT
+    )
     if title:
         text = _wrapped(title, 0.8 * figure.get_figwidth())
         figure.suptitle(text, x=0.01, ha="left", fontsize="small", **PLAIN_TEXT)
@@ -139,7 +141,10 @@ def thin_ticks(ax: Any) -> None:
 
 def name_panel(ax: Any, name: str) -> None:
     """Head one of several panels."""
-    ax.set_title(_wrapped(name, 1.8), fontsize="medium", **PLAIN_TEXT)
+    text = _wrapped(name, 1.8)
+    if "\n" in text and name.count(" = ") == 1:  # so that the value stays in one piece
+        text = "\n".join(_wrapped(part, 1.8) for part in name.replace(" = ", " =\n").split("\n"))
+    ax.set_title(text, fontsize="medium", **PLAIN_TEXT)
 
 
 def _wrapped(title: str, inches: float) -> str:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from polymnlogit.reports.formatting import one_line
+
+_COMPARISON = re.compile(r"( - | / | vs )")
+_EFFECT_OF_A_LEVEL = re.compile(r"(.+)\[T\.(.+)\]")
 
 
 class PlotWording:
@@ -17,16 +21,26 @@ class PlotWording:
         self._words = {str(name): one_line(words) for name, words in (labels or {}).items()}
 
     def of(self, name: Any) -> str:
-        """For a variable, or for an axis's own title."""
-        return self._words.get(str(name), one_line(name))
+        """For a variable, an effect such as "sex[T.male]", or an axis's own title."""
+        if str(name) in self._words:
+            return self._words[str(name)]
+        if level := _EFFECT_OF_A_LEVEL.fullmatch(str(name)):
+            variable, value = level.groups()
+            if variable in self._words or self.of_value(variable, value) != value:
+                return self.of_setting(variable, value)
+        return one_line(name)
 
     def of_value(self, variable: Any, value: Any) -> str:
-        """For a level or a class. A label for "sex = 1" comes before one for "1"."""
+        """For a level, a class or a comparison of two. The key "sex = 1" comes before "1"."""
         spellings = [one_line(value)]
         if isinstance(value, float) and value.is_integer():
             spellings.append(str(int(value)))
         keys = [*(f"{variable} = {text}" for text in spellings), *spellings]
-        return next((self._words[key] for key in keys if key in self._words), spellings[0])
+        if found := [self._words[key] for key in keys if key in self._words]:
+            return found[0]
+        if len(parts := _COMPARISON.split(spellings[0])) == 3:
+            return self.of_value(variable, parts[0]) + parts[1] + self.of_value(variable, parts[2])
+        return spellings[0]
 
     def of_setting(self, variable: Any, value: Any) -> str:
         """Such as "Sex = Male"."""

@@ -14,6 +14,7 @@ from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import average_probabilities
 from polymnlogit.postestimation.boundaries.plotted_rows import observed_shares, rows_at, some_rows
 from polymnlogit.postestimation.boundaries.section import Section, held_levels, one_level_remarks
+from polymnlogit.postestimation.extents import extent_of, within_their_rows
 from polymnlogit.postestimation.variables import (
     TYPED_DIGITS,
     listed_values,
@@ -95,6 +96,9 @@ class Curves:
         is_averaged = self.average or bool(over_levels)
         count = _AVERAGED_POINTS if is_averaged else _CURVE_POINTS
         places: Any = levels or section.grid(count)[0]
+        if not levels and self.by and fitted.model.rows is not None:
+            ends = [extent_of(fitted, name, group) for group in self._groups]
+            places = np.union1d(places, np.clip(ends, *section.ranges[0]))
         shares, rug, remarks = None, None, []
         if show_data and fitted.model.rows is not None:
             shares, remarks = self._shares(shown), [self._whose_shares()]
@@ -109,10 +113,11 @@ class Curves:
         if not over_levels:
             remarks = one_level_remarks(section, levels_left) + remarks
         else:
-            remarks.insert(0, f"averaged over the levels of {', '.join(map(str, over_levels))}")
+            names = ", ".join(map(section.wording.of, over_levels))
+            remarks.insert(0, f"averaged over the levels of {names}")
         if frame[0].isna().any():
-            remarks.append("gaps have no estimate")
-        return Estimates(
+            remarks.append("there is no estimate in the gaps")
+        estimates = Estimates(
             frame,
             name,
             "Average probability" if self.average else "Probability",
@@ -124,7 +129,9 @@ class Curves:
             classes=outcome.classes,
             shares=shares,
             rug=rug,
+            wording=section.wording,
         )
+        return within_their_rows(fitted, estimates)
 
     @property
     def _groups(self) -> list[dict[Any, Any]]:
@@ -185,15 +192,18 @@ class Curves:
     def _whose_shares(self) -> str:
         """Which rows the observed shares are of, if there is any doubt."""
         section, fitted = self.section, self.fitted
-        words = [rows_at(fitted, section.chosen).words]
+        words = [rows_at(fitted, section.chosen, section.wording).words]
         for name in self.by:
             is_exact = all(rows_at(fitted, group).is_exact for group in self._groups)
-            words.append(f"{name} {'at' if is_exact else 'near'} each value")
+            if not is_exact:
+                words.append(f"{section.wording.of(name)} near each value")
         pooled = len(fitted.members) > 1
         table = " of the first imputation" if pooled else ""
         if any(words):
-            return f"shares are of rows{table} with {', '.join(filter(None, words))}"
-        return f"shares are of all rows{table}, unadjusted" if section.held or pooled else ""
+            return f"observed shares are of the rows{table} with {', '.join(filter(None, words))}"
+        remarks = ["are of the first imputation"] * pooled
+        remarks += ["are not adjusted for other variables"] * bool(section.held.keys() - self.by)
+        return f"observed shares {' and '.join(remarks)}" if remarks else ""
 
     def _rug(self) -> Array:
         section, ((low, high),) = self.section, self.section.ranges

@@ -15,6 +15,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import in_words, listed_values, numbers_of
+from polymnlogit.reports.wording import AS_NAMED, PlotWording
 
 # More points than this hide the regions beneath them, and make a vector file slow.
 _MOST_POINTS = 3000
@@ -85,7 +86,7 @@ class RowFilter:
 ALL_ROWS = RowFilter({}, {}, "")
 
 
-def rows_at(fitted: Fitted, at: Mapping[Any, Any]) -> RowFilter:
+def rows_at(fitted: Fitted, at: Mapping[Any, Any], wording: PlotWording = AS_NAMED) -> RowFilter:
     """The rows that have these values, or for a continuous variable the nearest of them."""
     design, levels, ranges, words = fitted.info.design, {}, {}, []
     for name, given in at.items():
@@ -96,7 +97,10 @@ def rows_at(fitted: Fitted, at: Mapping[Any, Any]) -> RowFilter:
         else:
             low, high = ranges[name] = _window(fitted, name, value)
         ends = dict.fromkeys(in_words(predictor, end) for end in (low, high))
-        words.append(f"{name} {'= ' * (len(ends) == 1)}{' to '.join(ends)}")
+        span = " to ".join(ends)
+        words.append(
+            f"{wording.of(name)} {span}" if len(ends) > 1 else wording.of_setting(name, span)
+        )
     return RowFilter(levels, ranges, ", ".join(words))
 
 

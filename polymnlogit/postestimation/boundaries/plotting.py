@@ -34,7 +34,8 @@ from polymnlogit.postestimation.boundaries.section import (
 )
 from polymnlogit.postestimation.variables import range_to_draw
 from polymnlogit.reports import figures, plots
-from polymnlogit.reports.estimate_plots import draw_estimates
+from polymnlogit.reports.estimate_plots import draw_estimates, draw_stacked
+from polymnlogit.reports.wording import PlotWording
 
 # Contours of the predicted class's probability.
 _LEVELS = (0.6, 0.9)
@@ -55,6 +56,8 @@ def plot_probabilities(
     offset: Mapping[Any, float] | None = None,
     by: Any = None,
     average: bool = False,
+    stacked: bool = False,
+    labels: Mapping[Any, str] | None = None,
     ax: Any = None,
 ) -> Any:
     """Draw each class's probability against one variable, and return the Figure.
@@ -81,10 +84,16 @@ def plot_probabilities(
     by : name or dict, optional
         A predictor to draw a line for each value of, or ``{predictor: values}``. A number with
         many values is set to its 10th, 50th and 90th percentiles. Each class gets a panel, unless
-        `ax` is given.
+        `ax` is given. A group's line stops where its rows do, unless `limits` go beyond all the
+        rows.
     average : bool
         Average over the training rows, as `margins` does, in place of holding the other
         predictors at typical values.
+    stacked : bool
+        Pile the classes up, without intervals or rows. Each value of `by` then gets a panel.
+    labels : dict, optional
+        Words for variables, levels, classes and the vertical axis, as in
+        ``{"sex": "Sex", "sex = 1": "Male", "Probability": "Share"}``.
     ax : Axes, optional
 
     Examples
@@ -111,11 +120,12 @@ def plot_probabilities(
         section = choose_section(
             fitted.info, variable, at, offset, limits, most=1, factors=True, by=groups
         )
+        section = replace(section, wording=PlotWording(labels))
         if not average:
             section = at_mean_offsets(fitted, section)
         curves = Curves(fitted, _without_outliers(fitted, section), groups, bool(average))
-        estimates = curves.to_draw(shown, alpha, show_data)
-    return draw_estimates(estimates, ax)
+        estimates = curves.to_draw(shown, None if stacked else alpha, show_data and not stacked)
+    return (draw_stacked if stacked else draw_estimates)(estimates, ax)
 
 
 def plot_boundaries(
@@ -126,6 +136,7 @@ def plot_boundaries(
     show_data: bool = True,
     limits: Mapping[Any, tuple[float, float]] | None = None,
     offset: Mapping[Any, float] | None = None,
+    labels: Mapping[Any, str] | None = None,
     ax: Any = None,
 ) -> Any:
     """Draw the regions of the predicted classes, and return the Figure.
@@ -138,7 +149,7 @@ def plot_boundaries(
     variables : name or pair of names, optional
         By default the numeric predictors that are not in `at`, and of those only the ones in a
         polynomial or spline, if there are any.
-    at, limits, offset, ax
+    at, limits, offset, labels, ax
         As in `plot_probabilities`, but a shrunk factor is held at one level, which the note names.
     show_data : bool
         Add the training rows: about 3,000 of them at most, with some of every class. If other
@@ -154,6 +165,7 @@ def plot_boundaries(
     'sepal_width'
     """
     section = choose_section(fitted.info, variables, at, offset, limits)
+    section = replace(section, wording=PlotWording(labels))
     ax = figures.axes(ax, size=(6.4, 4.0 if len(section.variables) == 1 else 4.8))
     with threads(), np.errstate(all="ignore"):
         section = _without_outliers(fitted, at_mean_offsets(fitted, section))
@@ -212,7 +224,9 @@ def _without_outliers(fitted: Fitted, section: Section) -> Section:
             limits[name] = range_to_draw(fitted, name)
             if far := [end for end in (seen.low, seen.high) if end not in limits[name]]:
                 ends = " and ".join(section.in_words(name, end) for end in far)
-                remarks.append(f"outliers of {name}, out to {ends}, not shown")
+                remarks.append(
+                    f"outliers of {section.wording.of(name)}, out to {ends}, are not shown"
+                )
     return replace(section, limits=limits, remarks=tuple(remarks))
 
 
@@ -231,7 +245,7 @@ def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> N
     points, remote, remarks = None, None, list[str]()
     if fitted.model.rows is not None:
         others = {name: value for name, value in section.held.items() if name not in section.chosen}
-        rows = rows_near(fitted, rows_at(fitted, section.chosen), others)
+        rows = rows_near(fitted, rows_at(fitted, section.chosen, section.wording), others)
         places, classes = some_rows(fitted, section.variables, rows)
         spans = np.ptp([range_to_draw(fitted, name) for name in section.variables], axis=1)
         remote = remoteness(places, axes, spans)
@@ -243,9 +257,13 @@ def _draw_plane(fitted: Fitted, section: Section, show_data: bool, ax: Any) -> N
     levels = [level for level in _LEVELS if _VISIBLE < np.mean(top < level) < 1 - _VISIBLE]
     outcome, shrunk = section.info.outcome, held_levels(fitted, section)
     note = section.note(*one_level_remarks(section, shrunk), *remarks, varied=shrunk)
+    words = section.wording
+    names = [words.of_value(outcome.heading, label) for label in outcome.classes]
     plots.draw_regions(
         ax,
-        plots.Labels(outcome.classes, outcome.heading, section.variables, note),
+        plots.Labels(
+            names, words.of(outcome.heading), list(map(words.of, section.variables)), note
+        ),
         as_given(axes),
         _leads(logs),
         [as_given(curve.points) for curve in geometry.curves(section, log)],
@@ -278,7 +296,7 @@ def _points(
         shown += ", nearest to this slice"
     remarks = [shown] if len(classes) < n_rows else []
     if (apart := jittered(places)) is not None:
-        return apart, classes, [*remarks, "points jittered"]
+        return apart, classes, [*remarks, "points are jittered"]
     return places, classes, remarks
 
 

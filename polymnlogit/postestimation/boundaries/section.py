@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import listing
+from polymnlogit.common.messages import listing, sentences
 from polymnlogit.design.axes import Variable
 from polymnlogit.design.basis import Design
 from polymnlogit.formula.evaluation import columns_in
@@ -20,6 +20,7 @@ from polymnlogit.inference.goodness import LogProbabilities
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words
 from polymnlogit.prediction.new_rows import on_new_rows
+from polymnlogit.reports.wording import AS_NAMED, PlotWording
 from polymnlogit.training.data import DataInfo, OffsetsByClass
 
 # Points along each axis of a plane. Their 199 steps, a prime number, keep the grid's lines off
@@ -41,6 +42,7 @@ class Section:
     chosen: dict[Any, Any]  # those of `held` that the user set
     remarks: tuple[str, ...] = ()  # for a plot's note
     mean_offsets: tuple[Any, ...] = ()  # the classes whose `offset` is its mean, not the user's
+    wording: PlotWording = AS_NAMED
 
     @property
     def ranges(self) -> Array:
@@ -77,24 +79,33 @@ class Section:
         return in_words(self.info.design.predictors[name], value, digits)
 
     def note(self, *remarks: str, varied: Collection[Any] = (), averaged: bool = False) -> str:
-        """What a plot holds fixed, with what the user set first, and then the remarks."""
+        """Sentences on what a plot holds fixed, with what the user set first, and the remarks."""
 
         def words(names: Any, digits: int = 4) -> list[str]:
-            return [f"{name} = {self.in_words(name, self.held[name], digits)}" for name in names]
+            return [self.setting(name, self.held[name], digits) for name in names]
 
         named = words(self.chosen, TYPED_DIGITS)
         for label, value in dict(self.offset or {}).items():
             shown = f"{value:.4g} (its mean)" if label in self.mean_offsets else value
             whose = f" of {label}" if self.info.offset_loadings is None else ""
             named.append(f"offset{whose} = {shown}")
+        clauses = ["averaged over the rows"] * averaged + [f"at {', '.join(named)}"] * bool(named)
         others = [name for name in self.held if name not in self.chosen and name not in varied]
-        room = 0 if averaged else max(_MOST_HELD_NAMED - len(named), 0)
-        named += words(others[:room])
-        if (left := len(others) - room) > 0 and not averaged:
-            named.append(f"and {left} more at the mean or most common level")
-        parts = ["at " + ", ".join(named) if named else "", *self.remarks, *remarks]
-        text = "; ".join(filter(None, ["averaged over the rows" * averaged, *parts]))
-        return text[:1].upper() + text[1:]
+        if others and not averaged:
+            typical = words(others[: max(_MOST_HELD_NAMED - len(named), 0)])
+            if left := len(others) - len(typical):
+                typical.append(f"{'and ' * bool(typical)}{left} more")
+            clauses.append(f"with {self._typical_words(others)} ({', '.join(typical)})")
+        return " ".join(sentences(filter(None, [", ".join(clauses), *self.remarks, *remarks])))
+
+    def setting(self, name: Any, value: Any, digits: int = 4) -> str:
+        return self.wording.of_setting(name, self.in_words(name, value, digits))
+
+    def _typical_words(self, names: Collection[Any]) -> str:
+        are_numbers = {self.info.design.predictors[name].levels is None for name in names}
+        kinds = ["mean"] * (True in are_numbers) + ["most common level"] * (False in are_numbers)
+        whose = "variable at its" if len(names) == 1 else "variables at their"
+        return f"the other {whose} {' or '.join(kinds)}"
 
 
 def choose_section(
@@ -197,7 +208,7 @@ def held_levels(fitted: Fitted, section: Section, varied: Collection[Any] = ()) 
 def one_level_remarks(section: Section, names: Collection[Any]) -> list[str]:
     """For a plot that holds these shrunk factors, where a reader may expect their population."""
     return [
-        f"for {name} = {section.in_words(name, section.held[name])} alone, not the average level"
+        f"this is for {section.setting(name, section.held[name])} alone, not the average level"
         for name in names
     ]
 

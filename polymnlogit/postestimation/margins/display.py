@@ -10,12 +10,15 @@ import pandas as pd
 from polymnlogit.inference.columns import BOUNDS, TESTS
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.postestimation.averages import cell_names
-from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
+from polymnlogit.postestimation.extents import within_their_rows
+from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest, draw_stacked
 from polymnlogit.reports.formatting import format_number
 from polymnlogit.reports.summary import Summary
+from polymnlogit.reports.wording import PlotWording
 
 # The kinds of margin that nobody doubts to differ from 0.
 LEVELS = ("probability", "mean")
+_ADJUSTED = "The intervals hold for all the comparisons at once."
 _SCALE_NOTES = {
     "probability": ["Intervals are made on the logit scale."],
     "ratio": ["Ratios are tested against 1, and get their intervals, on the log scale."],
@@ -93,6 +96,10 @@ def plot(
     x: Any,
     alpha: float,
     ax: Any,
+    wording: PlotWording,
+    *,
+    stacked: bool,
+    adjusted: bool,
 ) -> Any:
     """Draw a table with named columns. The last level of a table of `effects` is the variable."""
     frame, subject = table[["estimate", *BOUNDS]], title.capitalize()
@@ -106,18 +113,20 @@ def plot(
         x = max(reversed(sizes), key=sizes.__getitem__, default=None)
     # What is the same in every row is said once, above the plot.
     single = [name for name, size in sizes.items() if size == 1 and x not in (name, None)]
-    note = ", ".join(f"{name} = {frame.index.unique(name)[0]}" for name in single)
+    note = ", ".join(wording.of_setting(name, frame.index.unique(name)[0]) for name in single)
     predictor = fitted.info.design.predictors.get(x)
     estimates = Estimates(
         frame.droplevel(single),
         x=x,
         y=subject,
         outcome=fitted.info.outcome.heading,
-        note=note,
+        note=" ".join([f"At {note}."] * bool(note) + [_ADJUSTED] * adjusted),
         level=1 - alpha,
         null={"probability": None, "mean": None, "ratio": 1}.get(kind, 0),
         log=kind == "ratio",
         discrete=predictor is None or predictor.levels is not None,
         classes=fitted.info.outcome.classes,
+        wording=wording,
     )
-    return (draw_forest if x is None else draw_estimates)(estimates, ax)
+    draw = draw_stacked if stacked else draw_forest if x is None else draw_estimates
+    return draw(within_their_rows(fitted, estimates), ax)

@@ -24,6 +24,7 @@ from polymnlogit.postestimation.averages import cell_names
 from polymnlogit.postestimation.estimates import check_size
 from polymnlogit.postestimation.margins import combinations, contrasts, display
 from polymnlogit.reports.summary import Summary
+from polymnlogit.reports.wording import PlotWording
 from polymnlogit.storage.schema import stored_as
 
 # statsmodels' heading for the effects of each `method`.
@@ -365,8 +366,18 @@ class Margins(EstimateTable):
         doubt = test.doubt or derived.validity.margins_doubt(test, rarest)
         return self._reported(test._replace(doubt=doubt))
 
-    def plot(self, x: Any = None, *, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot(
+        self,
+        x: Any = None,
+        *,
+        alpha: float = 0.05,
+        ax: Any = None,
+        labels: Mapping[Any, str] | None = None,
+        stacked: bool = False,
+    ) -> Any:
         """Draw the estimates with their intervals, and return the matplotlib Figure.
+
+        A group's curve stops where its training rows do, unless the values go beyond all the rows.
 
         Parameters
         ----------
@@ -375,11 +386,27 @@ class Margins(EstimateTable):
             effects of several variables are listed downward instead.
         alpha : float
         ax : matplotlib Axes, optional
+        labels, stacked
+            As in `plot_probabilities`.
         """
+        if stacked and (self.kind != "probability" or (self.margeff.sum(axis=1) > 1 + 1e-9).any()):
+            raise ValueError(
+                "stacked=True is for the probabilities of classes that do not overlap; leave it out"
+            )
         x = None if x is None else self._level(x, "x")
         effects = bool(self.margeff_options)
         return display.plot(
-            self._fitted, self._table(alpha), self._title, self.kind, effects, x, alpha, ax
+            self._fitted,
+            self._table(alpha),
+            self._title,
+            self.kind,
+            effects,
+            x,
+            alpha,
+            ax,
+            PlotWording(labels),
+            stacked=stacked,
+            adjusted=self._adjust is not None,
         )
 
 

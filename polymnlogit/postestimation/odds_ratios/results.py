@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -23,10 +23,12 @@ from polymnlogit.inference.columns import (
 from polymnlogit.inference.derived import Derived
 from polymnlogit.inference.estimate_table import EstimateTable, Scale
 from polymnlogit.inference.fitted import Fitted, OddsNames
+from polymnlogit.postestimation.extents import within_their_rows
 from polymnlogit.postestimation.odds_ratios.ratios import Comparison, log_ratios, settings_of
 from polymnlogit.postestimation.variables import TYPED_DIGITS, as_given, in_words, range_to_draw
 from polymnlogit.reports.estimate_plots import Estimates, draw_estimates, draw_forest
 from polymnlogit.reports.summary import Summary
+from polymnlogit.reports.wording import AS_NAMED, PlotWording
 from polymnlogit.storage.schema import stored_as
 
 _CURVE_POINTS = 200
@@ -94,18 +96,21 @@ class OddsRatios(EstimateTable):
         ]
         return Summary(fitted.ratio_words.title, facts, tables, self._with_doubts(self.notes))
 
-    def plot(self, *, alpha: float = 0.05, ax: Any = None) -> Any:
+    def plot(
+        self, *, alpha: float = 0.05, ax: Any = None, labels: Mapping[Any, str] | None = None
+    ) -> Any:
         """Draw the ratios with their intervals, and return the Figure.
 
         Several values of one numeric variable make a dose-response curve, and anything else a
-        forest plot.
+        forest plot. `labels` is as in `plot_probabilities`.
         """
-        (first, *others), held = self.comparisons, self._held_words()
+        wording = PlotWording(labels)
+        (first, *others), held = self.comparisons, self._held_words(wording)
         name, predictor = first.variable, self.fitted.info.design.predictors[first.variable]
         is_single = first.per_unit or self.values_given and len(first.values) == 1
         if others or is_single or predictor.levels is not None:
-            index = pd.MultiIndex.from_frame(self._rows[["class", "name"]])
-            return draw_forest(self._to_draw(index, alpha, held and f"At {held}"), ax)
+            index = pd.MultiIndex.from_frame(self._rows_in(wording)[["class", "name"]])
+            return draw_forest(self._to_draw(index, alpha, held and f"At {held}.", wording), ax)
         marked = [first.versus, *first.values]
         ends = marked if self.values_given else [*marked, *range_to_draw(self.fitted, name)]
         grid = np.union1d(np.linspace(min(ends), max(ends), _CURVE_POINTS), marked)
@@ -113,23 +118,27 @@ class OddsRatios(EstimateTable):
         groups = [curve._index.get_level_values(2 + at) for at in range(len(self._gridded))]
         across = curve._rows["value"].infer_objects().rename(name)
         index = pd.MultiIndex.from_arrays([curve._rows["class"], across, *groups])
-        note = f"Against {name} = {in_words(predictor, first.versus, TYPED_DIGITS)}" + (
-            held and f"; at {held}"
-        )
-        return draw_estimates(replace(curve._to_draw(index, alpha, note), x=name), ax)
+        versus = wording.of_setting(name, in_words(predictor, first.versus, TYPED_DIGITS))
+        note = f"Against {versus}{held and f', at {held}'}."
+        estimates = replace(curve._to_draw(index, alpha, note, wording), x=name)
+        return draw_estimates(within_their_rows(self.fitted, estimates), ax)
 
-    def _to_draw(self, index: pd.Index, alpha: float, note: str) -> Estimates:
+    def _to_draw(self, index: pd.Index, alpha: float, note: str, wording: PlotWording) -> Estimates:
         outcome = self.fitted.info.outcome
         frame = self._table(alpha)[["estimate", *BOUNDS]].set_axis(index)
+        shared = self._names.shared
+        if against := shared.partition(f" against {outcome.heading} = ")[2]:
+            shared = f" against {wording.of_setting(outcome.heading, against)}"
         return Estimates(
             frame,
-            y=self.fitted.ratio_words.in_full.capitalize() + self._names.shared,
+            y=self.fitted.ratio_words.in_full.capitalize() + shared,
             outcome=outcome.heading if self._names.level == "class" else self._names.level,
             note=note,
             level=1 - alpha,
             null=1,
             log=True,
             classes=outcome.classes,
+            wording=wording,
         )
 
     @cached_property
@@ -160,6 +169,9 @@ class OddsRatios(EstimateTable):
 
     @cached_property
     def _rows(self) -> pd.DataFrame:
+        return self._rows_in(AS_NAMED)
+
+    def _rows_in(self, wording: PlotWording) -> pd.DataFrame:
         """What each ratio compares, in the order of `log_ratios`.
 
         `key` is its entry in the index, and `name` its label in print.
@@ -170,7 +182,8 @@ class OddsRatios(EstimateTable):
             name, predictor = comparison.variable, predictors[comparison.variable]
             held = [as_given(predictors[x], setting[x]) for x in self._gridded]
             where = [
-                f"{x} = {in_words(predictors[x], setting[x], TYPED_DIGITS)}" for x in self._gridded
+                wording.of_setting(x, in_words(predictors[x], setting[x], TYPED_DIGITS))
+                for x in self._gridded
             ]
             for value in comparison.values:
                 compared = [value, comparison.versus]
@@ -178,7 +191,8 @@ class OddsRatios(EstimateTable):
                 compared = [as_given(predictor, v) for v in compared]
                 if comparison.per_unit:
                     contrast, compared = f"per {'day' if predictor.is_date else 'unit'}", [None] * 2
-                printed = ", ".join([f"{name}: {contrast}", *where])
+                words = f"{wording.of(name)}: {wording.of_value(name, contrast)}"
+                printed = ", ".join([words, *where])
                 rows.append([cls, (cls, name, *held, contrast), printed, *compared])
         return pd.DataFrame(rows, columns=["class", "key", "name", "value", "versus"], dtype=object)
 
@@ -190,7 +204,7 @@ class OddsRatios(EstimateTable):
         names = [self._names.level, "variable", *self._gridded, "contrast"]
         return pd.MultiIndex(levels, codes, names=names)
 
-    def _held_words(self) -> str:
+    def _held_words(self, wording: PlotWording = AS_NAMED) -> str:
         """The single values of the variables that some ratio depends on."""
         design, held = self.fitted.info.design, set[Any]()
         for comparison in self.comparisons:
@@ -199,7 +213,9 @@ class OddsRatios(EstimateTable):
             held |= involved - {comparison.variable, *self._gridded}
         given = {name: values[0] for name, values in self.at.items()}
         return ", ".join(
-            f"{name} = {in_words(predictor, given.get(name, predictor.typical), TYPED_DIGITS)}"
+            wording.of_setting(
+                name, in_words(predictor, given.get(name, predictor.typical), TYPED_DIGITS)
+            )
             for name, predictor in design.predictors.items()
             if name in held
         )

@@ -67,7 +67,10 @@ def test_an_averaged_curve_is_the_weighted_mean_of_the_rows_predictions(family):
         for age, shown in line.get_xydata()[::13]:
             each = results.predict(ANES.assign(age=age, selfLR=value, income=9))[1]
             assert shown == pytest.approx(np.average(each, weights=ANES.educ))
-    assert note(ax) == "Averaged over the rows; at income = 9"
+    assert (
+        note(ax)
+        == "Averaged over the rows, at income = 9. Each curve stops where its group's data do."
+    )
 
 
 def test_a_factor_gets_a_point_an_interval_and_a_share_at_each_level():
@@ -91,7 +94,7 @@ def test_observed_shares_are_of_the_rows_at_the_values_that_were_set():
 
 def test_for_a_continuous_variable_they_are_of_the_nearest_rows_and_say_which():
     ax = drawn(RESULTS.plot_probabilities, "group", at={"age": 60.5}, classes="R")
-    low, high = map(float, note(ax).rpartition("rows with age ")[2].split(" to "))
+    low, high = map(float, note(ax).rpartition("rows with age ")[2][:-1].split(" to "))
     rows = ANES[ANES.age.between(low, high)]
     assert low + high == 121 and 0.2 <= len(rows) / len(ANES) < 0.25
     wanted = (rows.party == "R").groupby(rows.group).mean()
