@@ -64,7 +64,8 @@ class JNDDE(ClassModel):
     >>> model = polymnlogit.JNDDE.from_formula(
     ...     "species ~ petal_length + petal_width", few, subclasses=1
     ... )
-    >>> int((model.fit().predict(iris, which="class") == iris.species).sum())
+    >>> results = model.fit(labelled="by_class")
+    >>> int((results.predict(iris, which="class") == iris.species).sum())
     145
     """
 
