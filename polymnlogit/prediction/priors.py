@@ -73,7 +73,7 @@ def require_errors_under_priors(fitted: Fitted, shift: Array, unseen: str) -> No
             validity.covariance.trusts_the_model and not validity.sampling_weights
         ),
         "one table, not imputations": not validity.pooled,
-        "a fit without ridge or elastic net": validity.has_wald_tests,
+        "a fit without ridge or elastic net": not validity.shrunk_by or validity.approximate_tests,
         "shares above 0": np.isfinite(shift).all(),
         "unseen='raise' or 'nan'": unseen != "average",
     }

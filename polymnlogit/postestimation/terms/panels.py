@@ -28,7 +28,7 @@ from polymnlogit.training.outcome import find_label
 # There are this many colours. With more classes, each panel shows a few of its own choosing.
 _MOST_LINES, _CHOSEN_LINES = 8, 4
 # The commonest levels are drawn: so many along an axis, and so many as lines.
-_MOST_LEVELS, _MOST_GROUPS = 15, 5
+_MOST_LEVELS, _MOST_GROUPS = 12, 5
 _CURVE_POINTS, _MAP_POINTS, _RUG_POINTS = 60, 2_000, 200
 # A covariance that was put off costs rows × parameters² to form. This much takes a few seconds.
 _AFFORDABLE = 5e10
@@ -197,7 +197,7 @@ class Panels:
         weights = pd.Series(self._parts.weights).loc[columns.index]
         totals = weights.groupby(columns[name], observed=True).sum()
         if len(totals) > most:
-            self._remark(f"Where levels are many, the {most} commonest are drawn.")
+            self._remark("Of many levels, only the commonest are drawn.")
         return columns[columns[name].isin(totals.nlargest(most).index)]
 
     def _inside(self, columns: pd.DataFrame, name: Any) -> pd.DataFrame:
