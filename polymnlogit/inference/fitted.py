@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -404,6 +405,7 @@ class Fitted:
     @property
     def validity(self) -> Validity:
         result, penalty = self.record.result, self.record.penalty
+        support = self.record.estimate.support
         return Validity(
             self.record.covariance,
             max(self.sample_size - self.effective_df, 0),
@@ -416,6 +418,7 @@ class Fitted:
             pooled=bool(self.record.members),
             approximate_tests=penalty.bayesian,
             largest_bias=penalty.largest_bias,
+            n_pieces=math.inf if support is None else support.n_pieces,
         )
 
 

@@ -16,7 +16,6 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.inference.few_pieces import USUAL_LEVEL
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.inference.validity import few_pieces_doubt
 from polymnlogit.numerics.linear import solve_root, triangular_root
 
 # This near the mean, in standard deviations, the saddlepoint formula is 0 / 0; its limit serves.
@@ -43,7 +42,7 @@ def design_pvalue(
     hidden = np.zeros(q) if support is None else support.principal().hidden
     first_order = stats.f.sf(statistic / effects.sum(), q, q * min(df, 1e9))
     names = None if term is None else np.array([term], dtype=object)
-    if doubt := few_pieces_doubt(validity.covariance, hidden.mean(keepdims=True), names, df):
+    if doubt := validity.pieces_doubt(hidden.mean(keepdims=True), names):
         warn(doubt, InvalidTestWarning)
     elif q >= max(2, _MANY_RESTRICTIONS * df) and first_order < USUAL_LEVEL <= pvalue:
         warn(

@@ -17,8 +17,12 @@ from polymnlogit.inference.wald import JointTest, Wald
 from polymnlogit.storage.schema import stored_as
 
 _OF_INDEPENDENT_ROWS = ("nonrobust", "HC0", "HC1")
-# `few_pieces.py` overstates how often a test rejects. Where it says this, simulations give 8%.
-_TOO_OFTEN = 0.105
+# `few_pieces.py` overstates how often a test rejects. Where it says this, simulations give 7%
+# for a variable that is constant within 50 clusters, and 10% for a treatment of six of them.
+_TOO_OFTEN = 0.12
+# In a sandwich of G effective pieces the limit is at most this, less 1 / G. Where G is small, the
+# samples in which an estimate looks well informed are those in which its interval misses most.
+_TOO_OFTEN_AMONG_FEW = 0.15
 # Beyond this rate, a joint test is warned of if the adjustment overturns its result.
 _NOTICEABLY_OFTEN = 0.075
 # A joint test that rejects this often is warned of, whatever its result.
@@ -45,6 +49,7 @@ class Validity:
     pooled: bool = False  # over several imputations
     approximate_tests: bool = False  # a learned penalty is a prior, and the covariance Bayesian
     largest_bias: float = 0.0  # of a shrunk coefficient, in standard errors
+    n_pieces: float = math.inf  # the effective number of clusters, PSUs or rows
 
     @property
     def denominator_df(self) -> float:
@@ -101,8 +106,8 @@ class Validity:
         doubt = self.pieces_doubt(hidden)
         return self.bias_doubts if doubt is None else [doubt, *self.bias_doubts]
 
-    def pieces_doubt(self, hidden: Array) -> str | None:
-        return few_pieces_doubt(self.covariance, hidden, reference_df=self.reference_df)
+    def pieces_doubt(self, hidden: Array, names: Array | None = None) -> str | None:
+        return few_pieces_doubt(self.covariance, self.n_pieces, hidden, names, self.reference_df)
 
     def joint_test(self, chi2: float, q: int, df: float, support: Support | None) -> JointTest:
         """Refer Wald's statistic of q restrictions to χ², or to F if `df` is finite, and judge it.
@@ -123,8 +128,9 @@ class Validity:
     def _joint_doubt(self, test: JointTest, hidden: Array, n_pieces: float) -> str | None:
         """If a test is significant only because it takes a noisy covariance as exact, or may be."""
         covariance = self.covariance
-        if test.df == 1 or hidden.max() > _MOSTLY_HIDDEN:
-            return self.pieces_doubt(hidden[-1:])
+        of_weakest = self.pieces_doubt(hidden[-1:])
+        if test.df == 1 or (of_weakest and hidden.max() > _MOSTLY_HIDDEN):
+            return of_weakest
         noise = noise_of(covariance, hidden.mean(), test.df, n_pieces)
         adjusted, rate = noise.pvalue(test.chi2), noise.rejection_rate(test.denominator_df)
         is_overturned = test.pvalue < USUAL_LEVEL <= adjusted and rate > _NOTICEABLY_OFTEN
@@ -229,6 +235,7 @@ class Validity:
 
 def few_pieces_doubt(
     covariance: CovarianceInfo,
+    n_pieces: float,
     hidden: Array,
     names: Array | None = None,
     reference_df: float | None = None,
@@ -238,7 +245,10 @@ def few_pieces_doubt(
         return None
     if reference_df is None:
         reference_df = covariance.df if covariance.use_t and covariance.df else math.inf
-    is_weak = noise_of(covariance, hidden).rejection_rate(reference_df) > _TOO_OFTEN
+    limit = _TOO_OFTEN
+    if not covariance.leaves_out_pieces:
+        limit = min(limit, _TOO_OFTEN_AMONG_FEW - 1 / n_pieces)
+    is_weak = noise_of(covariance, hidden).rejection_rate(reference_df) > limit
     is_weak &= hidden > 0
     if not is_weak.any():
         return None

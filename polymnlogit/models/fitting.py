@@ -77,11 +77,11 @@ def warn_of_weak_errors(
     finite, unknown = ~estimate.diverges(jacobian), np.isnan(estimate.linear_errors(jacobian))
     if (unknown & finite).any():
         cautions.warn(_NO_RESIDUAL_VARIATION)
-    if estimate.support is not None:
+    if (support := estimate.support) is not None:
         columns = data.info.design.column_names
         names = np.array([columns[slot.column] for slot in parameters.slots], dtype=object)
-        hidden = estimate.support.of(jacobian).hidden
-        if doubt := few_pieces_doubt(covariance, hidden[~unknown], names[~unknown]):
+        hidden = support.of(jacobian).hidden[~unknown]
+        if doubt := few_pieces_doubt(covariance, support.n_pieces, hidden, names[~unknown]):
             cautions.warn(doubt)
 
 

@@ -124,7 +124,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
-        "at_supremum separated pooled approximate_tests largest_bias"
+        "at_supremum separated pooled approximate_tests largest_bias n_pieces"
     ),
     "OddsComparison": _fields("variable values versus per_unit"),
     "OddsRatios": _fields("fitted pairs comparisons at values_given"),

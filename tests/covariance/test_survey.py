@@ -57,6 +57,7 @@ ONE_STAGE = pytest.mark.filterwarnings("ignore:the weights are larger than fpc i
 
 @ONE_STAGE
 @pytest.mark.parametrize("name", DESIGNS)
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_linearised_designs_match_svyglm(name):
     assert_matches_svyglm(binary(name), R[name])
 
@@ -83,6 +84,7 @@ def replicate_design(method):
 
 
 @pytest.mark.parametrize("method", ["brr", "fay", "jackknife", "bootstrap"])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_replicate_designs_match_svyglm_and_with_replicates(method):
     design = replicate_design(method)
     assert_matches_svyglm(fit("b ~ x + g", DATA, survey=design), R[method])
@@ -116,6 +118,7 @@ def test_arrays_and_a_dot_leave_the_design_as_it_is():
 
 
 @pytest.mark.parametrize("replicated", [False, True])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_a_loaded_model_is_fitted_again_under_its_design(replicated):
     design = replicate_design("fay") if replicated else SurveyDesign(**FULL)
     res, file = (
@@ -151,6 +154,7 @@ def test_weights_beside_a_design_are_refused():
         fit("b ~ x", DATA, survey=SurveyDesign(psu="psu"), weights="w")
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_psus_without_their_strata_are_noticed():
     with pytest.warns(UserWarning, match="give SurveyDesign the strata too"):
         fit("b ~ x", DATA, survey=SurveyDesign(weights="w", psu="psu"))
@@ -227,6 +231,7 @@ def test_a_loaded_model_keeps_its_stages():
     )
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_a_list_of_labels_is_still_one_stage():
     listed = fit("b ~ x", DATA, survey=SurveyDesign(psu=DATA.stratum.astype(str).tolist()))
     assert_allclose(listed.bse, fit("b ~ x", DATA, survey=SurveyDesign(psu="stratum")).bse)

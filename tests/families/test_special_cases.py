@@ -50,6 +50,7 @@ SETTINGS = {
 
 @pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("setting", SETTINGS)
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_one_gate_is_the_logit(setting, normalize):
     (survey, options), data = SETTINGS[setting], DATA.assign(**REPLICATES)
     model = LogicalLogit.from_formula(BINARY, data, rules=ONE_GATE, survey=survey)

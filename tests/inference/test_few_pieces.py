@@ -205,10 +205,10 @@ def test_the_jackknife_leaves_out_rows_or_psus_by_default():
     assert_allclose(by_psu.bse, model_of("y ~ x", data).fit(**JACKKNIFED).bse)
 
 
-def test_the_jackknife_serves_six_treated_clusters_and_warns_of_two():
-    six, two = (model_of("y ~ t", sample(treated=count)) for count in (6, 2))
-    assert "cov_type='jackknife'" in heard(six.fit, **CLUSTERED)[1]
-    six.fit(**JACKKNIFED)  # no warning
+def test_the_jackknife_serves_five_treated_clusters_and_warns_of_two():
+    five, two = (model_of("y ~ t", sample(treated=count)) for count in (5, 2))
+    assert "cov_type='jackknife'" in heard(five.fit, **CLUSTERED)[1]
+    five.fit(**JACKKNIFED)  # no warning
     said = heard(two.fit, **JACKKNIFED)[1]
     assert "few clusters inform 't'" in said and "jackknife" not in said
 
@@ -241,7 +241,7 @@ def test_jndde_warns_of_what_few_clusters_inform():
     data = sample(clusters=12, size=40)
     model = polymnlogit.JNDDE.from_formula("y ~ x + c", data, subclasses=1)
     results, said = heard(model.fit, n_starts=1, **CLUSTERED)
-    assert "few clusters inform 'Intercept', 'c' (" in said
+    assert "few clusters inform 'Intercept', 'x', 'c' (" in said
     assert "few clusters inform" in heard(results.get_margeff(variables=["c"]).tidy)[1]
     # Where the classes do not differ, a logit has the same leverages.
     logit = heard(model_of("y ~ x + c", data).fit, **CLUSTERED)[0]
@@ -275,3 +275,20 @@ def test_a_ridge_s_intervals_are_judged_though_it_has_no_tests():
     results, said = heard(model.fit, penalty="ridge", alpha=0.1, **CLUSTERED)
     assert "few clusters inform 't'" in said
     assert "few clusters inform" in heard(COMMANDS["odds_ratios"], results, "t")[1]
+
+
+def test_fifty_similar_clusters_are_seldom_warned_of():
+    warned = 0
+    for seed in range(40):
+        model = model_of("y ~ poly(x, 2) + t + c", sample(seed, 50, 12, treated=8))
+        warned += bool(heard(model.fit, **CLUSTERED)[1])
+    assert warned <= 4
+
+
+def test_the_same_share_is_warned_of_only_where_the_whole_sample_has_few_clusters():
+    among_many, silence = heard(model_of("y ~ t", sample(0, 60, treated=11)).fit, **CLUSTERED)
+    model = model_of("y ~ x", sample(0, 12))
+    among_few, said = heard(model.fit, **CLUSTERED)
+    assert hidden(among_many).max() == pytest.approx(hidden(among_few)[0], rel=0.15)
+    assert not silence and "few clusters inform 'Intercept'" in said
+    assert not heard(model.fit, **JACKKNIFED)[1]

@@ -22,6 +22,7 @@ def test_a_hypothesis_may_name_the_reference_class():
         results.wald_test("A:x = 0")
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_tests_use_t_and_f_where_the_fit_does_unless_told_otherwise():
     by_z, by_t = (
         fit("y ~ x + z", DATA, fit_options=CLUSTERS | {"use_t": t}) for t in (False, True)

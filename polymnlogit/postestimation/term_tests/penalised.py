@@ -14,7 +14,6 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.inference.few_pieces import USUAL_LEVEL, noise_of
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.pooling import d2_test
-from polymnlogit.inference.validity import few_pieces_doubt
 
 
 class PenalisedTests(NamedTuple):
@@ -50,9 +49,8 @@ def _doubts(fitted: Fitted, pvalues: pd.Series, hidden: Array) -> list[str]:
     covariance = fitted.record.covariance
     adjusted = noise_of(covariance, hidden).pvalue(stats.chi2.isf(pvalues, 1))
     is_overturned = (pvalues < USUAL_LEVEL) & (adjusted >= USUAL_LEVEL)
-    doubt = few_pieces_doubt(
-        covariance, hidden * is_overturned.to_numpy(), pvalues.index.to_numpy()
-    )
+    names = pvalues.index.to_numpy()
+    doubt = fitted.validity.pieces_doubt(hidden * is_overturned.to_numpy(), names)
     return [] if doubt is None else [doubt]
 
 

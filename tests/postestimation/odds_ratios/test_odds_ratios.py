@@ -47,6 +47,7 @@ def test_ratios_are_those_of_mnlogit_by_the_delta_method():
     assert "At group = mid" in str(ratios.summary())
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_without_curves_or_interactions_they_are_the_exponentiated_coefficients():
     options = {"cov_type": "cluster", "cov_kwds": {"groups": "popul"}}
     results = fit("party ~ C(group, Treatment('mid')) + age", fit_options=options, reference="I")
