@@ -1,138 +1,113 @@
-"""Held-out log loss of untuned fits on real tables: python benchmarks/prediction.py
+"""Held-out log loss of `AutoClassifier` and of untuned boosting: python benchmarks/prediction.py
 
-Every method gets the same four stratified folds. Times are CPU seconds on one thread, from the
-table to the predictions. mgcv runs if Rscript is on the path.
+Every method gets the same stratified 70% of a table, and is scored on the rest. Times are CPU
+seconds on one thread, from the table to the predictions. mlbench's tables need R.
+
+CatBoost and EBM take an hour together, so their figures are read from prediction_peers.csv.
+`--peer catboost` or `--peer ebm` prints that peer's rows anew; it needs catboost or interpret-core.
 """
 
-import shutil
-import subprocess
-import sys
-import tempfile
+import argparse
 import time
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from prediction_tables import TABLES
-from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.linear_model import LogisticRegressionCV
-from sklearn.model_selection import StratifiedKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, SplineTransformer
+from sklearn.model_selection import train_test_split
 from threadpoolctl import threadpool_limits
 
-from polymnlogit import PolyMNLogit, select_degree
-
-FOLDS, DEGREE = 4, 8
+STORED = Path(__file__).with_name("prediction_peers.csv")
 LEAST_PROBABILITY = 1e-15  # as scikit-learn's log_loss, so that no one row makes a loss infinite
+MOST_LEVELS = 255  # that HistGradientBoosting takes
 
 
-def starting_with(letter, data):
-    return [name for name in data if name[0] == letter]
+def text_columns(table):
+    return [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
 
 
-def formula(table, data, degree):
-    numbers = starting_with("x", data)
-    curves = [", ".join(numbers)] if table.joint else numbers
-    return "y ~ " + " + ".join([f"poly({x}, {degree})" for x in curves] + starting_with("g", data))
+def auto(train, labels, test):
+    from polymnlogit.sklearn import AutoClassifier
+
+    return AutoClassifier().fit(train, labels).predict_proba(test)
 
 
-def smooth(table, train, test, outside="extrapolate"):
-    model = PolyMNLogit.from_formula(formula(table, train, DEGREE), train)
-    return model.fit(penalty="smooth", shrink=True, n_jobs=1).predict(test, outside=outside)
-
-
-def by_bic(table, train, test):
-    return select_degree(formula(table, train, "{degree}"), train, n_jobs=1).best.predict(test)
-
-
-def pipeline(numbers, classifier, train, test):
-    columns = make_column_transformer(
-        (numbers, starting_with("x", train)),
-        (OneHotEncoder(handle_unknown="ignore", sparse_output=False), starting_with("g", train)),
-    )
-    return make_pipeline(columns, classifier).fit(train, train.y).predict_proba(test)
-
-
-def splines(table, train, test):
-    classifier = LogisticRegressionCV(scoring="neg_log_loss", max_iter=1000)
-    return pipeline(SplineTransformer(), classifier, train, test)
-
-
-def boosting(table, train, test):
+def boosting(train, labels, test):
+    types = {
+        name: pd.CategoricalDtype(train[name].value_counts().index[:MOST_LEVELS])
+        for name in text_columns(train)
+    }
     classifier = HistGradientBoostingClassifier(early_stopping=True, random_state=0)
-    return pipeline("passthrough", classifier, train, test)
+    return classifier.fit(train.astype(types), labels).predict_proba(test.astype(types))
 
 
-METHODS = {
-    "smooth": smooth,
-    "clipped": partial(smooth, outside="clip"),
-    "select_degree": by_bic,
-    "splines_cv": splines,
-    "boosting": boosting,
-}
+def catboost(train, labels, test):
+    from catboost import CatBoostClassifier
+
+    text = text_columns(train)
+    train, test = (rows.fillna(dict.fromkeys(text, "missing")) for rows in (train, test))
+    classifier = CatBoostClassifier(
+        cat_features=text, thread_count=1, verbose=False, allow_writing_files=False
+    )
+    return classifier.fit(train, labels).predict_proba(test, thread_count=1)
 
 
-def log_loss(data, probabilities):
-    own = probabilities[np.arange(len(data)), np.unique(data.y, return_inverse=True)[1]]
-    return -np.log(np.maximum(own, LEAST_PROBABILITY)).mean()
+def ebm(train, labels, test):
+    from interpret.glassbox import ExplainableBoostingClassifier
+
+    return ExplainableBoostingClassifier(n_jobs=1).fit(train, labels).predict_proba(test)
 
 
-def held_out(method, table, data, folds):
-    probabilities, start = np.empty((len(data), data.y.nunique())), time.process_time()
-    for fold in range(FOLDS):
-        probabilities[folds == fold] = method(table, data[folds != fold], data[folds == fold])
-    return log_loss(data, probabilities), time.process_time() - start
+def held_out(method, predictors, labels):
+    """The log loss, and the seconds."""
+    train, test, known, unknown = train_test_split(
+        predictors, labels, test_size=0.3, stratify=labels, random_state=0
+    )
+    start = time.process_time()
+    probabilities = method(train, known, test)
+    seconds = time.process_time() - start
+    own = probabilities[np.arange(len(test)), np.searchsorted(np.unique(known), unknown)]
+    return -np.log(np.maximum(own, LEAST_PROBABILITY)).mean(), seconds
 
 
-def mgcv(table, data, folds):
-    """NaN if it fails or takes over 30 CPU seconds."""
-    with tempfile.TemporaryDirectory() as folder:
-        rows, answer = Path(folder, "rows.csv"), Path(folder, "answer.csv")
-        data.assign(y=np.unique(data.y, return_inverse=True)[1], fold=folds).to_csv(rows)
-        script = Path(__file__).with_name("prediction_mgcv.R")
-        command = ["Rscript", script, rows, answer, str(table.joint)]
-        try:
-            seconds = subprocess.run(command, capture_output=True, check=True).stdout
-        except subprocess.SubprocessError:
-            return np.nan, np.nan
-        return log_loss(data, pd.read_csv(answer).to_numpy()), float(seconds)
-
-
-def folds_of(data):
-    folds, splitter = np.empty(len(data), int), StratifiedKFold(FOLDS, shuffle=True, random_state=0)
-    for fold, (_, rows) in enumerate(splitter.split(data, data.y)):
-        folds[rows] = fold
-    return folds
-
-
-def main(with_mgcv):
-    found = {}
-    for table in TABLES:
-        data = table.load()
-        folds = folds_of(data)
-        row = {name: held_out(method, table, data, folds) for name, method in METHODS.items()}
-        found[table.source] = row | ({"mgcv": mgcv(table, data, folds)} if with_mgcv else {})
-        print(table.source, file=sys.stderr, flush=True)
-    both = pd.DataFrame(found).T
-    losses, seconds = both.map(lambda pair: pair[0]), both.map(lambda pair: pair[1])
-    print(f"Held-out log loss\n{losses.round(4).to_string()}\n")
-    print(f"CPU seconds\n{seconds.round(2).to_string()}\n")
-    for name in losses.columns[2:]:
-        ran = losses[name].notna()
-        ratios = (seconds.smooth / seconds[name])[ran]
+def report(title, losses, seconds):
+    print(title)
+    for peer in losses.columns.drop("auto"):
+        ratios = (losses.auto / losses[peer]).dropna()
         print(
-            f"against {name}: lower loss on {(losses.smooth < losses[name]).sum()} of {ran.sum()} "
-            f"({(losses.clipped < losses[name]).sum()} if clipped), "
-            f"in {seconds.smooth[ran].sum() / seconds[name].sum():.2f} of its total time "
-            f"(median {ratios.median():.2f}, at most {ratios.max():.2f})"
+            f"  against {peer}: lower loss on {(ratios < 1).sum()} of {len(ratios)}, "
+            f"{np.exp(np.log(ratios).mean()):.3f} of its loss in the geometric mean, in "
+            f"{seconds.auto[ratios.index].sum() / seconds[peer].sum():.3f} of its time"
         )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", default=[table.source for table in TABLES])
+    parser.add_argument("--peer", choices=["catboost", "ebm"])
+    arguments = parser.parse_args()
+    tables = [table for table in TABLES if table.source in arguments.tables]
+    methods = [globals()[arguments.peer]] if arguments.peer else [auto, boosting]
+    rows = []
+    for table in tables:
+        predictors, labels = table.load()
+        for method in methods:
+            rows.append((table.source, method.__name__, *held_out(method, predictors, labels)))
+            print("{},{},{:.5f},{:.2f}".format(*rows[-1]), flush=True)
+    if arguments.peer:
+        return
+    stored = pd.read_csv(STORED)
+    found = pd.concat([pd.DataFrame(rows, columns=stored.columns), stored])
+    found = found.pivot(index="table", columns="method").loc[[table.source for table in tables]]
+    print(found.round(3).to_string())
+    report("All tables", found.loss, found.seconds)
+    blind = [table.source for table in tables if not table.is_for_design]
+    report("Tables not used for the design", found.loss.loc[blind], found.seconds.loc[blind])
 
 
 if __name__ == "__main__":
     with warnings.catch_warnings(), threadpool_limits(1):
         warnings.simplefilter("ignore")
-        main(shutil.which("Rscript") is not None and "--no-mgcv" not in sys.argv)
+        main()

@@ -1,6 +1,6 @@
 """The coverage of a smooth fit's bands, and the size of its tests.
 
-python benchmarks/prediction_bands.py [samples]
+python benchmarks/smoothing_bands.py [samples]
 """
 
 import sys
