@@ -55,6 +55,7 @@ class Predictor:
     levels: tuple[Any, ...] | None = None  # None if the formula uses it as a number
     is_date: bool = False
     is_float32: bool = False
+    may_be_missing: bool = False  # as the formula reads it only through transforms that fill
 
 
 @stored_as("Design")
@@ -146,10 +147,18 @@ class Design:
         return available
 
     def has_value(self, frame: pd.DataFrame, column: Any) -> Array:
-        """The rows in which a predictor has a meaning. That of an unavailable class has none."""
+        """The rows in which a predictor is neither missing nor that of an unavailable class."""
+        present = np.ones(len(frame), dtype=bool)
+        if column in self.filled:
+            present = frame[column].notna().to_numpy()
         if self.alternatives is None:
-            return np.ones(len(frame), dtype=bool)
-        return self.alternatives.has_value(frame, column)
+            return present
+        return present & self.alternatives.has_value(frame, column)
+
+    @cached_property
+    def filled(self) -> frozenset[Any]:
+        """The predictors whose missing values the formula fills."""
+        return frozenset(name for name, each in self.predictors.items() if each.may_be_missing)
 
     def side_columns(self, side: int) -> list[int]:
         return list(dict.fromkeys(at for term in self.right_sides[side].values() for at in term))
@@ -261,10 +270,12 @@ class Design:
                 f"{listing(self.unrepeatable)} depends on the other rows, so it has no meaning on "
                 "new ones; compute it as a column of the data first"
             )
-        frame, _ = complete_rows(frame)
+        frame, _ = complete_rows(frame, self.filled)
         dtypes = dict(zip(frame.columns.tolist(), frame.dtypes.tolist(), strict=True))
         for name, predictor in self.predictors.items() if len(frame) else ():
             if predictor.levels is None and is_dates(dtypes[name]) != predictor.is_date:
+                if frame[name].isna().all():  # and so of no type
+                    continue
                 wanted = "dates; use pandas.to_datetime" if predictor.is_date else "numbers"
                 raise ValueError(f"column {name!r} is {frame[name].dtype}; the fit had {wanted}")
         evaluated, _ = evaluate_all(self._expressions, self.scope, frame)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Numbers:
     high: Array
     weighted_sum: Array
     some: Array  # (rows, columns)
+    missing_weight: float = 0.0  # of a column that a transform fills
 
     def __add__(self, other: Numbers) -> Numbers:
         some = np.concatenate([self.some, other.some])
@@ -35,6 +37,7 @@ class Numbers:
             np.maximum(self.high, other.high),
             self.weighted_sum + other.weighted_sum,
             some[::2] if len(some) > _KEPT else some,
+            self.missing_weight + other.missing_weight,
         )
 
 
@@ -139,7 +142,8 @@ def _numbers_together(evaluated: FactorValues, weights: Array | None) -> dict[Va
         return {}
     every = _numbers(np.array(list(single.values()), dtype=float).T, weights)
     parts = (part[:, None] for part in (every.low, every.high, every.weighted_sum))
-    return dict(zip(single, map(Numbers, *parts, every.some.T[:, :, None]), strict=True))
+    found = zip(single, map(Numbers, *parts, every.some.T[:, :, None]), strict=True)
+    return dict(compress(found, ~np.isnan(every.low)))
 
 
 def _numbers(values: Array, weights: Array | None) -> Numbers:
@@ -147,8 +151,19 @@ def _numbers(values: Array, weights: Array | None) -> Numbers:
         return _sparse_numbers(values, weights)
     weighted_sum = values.sum(axis=0, dtype=float) if weights is None else weights @ values
     low, high, weighted_sum = np.atleast_1d(values.min(axis=0), values.max(axis=0), weighted_sum)
+    if values.ndim == 1 and np.isnan(low[0]):
+        return _numbers_with_gaps(values, np.ones(len(values)) if weights is None else weights)
     some = values[:: max(1, len(values) // _KEPT_PER_SHEET) | 1].astype(float)
     return Numbers(low * 1.0, high * 1.0, weighted_sum, some.reshape(len(some), -1))
+
+
+def _numbers_with_gaps(values: Array, weights: Array) -> Numbers:
+    gaps = np.isnan(values)
+    if gaps.all():
+        found = Numbers(np.array([np.inf]), np.array([-np.inf]), np.zeros(1), np.empty((0, 1)))
+    else:
+        found = _numbers(values[~gaps], weights[~gaps])
+    return replace(found, missing_weight=float(weights[gaps].sum()))
 
 
 def _sparse_numbers(values: Any, weights: Array | None) -> Numbers:

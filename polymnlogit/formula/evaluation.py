@@ -12,7 +12,7 @@ import importlib
 import re
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from types import CodeType, SimpleNamespace
@@ -23,7 +23,7 @@ import pandas as pd
 import patsy.builtins
 
 from polymnlogit.common.limits import MAX_WIDE_COLUMNS
-from polymnlogit.formula import splines
+from polymnlogit.formula import filling, splines
 from polymnlogit.formula.poly import poly
 from polymnlogit.frames.columns import as_numbers, is_float32, text_remedy
 from polymnlogit.storage.schema import stored_as
@@ -36,6 +36,7 @@ BUILT_IN: dict[str, Any] = {
     "poly": poly,
     "_spline_basis": splines.basis,
     "_natural_basis": splines.natural_basis,
+    **{f"_{name}": getattr(filling, name) for name in filling.FILLING},
     "_numbers": lambda values: as_numbers(values, "its argument"),
     "_matrix": lambda *columns: as_numbers(pd.concat(columns, axis=1), "the matrix"),
     "contr": SimpleNamespace(
@@ -47,15 +48,16 @@ BUILT_IN: dict[str, Any] = {
     ),
 }
 # Calls that are rewritten while learning, and so never evaluated under these names.
-LEARNED = ("center", "standardize", "scale", "bs", "ns")
+LEARNED = ("center", "standardize", "scale", "bs", "ns", *filling.FILLING)
+_FILLING = tuple(f"_{name}" for name in filling.FILLING)
 _SMOOTH = (
     *("I", "log", "log2", "log10", "log1p", "exp", "expm1", "sqrt", "power", "square", "abs"),
     *("sin", "cos", "tan", "sinh", "cosh", "tanh", "arcsin", "arctan", "arcsinh", "cbrt"),
     *("expit", "logit", "maximum", "minimum", "clip"),
-    *("_numbers", "_spline_basis", "_natural_basis", "_stateful"),
+    *("_numbers", "_spline_basis", "_natural_basis", "_stateful", "_bounded", "_evened"),
 )
 _SIMPLE_COLUMN = re.compile(r"Q\('([^'\\]*)'\)")
-_FUNCTIONS_OF_CODES = ("hashed", "Categorical")
+_FUNCTIONS_OF_CODES = ("hashed", "Categorical", "_category")
 _METHODS_OF_CODES = ("astype", "map", "apply", "isin", "replace")
 
 
@@ -119,6 +121,31 @@ def _columns_in(code: str) -> tuple[Any, ...]:
     return tuple(dict.fromkeys(map(column_name, nodes)))
 
 
+def filled_columns(codes: Iterable[str], scope: Scope) -> list[Any]:
+    """The columns that some code reads only through the transforms of `filling.py`.
+
+    The code may be as typed or as learned. A function of the caller's by such a name is not one.
+    """
+    names = {*filling.FILLING, *_FILLING} - {*scope.objects, *scope.imports}
+    filled: dict[Any, None] = {}
+    unfilled: set[Any] = set()
+    for code in codes:
+        if not any(name in code for name in names):
+            unfilled.update(columns_in(code))
+            continue
+        filled |= dict.fromkeys(columns_in(code))
+        unfilled.update(_columns_outside(syntax(code), names))
+    return [name for name in filled if name not in unfilled]
+
+
+def _columns_outside(node: ast.AST, functions: Collection[str]) -> Iterator[Any]:
+    if called(node) == "Q":
+        yield column_name(node)
+    elif called(node) not in functions:
+        for child in ast.iter_child_nodes(node):
+            yield from _columns_outside(child, functions)
+
+
 def _position(node: Any) -> int:
     return node.col_offset
 
@@ -139,6 +166,8 @@ def readable(code: str) -> str:
                 return ast.Call(node.args[0], node.args[2:], node.keywords)
             if typed := {"_spline_basis": "bs", "_natural_basis": "ns"}.get(called(node) or ""):
                 return ast.Call(ast.Name(typed), [node.args[0], ast.Constant(...)], [])
+            if called(node) in _FILLING:
+                return ast.Call(ast.Name(str(called(node))[1:]), node.args[:1], [])
             return node.args[0] if called(node) == "_numbers" else node
 
     return ast.unparse(Plain().visit(syntax(code)))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import copy
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -16,10 +17,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.execution.rows import Rows
-from polymnlogit.formula import splines
+from polymnlogit.formula import filling, splines
 from polymnlogit.formula.evaluation import LEARNED, Scope, called, columns_in, readable, syntax
 from polymnlogit.frames.columns import ROUNDING, as_numbers
 from polymnlogit.frames.sources import FREQUENCIES, row_counts
@@ -79,11 +81,34 @@ def _gives_booleans(scope: Scope, code: str, frame: pd.DataFrame) -> bool:
     return len(frame) > 0 and np.asarray(scope.evaluate(code, frame.iloc[:1])).dtype == bool
 
 
+def _level_counts(scope: Scope, code: str, frame: pd.DataFrame) -> Counter[Any]:
+    levels = filling.category(scope.evaluate(code, frame, keep_integers=True))
+    counts = np.bincount(levels.codes, row_counts(frame), len(levels.categories))
+    found = zip(levels.categories.tolist(), counts.tolist(), strict=True)
+    return +Counter({label: n for label, n in found if label != filling.MISSING_LEVEL})
+
+
+def _tail(tail: float = 0) -> float:
+    if not 0 <= tail < 0.5:
+        raise ValueError(f"tail is {tail!r}; give the share to clip at each end, such as 0.01")
+    return tail
+
+
+def _most_levels(most: int | None = None) -> int | None:
+    return None if most is None else whole_number(most, "most")
+
+
+def _no_options(*args: Any, **options: Any) -> None:
+    if args or options:
+        raise ValueError("it takes one variable, and no options")
+
+
 class Learner(ast.NodeTransformer):
     """Replaces each call that depends on all the rows by one that does not, innermost first."""
 
     def __init__(self, frames: Rows[pd.DataFrame], scope: Scope) -> None:
         self.frames, self.scope = frames, scope
+        self._known: dict[tuple[str, ...], str] = {}  # so that the same call gives the same code
 
     def frozen(self, code: str) -> str:
         return ast.unparse(self.visit(syntax(code)))
@@ -165,6 +190,41 @@ class Learner(ast.NodeTransformer):
 
         learned = splines.learn_natural(quantiles_between, *args, **options)
         return f"_natural_basis({x}, *{learned!r})"
+
+    def _bounded(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        tail = _tail(*args, **options)
+        low, median, high = self._quantiles(x, np.array([tail, 0.5, 1 - tail])).tolist()
+        return f"_bounded({x}, {low!r}, {median!r}, {high!r})"
+
+    def _evened(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        _no_options(*args, **options)
+        known = self._named(("evened", x), lambda: self._quantiles(x, filling.EVENED_LEVELS))
+        return f"_evened({x}, {known})"
+
+    def _missing(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        _no_options(*args, **options)
+        return f"_missing({x})"
+
+    def _category(self, x: str, args: list[Any], options: dict[str, Any]) -> str:
+        if (most := _most_levels(*args, **options)) is None:
+            return f"_category({x})"
+
+        def commonest() -> list[Any]:
+            counts = self.frames.map_reduce(partial(_level_counts, self.scope, x))
+            return sorted(counts, key=lambda label: (-counts[label], str(label)))[:most]
+
+        return f"_category({x}, {self._named(('category', x, str(most)), commonest)})"
+
+    def _quantiles(self, x: str, levels: Array) -> Array:
+        values = self.values(x)
+        if not weighted_total(values, np.ones_like):
+            raise ValueError("it has no finite values")
+        return quantiles(values, levels)
+
+    def _named(self, call: tuple[str, ...], learn: Callable[[], Any]) -> str:
+        if call not in self._known:
+            self._known[call] = self._constant(learn()).id
+        return self._known[call]
 
     def _stateful(self, node: ast.Call, function: Any, typed: str) -> ast.AST:
         if not self.frames.in_memory:

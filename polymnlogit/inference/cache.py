@@ -14,6 +14,7 @@ T = TypeVar("T")
 
 # Too large to save beside the rows, from which it can be computed again.
 DEFERRED_ROOT = "covariance root"
+DEFERRED_TESTS = f"{DEFERRED_ROOT} for tests"
 # The `outside` and `unseen` of a scikit-learn classifier, in words, which its results do not apply.
 CLASSIFIER_OPTIONS = "classifier options"
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import sentences
+from polymnlogit.common.messages import Cautions, sentences
 from polymnlogit.covariance.scores import Scores
 from polymnlogit.inference import goodness
-from polymnlogit.inference.cache import DEFERRED_ROOT, Cache
+from polymnlogit.inference.cache import DEFERRED_ROOT, DEFERRED_TESTS, Cache
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.goodness import LogProbabilities
@@ -29,6 +29,7 @@ from polymnlogit.numerics.covariance_root import DeferredRoot
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.linear import as_dense
+from polymnlogit.numerics.optimize.controls import Controls
 from polymnlogit.numerics.separation.existence import Existence
 from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.numerics.totals import Totals, block_totals
@@ -41,7 +42,7 @@ from polymnlogit.parameters.specification import (
     coefficient_names,
     owners_of,
 )
-from polymnlogit.penalties.base import Unpenalised
+from polymnlogit.penalties.base import Penalty, Problem, Unpenalised
 from polymnlogit.storage.schema import restore
 from polymnlogit.training.data import DataInfo, ModelState, TrainingData, whole_if_it_is
 
@@ -325,6 +326,19 @@ class Fitted:
         return likelihood_of(self.family, self.data, parameters or self.parameters, self.totals)
 
     @property
+    def problem(self) -> Problem:
+        """What the fit solved, for results that may have been saved and loaded since."""
+        return _problem(self.family, self.model, self.record)
+
+    @property
+    def tested_penalty(self) -> Penalty:
+        """The penalty, ready for its `term_tests`."""
+        penalty, point = self.record.penalty, self.estimate.point
+        if not penalty.defers_tests:
+            return penalty
+        return self.cache.remember(DEFERRED_TESTS, lambda: penalty.with_tests(self.problem, point))
+
+    @property
     def llf(self) -> float:
         """Σ w y log P. Pooled results have none."""
         if (self.family.is_convex and self.family.is_likelihood) or self.record.members:
@@ -424,7 +438,13 @@ class Fitted:
 
 def _deferred_root(family: Family, model: ModelState[Any], fit: Fit, cache: Cache) -> Array:
     def compute() -> Array:
-        loss = likelihood_of(family, model.data, fit.parameters, fit.totals)
-        return fit.penalty.deferred_root(model.data, fit.parameters, loss, fit.estimate.point)
+        return fit.penalty.deferred_root(_problem(family, model, fit), fit.estimate.point)
 
     return cache.remember(DEFERRED_ROOT, compute)
+
+
+def _problem(family: Family, model: ModelState[Any], fit: Fit) -> Problem:
+    loss = likelihood_of(family, model.data, fit.parameters, fit.totals)
+    return Problem(
+        model.data, model.specification, fit.parameters, loss, None, Controls(), Cautions()
+    )

@@ -32,7 +32,9 @@ class Refitter:
     @cached_property
     def _hessian(self) -> Hessian | None:
         root, loss = self.solved.result.cov_root, self.problem.loss
-        if root.is_sparse or not loss.family.is_convex or root.matrix.shape != (loss.size,) * 2:
+        if root.is_sparse or root.is_deferred or not loss.family.is_convex:
+            return None
+        if root.matrix.shape != (loss.size,) * 2:
             return None
         return FactoredHessian(triangular_root(np.linalg.inv(root.matrix)))
 
@@ -75,13 +77,4 @@ class Refitter:
 def refitter_of(fitted: Fitted) -> Refitter:
     """For results, which may have been saved and loaded since the fit."""
     record = fitted.record
-    problem = Problem(
-        fitted.data,
-        fitted.structure,
-        fitted.parameters,
-        fitted.loss(),
-        None,
-        Controls(),
-        Cautions(),
-    )
-    return Refitter(problem, Solved(record.result, record.penalty))
+    return Refitter(fitted.problem, Solved(record.result, record.penalty))

@@ -225,6 +225,7 @@ class ConvexModel(ClassModel):
         alpha: float | str | None = None,
         standardize: bool = True,
         shrink: Any = None,
+        tuning: str | None = None,
         l1_ratio: float | None = None,
         grouped: bool | None = None,
         cov_type: str | None = None,
@@ -263,6 +264,9 @@ class ConvexModel(ClassModel):
         shrink : list of str or True, optional
             With "smooth": terms that are also pulled toward zero. A factor gets random intercepts.
             With ridge or the elastic net: the only terms that are penalised; by default all.
+        tuning : {"exact", "quick"}, optional
+            How "smooth" chooses its strengths. "quick" aims at prediction, and is the default
+            beyond 1,000 coefficients, unless a factor is shrunk.
         l1_ratio : float, optional
             The elastic net's share of lasso; 1 by default.
         grouped : bool, optional
@@ -287,6 +291,7 @@ class ConvexModel(ClassModel):
                 alpha=alpha,
                 standardize=standardize,
                 shrink=shrink,
+                tuning=tuning,
                 l1_ratio=l1_ratio,
                 grouped=grouped,
             ),

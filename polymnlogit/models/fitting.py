@@ -105,7 +105,7 @@ def _estimate(
             return Estimate(point, NoRoot(loss.size)), _BEYOND_THE_LIMIT
         if data.in_memory and not (needs_scores(data, request) or request.is_imputation):
             return Estimate(point, root), request.covariance.info
-        root = DenseRoot(solved.penalty.deferred_root(data, problem.parameters, loss, point))
+        root = DenseRoot(solved.penalty.deferred_root(problem, point))
 
     bread = root.dense() if needs_scores(data, request) else root.matrix
     refit = Refitter(problem, solved) if refits and solved.result.converged else None

@@ -26,7 +26,7 @@ def quantiles(rows: Rows[tuple[Array, Array]], levels: Array) -> Array:
 
 def _order_statistics(rows: Rows[tuple[Array, Array]], ranks: Array) -> Array:
     """Radix selection: each pass fixes 16 more bits of every wanted value."""
-    if rows.in_memory and len(ranks) > _MANY_RANKS:
+    if rows.in_memory and (len(ranks) > _MANY_RANKS or _count(rows) < 2**_DIGIT_BITS):
         values, counts = map(np.concatenate, zip(*rows.collect(), strict=True))
         order = np.argsort(values)
         at = np.searchsorted(counts[order].cumsum(), ranks, side="right")
@@ -41,6 +41,10 @@ def _order_statistics(rows: Rows[tuple[Array, Array]], ranks: Array) -> Array:
         ranks = ranks - (running - counts)[np.arange(len(ranks)), digits]
         prefixes = prefixes << np.uint64(_DIGIT_BITS) | digits.astype(np.uint64)
     return np.where(prefixes & _SIGN, prefixes ^ _SIGN, ~prefixes).view(float)
+
+
+def _count(rows: Rows[tuple[Array, Array]]) -> int:
+    return rows.map_reduce(lambda block: len(block[0]))
 
 
 def _digit_counts(prefixes: Array, shift: int, block: tuple[Array, Array]) -> Array:

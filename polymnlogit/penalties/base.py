@@ -166,10 +166,17 @@ class Penalty:
         """Fit. Called on the penalty that it returned, it keeps what was settled."""
         return Solved(problem.minimize(problem.loss), self)
 
-    def deferred_root(
-        self, data: TrainingData, parameters: ParameterMap, loss: Likelihood, point: Array
-    ) -> Array:
+    def deferred_root(self, problem: Problem, point: Array) -> Array:
         """The root of the inverse Hessian, if `solve` left it for its first use."""
+        raise NotImplementedError
+
+    @property
+    def defers_tests(self) -> bool:
+        """Whether `term_tests` must be asked of what `with_tests` gives."""
+        return False
+
+    def with_tests(self, problem: Problem, point: Array) -> Penalty:
+        """This penalty, with what its tests need of the Hessian at the estimate."""
         raise NotImplementedError
 
     def profiled(self, loss: Likelihood) -> ConvexObjective:

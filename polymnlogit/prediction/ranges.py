@@ -59,7 +59,8 @@ def wild_columns(design: Design) -> list[Any]:
         columns_in(code) if expression.column is None else [expression.column]
         for code, expression in expressions.items()
     )
-    return list(dict.fromkeys(name for names in used for name in names))
+    # The transforms that fill a column also hold it within its range.
+    return list(dict.fromkeys(n for names in used for n in names if n not in design.filled))
 
 
 def _spline_degree(code: str) -> int:
@@ -72,4 +73,7 @@ def _spline_degree(code: str) -> int:
 def in_range(design: Design, frame: pd.DataFrame) -> Array:
     """Whether each row is complete, and within the training range of each numeric variable."""
     columns = gather(frame, list(design.predictors), {}, copy=False)
-    return ~design.outside(columns) & columns.notna().all(axis=1).to_numpy()
+    return (
+        ~design.outside(columns)
+        & columns.drop(columns=list(design.filled)).notna().all(axis=1).to_numpy()
+    )

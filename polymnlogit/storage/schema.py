@@ -33,7 +33,7 @@ SCHEMA: dict[str, dict[str, str]] = {
         "named_exog survey weight_columns offset_loadings n_forced"
     ),
     "Outcome": _fields("name classes dropped target_columns expressions"),
-    "Predictor": _fields("typical low high levels is_date is_float32"),
+    "Predictor": _fields("typical low high levels is_date is_float32 may_be_missing"),
     "Quantity": _fields("name code kind column"),
     "Scope": _fields("constants imports objects object_names"),
     "Variable": _fields("name part center scale degree", quantity="expression"),
@@ -89,7 +89,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column shrink"),
     "SmoothTerm": _fields("name edf penalty std axis hypothesis spreads"),
     "LevelSpread": _fields("axis across along"),
-    "Smooth": _fields("shrink strengths terms"),
+    "Smooth": _fields("shrink strengths terms tuning left_out_loss"),
     "TermHypothesis": _fields("matrix shift own_prior"),
     "LevelsHypothesis": _fields("squares weights_sum weights_squares"),
     # Logical models

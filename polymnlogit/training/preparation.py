@@ -17,7 +17,7 @@ from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.widening import widened
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
-from polymnlogit.formula.evaluation import Scope, column_code, columns_in
+from polymnlogit.formula.evaluation import Scope, column_code, columns_in, filled_columns
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Plain, read_expression, read_factor
 from polymnlogit.formula.terms import Term
@@ -101,10 +101,12 @@ class _Reading(NamedTuple):
 def _read(inputs: ModelInputs) -> _Reading:
     """Learn the transforms, such as a spline's knots, from the complete rows, and evaluate all."""
     predictors = list(dict.fromkeys(c for code in inputs.codes.values() for c in columns_in(code)))
-    may_be_missing: tuple[Any, ...] = ()
+    filled = tuple(filled_columns([*inputs.codes.values(), *inputs.outcome.values()], inputs.scope))
+    unlabelled: tuple[Any, ...] = ()
     if inputs.unlabelled:
         outcome_columns = [c for code in inputs.outcome.values() for c in columns_in(code)]
-        may_be_missing = tuple(name for name in outcome_columns if name not in predictors)
+        unlabelled = tuple(name for name in outcome_columns if name not in predictors)
+    may_be_missing = {*filled, *unlabelled}
     given = choices.filled_rows(inputs, inputs.source.frames(inputs.columns, inputs.extras))
     cleaned = given.map(lambda frame: Cleaned(frame, *complete_rows(frame, may_be_missing))).cache()
 
@@ -130,7 +132,7 @@ def _read(inputs: ModelInputs) -> _Reading:
         if inputs.alternatives is not None and inputs.alternatives.varies(each.code)
     }
     in_the_table = tuple(copy for each in wanted for copy in copies.get(each, [each]))
-    reader = Reader(learner.scope, in_the_table, targets, tuple(inputs.extras), may_be_missing)
+    reader = Reader(learner.scope, in_the_table, targets, tuple(inputs.extras), unlabelled, filled)
     values, scan = read_all(reader, cleaned)
     if copies:
         scan = choices.pooled_scan(scan, copies)
@@ -176,7 +178,10 @@ def _design(inputs: ModelInputs, reading: _Reading) -> Design:
     else:
         untransformed = {expression.column for expression in reading.keys}
         predictors = {
-            name: _describe_predictor(name, scan, is_factor=name in untransformed)
+            name: replace(
+                _describe_predictor(name, scan, is_factor=name in untransformed),
+                may_be_missing=name in reading.reader.filled,
+            )
             for name in reading.predictors
         }
         factors = dict(reading.factors)
@@ -300,5 +305,5 @@ def _describe_predictor(name: Any, scan: DataScan, *, is_factor: bool) -> Predic
         return Predictor(typical, levels=tuple(levels) if kept else ())
     seen = stats.found[ValueKey(code, False)]
     low, high = float(seen.low[0]), float(seen.high[0])
-    mean = min(max(float(seen.weighted_sum[0]) / stats.weight, low), high)
+    mean = min(max(float(seen.weighted_sum[0]) / (stats.weight - seen.missing_weight), low), high)
     return Predictor(mean, low, high, None, name in scan.dates, name in scan.float32)

@@ -82,13 +82,18 @@ class Reader:
     expressions: tuple[Expression, ...]
     outcome: tuple[Expression, ...]
     extras: tuple[str, ...]
-    optional: tuple[Any, ...]
+    unlabelled: tuple[Any, ...]  # the outcome's columns, if they may be missing
+    filled: tuple[Any, ...] = ()  # predictors that may be
+
+    @property
+    def optional(self) -> set[Any]:
+        return {*self.unlabelled, *self.filled}
 
     def evaluate(self, frame: pd.DataFrame) -> FactorValues:
         return self.read(*complete_rows(frame, self.optional))[0]
 
     def read(self, frame: pd.DataFrame, dropped: Dropped) -> tuple[FactorValues, Dropped]:
-        computed = [q for q in self.outcome if q.column is None and not self.optional]
+        computed = [q for q in self.outcome if q.column is None and not self.unlabelled]
         evaluated, undefined = evaluate_all((*self.expressions, *computed), self.scope, frame)
         if not len(evaluated):
             return evaluated, dropped + undefined

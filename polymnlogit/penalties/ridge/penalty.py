@@ -160,12 +160,10 @@ class Ridge(Penalty):
         result = replace(tuned.result, existence=None)
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
 
-    def deferred_root(
-        self, data: TrainingData, parameters: ParameterMap, loss: Likelihood, point: Array
-    ) -> Array:
-        exempt = self.exempt(data.info.design)
-        term = ridge_term(data, parameters, loss, self.standardize, exempt).times(self.alpha)
-        hessian = Penalised(loss, term).derivatives(point).hessian
+    def deferred_root(self, problem: Problem, point: Array) -> Array:
+        data, exempt = problem.data, self.exempt(problem.data.info.design)
+        term = ridge_term(data, problem.parameters, problem.loss, self.standardize, exempt)
+        hessian = Penalised(problem.loss, term.times(self.alpha)).derivatives(point).hessian
         return hessian.refined().covariance_root().dense()
 
     @property

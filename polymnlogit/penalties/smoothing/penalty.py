@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polymnlogit.common.arguments import one_of
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing
 from polymnlogit.design.axes import Categorical
@@ -20,17 +21,18 @@ from polymnlogit.numerics.by_level.likelihood import LikelihoodByLevel
 from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.families.base import Family
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
-from polymnlogit.numerics.linear import CoefficientMap, require_dense
+from polymnlogit.numerics.linear import CoefficientMap, has_dense_route, require_dense
 from polymnlogit.parameters.identification import dependent_in_choices
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure, read_terms
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.smoothing.cautions import warn_of_numbered_levels, warn_of_short_levels
-from polymnlogit.penalties.smoothing.components import parts_of
+from polymnlogit.penalties.smoothing.components import parts_of, term_columns
 from polymnlogit.penalties.smoothing.free_part import dependence_beyond
 from polymnlogit.penalties.smoothing.large_factor import LargeFactor, among_the_rest, large_factor
 from polymnlogit.penalties.smoothing.population import LevelSpread, intercept_spread
 from polymnlogit.penalties.smoothing.prior import SmoothPrior
+from polymnlogit.penalties.smoothing.quick_route import NotQuick, solve_quickly
 from polymnlogit.penalties.smoothing.random_intercepts import (
     map_with_every_level,
     random_factors,
@@ -50,6 +52,10 @@ from polymnlogit.training.data import ModelState, TrainingData
 
 # Where the strengths start: a prior standard deviation of about 1.4 on the scale of log odds.
 _START = 1.0
+# Products are many, and most are small.
+_START_OF_PRODUCTS = 30.0
+# With more coefficients than this, exact tuning takes many seconds.
+_MOST_TUNED_EXACTLY = 1_000
 _BEYOND_THE_LIMIT = (
     "Beyond it, one large factor can be in shrink=, if it is in every class and in no interaction, "
     "and there are no ties or constraints"
@@ -64,10 +70,19 @@ class Smooth(Penalty):
     shrink: Any = None
     strengths: Array | None = None
     terms: tuple[SmoothTerm, ...] = ()
+    tuning: str | None = None  # "exact" or "quick", once it is settled
+    left_out_loss: float | None = None  # per individual, as quick tuning approximates it
 
     name = "smooth"
     shrinks = True
     remedies = "For finite estimates pass shrink=True, or merge sparse levels or classes."
+
+    def __post_init__(self) -> None:
+        one_of(self.tuning, "tuning", [None, "exact", "quick"])
+
+    @property
+    def label(self) -> str:
+        return "smooth, quick" if self.tuning == "quick" else "smooth"
 
     @property
     def bayesian(self) -> bool:
@@ -94,9 +109,10 @@ class Smooth(Penalty):
                 "Beside a shrunk interaction, a term's test is of its mean over the population of "
                 "levels, but its coefficients are those of the base level."
             )
+        how = "for prediction" if self.tuning == "quick" else "by the marginal likelihood"
         return [
             *notes,
-            "The data chose each penalty's strength, by the marginal likelihood. AIC and BIC count "
+            f"The data chose each penalty's strength, {how}. AIC and BIC count "
             "the effective degrees of freedom (edf). Errors and tests are approximate, as they "
             "take the strengths as known. Read a smooth term from its plot or margins, not from "
             "its coefficients.",
@@ -141,8 +157,8 @@ class Smooth(Penalty):
         """Only a column that neither the rows nor a penalty identifies is omitted."""
         design = data.info.design
         shrunk = self._shrunk(design)
-        large = large_factor(data.info.design, specification, n_exponents, shrunk)
-        if large is None:
+        large = self._large_factor(design, specification, n_exponents)
+        if large is None and not self._tries_quick_tuning(design, specification):
             require_dense(len(specification.slots), "penalty='smooth'", _BEYOND_THE_LIMIT)
         parts = parts_of(data, large and (large.term, large.axis))
         for part in (each for each in parts if each.name in shrunk and each.has_factor):
@@ -164,15 +180,82 @@ class Smooth(Penalty):
             dependent = partial(among_the_rest, dependent, is_level)
         return map_with_every_level(design, n_exponents, specification, random, dependent)
 
+    def _large_factor(
+        self, design: Design, specification: Structure, n_exponents: int
+    ) -> LargeFactor | None:
+        if self.tuning == "quick":
+            return None
+        return large_factor(design, specification, n_exponents, self._shrunk(design))
+
+    def _tries_quick_tuning(self, design: Design, specification: Structure) -> bool:
+        """By default a large model does, unless a factor's variance needs the exact criterion."""
+        if self.tuning is not None or self.strengths is not None:
+            return self.tuning == "quick"
+        columns = term_columns(design)
+        shrunk = [design.columns[at] for term in self._shrunk(design) for at in columns[term]]
+        axes = {axis for c in shrunk for at in c.expansion for axis, _ in design.features[at]}
+        return len(specification.slots) > _MOST_TUNED_EXACTLY and axes.isdisjoint(
+            design.levels.counts
+        )
+
     def solve(self, problem: Problem) -> Solved:
         design, n_exponents = problem.data.info.design, problem.loss.family.n_exponents
         shrunk = self._shrunk(design)
-        if large := large_factor(design, problem.specification, n_exponents, shrunk):
+        if large := self._large_factor(design, problem.specification, n_exponents):
             with suppress(Unproved):
                 return self._solved(problem, shrunk, large)
+        elif self._tries_quick_tuning(design, problem.specification):
+            try:
+                return self._solved_quickly(problem, shrunk)
+            except NotQuick as reason:
+                if self.tuning == "quick" or not has_dense_route(problem.loss.size):
+                    raise ValueError(f"quick tuning does not apply, as {reason}") from None
         remedy = "Shrink the other factors too, or lower the degree"
         require_dense(problem.loss.size, "the fit is nearly singular, and", remedy)
         return self._solved(problem, shrunk, None)
+
+    def _solved_quickly(self, problem: Problem, shrunk: list[str]) -> Solved:
+        prior, fixed = SmoothPrior(problem, shrunk, is_quick=True), self.strengths is not None
+        if not prior.pieces:
+            raise NotQuick("the formula has nothing to penalise")
+        start = np.array([_START_OF_PRODUCTS if k == "product" else _START for k in prior.kinds])
+        start = start if self.strengths is None else self.strengths
+        found = solve_quickly(problem, prior.by_features(), prior.random, start, fixed=fixed)
+        settled = replace(
+            self,
+            shrink=tuple(shrunk),
+            strengths=found.strengths,
+            terms=tuple(prior.untested_terms(found.strengths, found.edf_by_row)),
+            tuning="quick",
+            left_out_loss=found.left_out_loss,
+        )
+        point = found.result.point
+        return Solved(
+            found.result, settled, bias_root=lambda: settled._exact(problem, point)[1].bias_root()
+        )
+
+    def _exact(self, problem: Problem, point: Array) -> tuple[SmoothPrior, Tuned]:
+        """Form the whole Hessian, which quick tuning did without, at the fit that it found."""
+        require_dense(problem.loss.size, "the covariance of this fit", "Use fewer terms")
+        prior = SmoothPrior(problem, self.shrink, is_quick=True)
+        assert self.strengths is not None
+        return prior, Tuner(problem.loss, prior.stacked(), problem.controls).at(
+            self.strengths, point
+        )
+
+    def deferred_root(self, problem: Problem, point: Array) -> Array:
+        return self._exact(problem, point)[1].result.cov_root.dense()
+
+    @property
+    def defers_tests(self) -> bool:
+        return self.tuning == "quick"
+
+    def with_tests(self, problem: Problem, point: Array) -> Smooth:
+        prior, tuned = self._exact(problem, point)
+        terms = tuple(prior.terms(tuned))
+        random = [piece.part.name for piece in prior.pieces if piece.is_variance]
+        warn_of_short_levels(problem, terms, random, tuned)
+        return replace(self, terms=terms)
 
     def _solved(self, problem: Problem, shrunk: list[str], large: LargeFactor | None) -> Solved:
         prior, fixed = SmoothPrior(problem, shrunk, large), self.strengths is not None
@@ -181,7 +264,7 @@ class Smooth(Penalty):
             tuner: Tuner = TunerByLevel(by_level, prior.stacked(), problem.controls, fixed)
         else:
             tuner = Tuner(problem.loss, prior.stacked(), problem.controls, fixed)
-        start = np.full(prior.n_strengths, _START) if self.strengths is None else self.strengths
+        start = np.full(len(prior.kinds), _START) if self.strengths is None else self.strengths
         tuned = tuner.fit(start, problem.start)
         _warn(problem, prior, tuned)
         terms = tuple(prior.terms(tuned))

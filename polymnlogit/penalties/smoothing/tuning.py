@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.covariance_root import DenseRoot
 from polymnlogit.numerics.likelihood.firth import log_det_gradient
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.likelihood.penalised import Penalised
@@ -146,10 +147,25 @@ class Tuner:
         result = self._finish(objective, expansion.point, log)
         if unfinished:
             result = replace(result, converged=False, at_supremum=False, stop=unfinished)
-        last = replace(expansion, point=result.point, cov_root=result.cov_root.matrix)
-        slope, at_weakest = last.log_det_slope, strengths < 1.01 * weakest
-        move = None if slope is None else last.cov_root @ -(slope @ last.cov_root)
-        return Tuned(result, strengths, last.shrinkage, last.whitened, at_weakest, move)
+        return _tuned(result, expansion, strengths < 1.01 * weakest)
+
+    def at(self, strengths: Array, point: Array) -> Tuned:
+        """Describe a minimum that another route has found, and whose existence it has proved."""
+        objective = Penalised(self.loss, self.prior.at(strengths))
+        solution = minimize(objective, point, tol=max(_DECREMENT / self.loss.mass, TOLERANCE))
+        expansion = self._expansion(strengths, solution)
+        result = SolverResult(
+            point=point,
+            loss=self.loss.value(point),
+            value=objective.value(point),
+            cov_root=DenseRoot(expansion.cov_root),
+            converged=True,
+            stop=solution.stop,
+            history=np.empty((0, 3)),
+            existence=None,
+            at_supremum=True,
+        )
+        return _tuned(result, expansion, np.zeros(len(strengths), dtype=bool))
 
     def _verdict_on_free_part(self) -> Existence:
         """The verdict on the directions that cost no penalty, in all the parameters."""
@@ -199,6 +215,13 @@ class Tuner:
         tol = self.controls.tol
         solution = minimize(objective, start, tol=tol)
         return conclude(objective, solution, log, as_asked=tol is not None)
+
+
+def _tuned(result: SolverResult, expansion: Expansion, at_weakest: Array) -> Tuned:
+    last = replace(expansion, point=result.point, cov_root=result.cov_root.matrix)
+    slope = last.log_det_slope
+    move = None if slope is None else last.cov_root @ -(slope @ last.cov_root)
+    return Tuned(result, last.strengths, last.shrinkage, last.whitened, at_weakest, move)
 
 
 def _with_verdict(tuned: Tuned, kind: Kind) -> Tuned:

@@ -28,7 +28,7 @@ def penalised_tests(fitted: Fitted, joined: Sequence[str] = ()) -> PenalisedTest
     tables, hidden = [], []
     for member in fitted.members:
         df = member.validity.reference_df
-        penalty = member.record.penalty
+        penalty = member.tested_penalty
         if joined:
             penalty = penalty.joined(joined, member.record.result.cov_root)
         if (table := penalty.term_tests(member.estimate, df)) is None:

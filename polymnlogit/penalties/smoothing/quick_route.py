@@ -1,0 +1,146 @@
+"""When quick tuning applies, and the way from a model to its `QuickTuner` and back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.covariance_root import DeferredRoot
+from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.linear import CoefficientMap
+from polymnlogit.numerics.optimize.controls import Log
+from polymnlogit.numerics.optimize.newton import Iteration
+from polymnlogit.numerics.separation.conclusion import SolverResult, with_verdict
+from polymnlogit.numerics.solvers.maximize import maximize
+from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.smoothing.class_blocks import SingularBlock
+from polymnlogit.penalties.smoothing.free_part import free_directions
+from polymnlogit.penalties.smoothing.quick_tuning import FeaturePrior, QuickTuner
+
+# The most numbers in the classes' blocks, of which a few copies are held: 200 MB.
+MOST_IN_BLOCKS = 25_000_000
+# The relative decrement at which to stop. The last step is still taken, and leaves far less.
+_TOLERANCE = 1e-12
+
+
+class NotQuick(Exception):
+    """Quick tuning does not apply. The text says why."""
+
+
+class QuickSolution(NamedTuple):
+    """A fit whose covariance is deferred, and what the tuning found."""
+
+    result: SolverResult
+    strengths: Array
+    edf_by_row: Array  # of the prior
+    left_out_loss: float | None  # per individual; None if the strengths were given
+
+
+def solve_quickly(
+    problem: Problem, prior: FeaturePrior, random: Iterable[str], strengths: Array, *, fixed: bool
+) -> QuickSolution:
+    """Fit from these strengths. The `random` terms have a parameter for every level."""
+    loss, parameters, controls = problem.loss, problem.parameters, problem.controls
+    random = list(random)
+    _require_plain(problem, len(random))
+    start = _fit_of_free_part(loss, prior)
+    if problem.start is not None:
+        start = parameters.working.coefficients(problem.start)
+    to_point = partial(_point_of, problem, random)
+
+    def report(iteration: Iteration) -> None:
+        if controls.report is not None:
+            controls.report(replace(iteration, point=to_point(iteration.point)))
+
+    log = Log(replace(controls, report=report))
+    tuner, left_out = QuickTuner(loss.rows, loss.mass, prior, log), None
+    try:
+        fit = tuner.at(strengths, start - start.mean(axis=0))
+        if not fixed:
+            fit, left_out = tuner.relaxed(tuner.by_marginal_likelihood(fit))
+    except SingularBlock:
+        raise NotQuick(
+            "the fit is nearly singular; lower the degree, or pass shrink=True"
+        ) from None
+    end, stop = tuner.finish(fit, controls.tol or _TOLERANCE, log.iterations_left)
+    result = SolverResult(
+        point=to_point(end.point),
+        loss=end.loss,
+        value=end.value,
+        cov_root=DeferredRoot(),
+        converged=stop == "converged",
+        stop=stop,
+        history=np.array(log.rows),
+        existence=None,
+        at_supremum=stop == "converged",
+    )
+    per_individual = None if left_out is None else left_out / loss.mass
+    return QuickSolution(
+        with_verdict(result, "none"), fit.strengths, tuner.edf_by_row(fit), per_individual
+    )
+
+
+def _require_plain(problem: Problem, n_random: int) -> None:
+    parameters, design = problem.parameters, problem.data.info.design
+    n_classes, n_features = parameters.working.shape
+    if not problem.specification.is_plain_logit(problem.loss.family) or design.alternatives:
+        raise NotQuick("it is for the multinomial logit, without varying or available")
+    if parameters.size != (n_classes - 1) * (n_features + n_random):
+        raise NotQuick(
+            "it needs every term in every class, with its lower terms and an intercept, and no "
+            "ties, constraints or collinear columns that are not shrunk"
+        )
+    if n_classes * n_features**2 > MOST_IN_BLOCKS:
+        most = int(np.sqrt(MOST_IN_BLOCKS / n_classes))
+        raise NotQuick(
+            f"there are {n_features:,} columns, and the limit for {n_classes} classes is {most:,}"
+        )
+
+
+def _fit_of_free_part(loss: Likelihood, prior: FeaturePrior) -> Array:
+    """Fit the directions that cost no penalty, which proves that the whole estimate exists."""
+    free = free_directions(prior.rows.toarray())[0].T  # (directions, features)
+    if len(free) + prior.rows.shape[0] != free.shape[1]:
+        raise NotQuick("it needs each term's lower terms in the formula")
+    n_classes, n_free = loss.family.n_classes, len(free)
+    but_the_first = sparse.csr_array(sparse.eye(n_classes * n_free).tocsr()[:, n_free:])
+    in_classes = CoefficientMap(but_the_first, np.zeros(n_classes * n_free), (n_classes, n_free))
+    rows = loss.rows.map(partial(_along, free)).cache()
+    verdict = maximize(Likelihood(loss.family, rows, in_classes)).existence
+    if verdict is None or not verdict.exists:
+        raise NotQuick("the part without a penalty separates the classes; pass shrink=True")
+    return in_classes.coefficients(verdict.point) @ free
+
+
+def _along(directions: Array, block: Block) -> Block:
+    return block.with_features(block.change(directions))
+
+
+def _point_of(problem: Problem, random: list[str], coefficients: Array) -> Array:
+    """Find the θ with these coefficients in which each random factor's effects average zero."""
+    parameters = problem.parameters
+    point = parameters.point_of(coefficients - coefficients[problem.specification.reference])
+    if not random:
+        return point
+    # `point_of` leaves each first level at zero. Raising one, and undoing what that does to the
+    # coefficients, raises all its factor's levels and lowers the intercept.
+    matrix = parameters.working.matrix
+    undone = sparse.csc_array(sparse.eye(parameters.size) - matrix[list(parameters.pivots)])
+    lifts = undone[:, np.flatnonzero(abs(undone).sum(axis=0))]
+    totals = sparse.vstack([_level_totals(problem, term) for term in random])
+    return point - lifts @ np.linalg.solve((totals @ lifts).toarray(), totals @ point)
+
+
+def _level_totals(problem: Problem, term: str) -> sparse.csr_array:
+    """Give the matrix from θ to each class's sum of a term's coefficients."""
+    slots = list(problem.specification.terms[term])
+    classes = np.array([problem.parameters.slots[at].cls for at in slots])
+    members = sparse.csr_array(np.unique(classes)[:, None] == classes)
+    return members @ problem.parameters.jacobian[slots]
