@@ -18,6 +18,7 @@ from polymnlogit.models.ordinal.model import PolyOrdinal
 from polymnlogit.models.saving import load
 from polymnlogit.postestimation.densities.results import ClassDensities
 from polymnlogit.postestimation.separation.warning import SeparationWarning
+from polymnlogit.selection.auto.fitting import fit_auto
 from polymnlogit.selection.comparison import compare
 from polymnlogit.selection.degree import select_degree
 from polymnlogit.selection.imputed import fit_imputed
@@ -39,6 +40,7 @@ __all__ = [
     "SurveyDesign",
     "compare",
     "datasets",
+    "fit_auto",
     "fit_imputed",
     "load",
     "poly",

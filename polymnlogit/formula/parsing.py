@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -164,3 +165,15 @@ def _tidy(factor: str) -> str:
         return normalize_token_spacing(factor)
     except Exception:  # the evaluator reports invalid code, with its name
         return factor
+
+
+def is_plain_name(name: str) -> bool:
+    """Whether a formula can name a column without quoting it."""
+    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+
+
+def in_formula(name: str) -> str:
+    """A column's name as a formula must write it."""
+    if is_plain_name(name):
+        return name
+    return f"`{name}`" if re.fullmatch(r"[A-Za-z][\w .-]*\w", name) else f"Q({name!r})"

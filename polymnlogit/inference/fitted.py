@@ -433,6 +433,7 @@ class Fitted:
             approximate_tests=penalty.bayesian,
             largest_bias=penalty.largest_bias,
             n_pieces=math.inf if support is None else support.n_pieces,
+            terms_chosen=bool(self.record.selection and self.record.selection.spoils_tests),
         )
 
 

@@ -19,6 +19,15 @@ from polymnlogit.storage.schema import stored_as
 from polymnlogit.training.data import TrainingData
 
 
+@stored_as("Selection")
+@dataclass(frozen=True)
+class Selection:
+    """What became of a table's columns, where the package wrote the formula."""
+
+    notes: tuple[str, ...]
+    spoils_tests: bool  # as the outcome decided which terms there are
+
+
 @stored_as("LogitFit")
 @dataclass(frozen=True)
 class Fit:
@@ -38,6 +47,7 @@ class Fit:
     # The covariance that was asked for, which can be computed again on the same rows. None
     # without the rows, for a covariance that the user gave, and in files of releases 1 and 2.
     requested: Covariance | None = None
+    selection: Selection | None = None
 
     def without_rows(self) -> Fit:
         """The record without what it knows of single rows, which is their clusters."""

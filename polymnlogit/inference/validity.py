@@ -50,6 +50,7 @@ class Validity:
     approximate_tests: bool = False  # a learned penalty is a prior, and the covariance Bayesian
     largest_bias: float = 0.0  # of a shrunk coefficient, in standard errors
     n_pieces: float = math.inf  # the effective number of clusters, PSUs or rows
+    terms_chosen: bool = False  # by a search that looked at the outcome
 
     @property
     def denominator_df(self) -> float:
@@ -68,9 +69,14 @@ class Validity:
 
     @property
     def has_wald_tests(self) -> bool:
-        return self.shrunk_by is None or self.approximate_tests
+        return (self.shrunk_by is None or self.approximate_tests) and not self.terms_chosen
 
     def require_wald_tests(self) -> None:
+        if self.terms_chosen:
+            raise ValueError(
+                "the data chose this model's products, so its tests would reject too often; use "
+                "fit_auto(..., pairs=False), or fit its formula to other rows"
+            )
         if not self.has_wald_tests:
             raise ValueError(
                 f"{self.shrunk_by} estimates are biased, and have no tests; fit without the penalty"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import re
 from typing import Any, TypeVar
 
@@ -22,6 +21,7 @@ from sklearn.utils.validation import (
 
 from polymnlogit.common.arguments import whole_number
 from polymnlogit.common.messages import listing, rows_phrase, warn
+from polymnlogit.formula.parsing import in_formula, is_plain_name
 from polymnlogit.frames.sparse_rows import sparse_frame
 from polymnlogit.models.results import fitted_of
 from polymnlogit.prediction.model import PredictionModel
@@ -91,7 +91,7 @@ class Classifier(ClassifierMixin, BaseEstimator):
         if "results_" in state and "_columns" not in state:
             # Release 1 numbered all the columns if any name was awkward.
             names = list(state.get("feature_names_in_", [""]))
-            names = names if all(map(_is_plain, names)) else _numbered(state["n_features_in_"])
+            names = names if all(map(is_plain_name, names)) else _numbered(state["n_features_in_"])
             state = {**state, "_columns": pd.Index(names)}
         super().__setstate__(state)
 
@@ -161,17 +161,6 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
 def _numbered(count: int) -> list[str]:
     return [f"x{at}" for at in range(count)]
-
-
-def _is_plain(name: str) -> bool:
-    return name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
-
-
-def in_formula(name: str) -> str:
-    """A column's name as a formula must write it."""
-    if _is_plain(name):
-        return name
-    return f"`{name}`" if re.fullmatch(r"[A-Za-z][\w .-]*\w", name) else f"Q({name!r})"
 
 
 def monomials(columns: pd.Index, degree: Any) -> str:

@@ -11,7 +11,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from polymnlogit.common.messages import warn
 from polymnlogit.models.jndde.model import JNDDE
-from polymnlogit.sklearn.base import Classifier, in_formula, seed_of, warn_of_shares
+from polymnlogit.formula.parsing import in_formula
+from polymnlogit.sklearn.base import Classifier, seed_of, warn_of_shares
 
 
 class JNDDEClassifier(Classifier):

@@ -69,9 +69,10 @@ SCHEMA: dict[str, dict[str, str]] = {
     "SharedRows": _fields("distinct which shifts"),
     "LogitFit": _fields(
         "parameters estimate totals method penalty covariance cautions unseen members details "
-        "requested",
+        "requested selection",
         maximum="result",
     ),
+    "Selection": _fields("notes spoils_tests"),
     "Maximum": _fields(
         "point loss value converged stop history at_supremum flat starts",
         factor="cov_root",
@@ -124,7 +125,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
-        "at_supremum separated pooled approximate_tests largest_bias n_pieces"
+        "at_supremum separated pooled approximate_tests largest_bias n_pieces terms_chosen"
     ),
     "OddsComparison": _fields("variable values versus per_unit"),
     "OddsRatios": _fields("fitted pairs comparisons at values_given"),

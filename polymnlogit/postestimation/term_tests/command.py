@@ -110,6 +110,8 @@ def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: st
 
 def table_of_a_penalty(fitted: Fitted, joined: Sequence[str] = ()) -> pd.DataFrame:
     """The table of `anova` for a smooth fit, or one row for the `joined` terms together."""
+    if fitted.validity.terms_chosen:
+        fitted.validity.require_wald_tests()
     tests = penalised_tests(fitted, joined)
     if tests is None:
         raise ValueError(

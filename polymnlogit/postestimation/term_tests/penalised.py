@@ -24,7 +24,9 @@ class PenalisedTests(NamedTuple):
 
 
 def penalised_tests(fitted: Fitted, joined: Sequence[str] = ()) -> PenalisedTests | None:
-    """Of each term, or of the `joined` ones together. None if the penalty has no tests."""
+    """Of each term, or of the `joined` ones together. None if there are no such tests."""
+    if fitted.validity.terms_chosen:
+        return None
     tables, hidden = [], []
     for member in fitted.members:
         df = member.validity.reference_df
