@@ -138,6 +138,12 @@ def filled_columns(codes: Iterable[str], scope: Scope) -> list[Any]:
     return [name for name in filled if name not in unfilled]
 
 
+def fills_a_column(code: str) -> bool:
+    """Whether learned code is a transform of `filling.py`, of a column as it stands."""
+    node: Any = syntax(code)
+    return called(node) in _FILLING and called(node.args[0]) == "Q"
+
+
 def _columns_outside(node: ast.AST, functions: Collection[str]) -> Iterator[Any]:
     if called(node) == "Q":
         yield column_name(node)

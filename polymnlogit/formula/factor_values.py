@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.formula.evaluation import Scope, columns_in
+from polymnlogit.formula.evaluation import Scope, columns_in, fills_a_column
 from polymnlogit.formula.factors import Expression
 from polymnlogit.frames.columns import (
     SHORT,
@@ -127,7 +127,7 @@ def evaluate_all(
 
 def depends_on_other_rows(expression: Expression, scope: Scope, frame: pd.DataFrame) -> bool:
     """Whether some rows alone get other values than among all, as with ranks and lags."""
-    if expression.column is not None or len(frame) < 2:
+    if expression.column is not None or fills_a_column(expression.code) or len(frame) < 2:
         return False
     whole = evaluate(expression, scope, frame)
     # A row alone is its own rank, median and extreme, which shows in the extreme rows if anywhere.

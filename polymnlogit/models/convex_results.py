@@ -25,6 +25,7 @@ from polymnlogit.models.coefficient_tables import (
 )
 from polymnlogit.models.results import ClassResults, command
 from polymnlogit.models.saving import saved_as
+from polymnlogit.models.selected_summary import selected_terms, selection_notes
 from polymnlogit.models.summary import Fact, Table, summarize
 from polymnlogit.numerics.covariance_root import DenseRoot
 from polymnlogit.postestimation.boundaries.command import boundaries, boundary_notes
@@ -179,6 +180,13 @@ class ConvexResults(ClassResults):
         `method` is that of `conf_int`; "profile" also gives likelihood-ratio tests.
         """
         fitted = self._fitted
+        if selection := self._fit.selection:
+            tables, notes = selected_terms(fitted), selection_notes(fitted, selection)
+        else:
+            table = self._coefficient_table(alpha, eform, method)
+            tables = _penalty_tables(fitted)
+            tables += exponent_tables(fitted, table, yname, xname, alpha, eform)
+            notes = [*self._about_coefficients(), *_notes(fitted, eform), *METHOD_NOTES[method]]
         return summarize(
             fitted,
             title or self._title,
@@ -192,18 +200,8 @@ class ConvexResults(ClassResults):
                 ("Separation", fitted.separation_kind or "not checked"),
             ],
             statistics=self._statistics(),
-            tables=[
-                *_penalty_tables(fitted),
-                *exponent_tables(
-                    fitted,
-                    self._coefficient_table(alpha, eform, method),
-                    yname,
-                    xname,
-                    alpha,
-                    eform,
-                ),
-            ],
-            notes=[*self._about_coefficients(), *_notes(fitted, eform), *METHOD_NOTES[method]],
+            tables=tables,
+            notes=notes,
             last_notes=boundary_notes(fitted),
         )
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.polynomial import chebyshev, legendre
@@ -51,7 +51,7 @@ class Basis:
     # The share of the range over which the data could show a curve: small if they have a long tail.
     bulk: float = 1.0
 
-    @property
+    @cached_property
     def outline(self) -> Array:
         """Like `from_working`, with the same curved part, but well conditioned for any range."""
         if self.kind != "powers":

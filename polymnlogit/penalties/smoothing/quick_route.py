@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import splu
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
@@ -53,7 +54,7 @@ def solve_quickly(
     start = _fit_of_free_part(loss, prior)
     if problem.start is not None:
         start = parameters.working.coefficients(problem.start)
-    to_point = partial(_point_of, problem, random)
+    to_point = _point_finder(problem, random)
 
     def report(iteration: Iteration) -> None:
         if controls.report is not None:
@@ -123,19 +124,28 @@ def _along(directions: Array, block: Block) -> Block:
     return block.with_features(block.change(directions))
 
 
-def _point_of(problem: Problem, random: list[str], coefficients: Array) -> Array:
-    """Find the θ with these coefficients in which each random factor's effects average zero."""
-    parameters = problem.parameters
-    point = parameters.point_of(coefficients - coefficients[problem.specification.reference])
+def _point_finder(problem: Problem, random: list[str]) -> Callable[[Array], Array]:
+    """Give the function from coefficients to the θ in which each factor's effects average zero."""
+    parameters, reference = problem.parameters, problem.specification.reference
+
+    def with_first_levels_at_zero(coefficients: Array) -> Array:
+        return parameters.point_of(coefficients - coefficients[reference])
+
     if not random:
-        return point
-    # `point_of` leaves each first level at zero. Raising one, and undoing what that does to the
-    # coefficients, raises all its factor's levels and lowers the intercept.
-    matrix = parameters.working.matrix
-    undone = sparse.csc_array(sparse.eye(parameters.size) - matrix[list(parameters.pivots)])
+        return with_first_levels_at_zero
+    # Raising a first level, and undoing what that does to the features' coefficients, raises all
+    # its factor's levels and lowers the intercept.
+    at_pivots = parameters.working.matrix[list(parameters.pivots)]
+    undone = sparse.csc_array(sparse.eye(parameters.size) - at_pivots)
     lifts = undone[:, np.flatnonzero(abs(undone).sum(axis=0))]
     totals = sparse.vstack([_level_totals(problem, term) for term in random])
-    return point - lifts @ np.linalg.solve((totals @ lifts).toarray(), totals @ point)
+    lifts_for = splu(sparse.csc_array(totals @ lifts)).solve
+
+    def centred(coefficients: Array) -> Array:
+        point = with_first_levels_at_zero(coefficients)
+        return point - lifts @ lifts_for(totals @ point)
+
+    return centred
 
 
 def _level_totals(problem: Problem, term: str) -> sparse.csr_array:
