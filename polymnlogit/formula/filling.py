@@ -22,9 +22,9 @@ EVENED_LEVELS = np.linspace(0, 1, 33)
 
 
 def missing(values: Any) -> Array:
-    """Give 1 where a value is missing, and 0 elsewhere."""
+    """Tell where a value is missing."""
     found = missing_rows(pd.Series(values))
-    return np.zeros(len(values)) if found is None else found * 1.0
+    return np.zeros(len(values), dtype=bool) if found is None else found
 
 
 def bounded(values: Any, low: float, median: float, high: float) -> Array:
@@ -52,7 +52,7 @@ def _from_0_to_1(rising: Array) -> Array:
 def category(values: Any, kept: Sequence[Any] | None = None) -> pd.Categorical:
     """Give labels with a level for missing ones, and one for all that are not among the `kept`."""
     column = pd.Series(values)
-    is_present = missing(column) == 0
+    is_present = ~missing(column)
     present = as_labels(plain(column[is_present]), "its argument")
     labels = present.categories.tolist()
     if kept is not None:

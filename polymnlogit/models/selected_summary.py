@@ -26,8 +26,8 @@ def selected_terms(fitted: Fitted) -> list[Table]:
             edf[row] += by_term[term]
             terms[row].append(term)
     forms = {row: _in_words(row, own) for row, own in terms.items()}
-    table = pd.DataFrame({"enters as": forms, "edf": pd.Series(edf, dtype=float).round(1)})
-    return [("Variables", table.sort_values("edf", ascending=False))] if len(table) else []
+    table = pd.DataFrame({"enters as": forms, "edf": {row: f"{edf[row]:.1f}" for row in edf}})
+    return [("Variables", table.loc[sorted(edf, key=lambda row: -edf[row])])] if edf else []
 
 
 def _in_words(row: str, terms: list[str]) -> str:
@@ -36,7 +36,7 @@ def _in_words(row: str, terms: list[str]) -> str:
     calls = {term.partition("(")[0] for term in terms}
     forms = {"category": "levels", "poly": "curve", "bounded": "line"}
     words = [word for call, word in forms.items() if call in calls][:1]
-    return " and ".join(words + ["missing or not"] * ("missing" in calls))
+    return ", ".join(words + ["missing"] * ("missing" in calls))
 
 
 def selection_notes(fitted: Fitted, selection: Selection) -> list[str]:

@@ -119,7 +119,9 @@ def middle(design: Design, sample: Sample, name: Any, summary: str) -> float:
     rows = sample.rows.map(partial(_weighted_numbers, design, name)).cache()
     total, weight, count = rows.map_reduce(lambda b: (b[0] @ b[1], b[1].sum(), len(b[0])))
     if not weight:
-        raise ValueError(f"{name!r} has no {summary}: its class is available in none of the rows")
+        raise ValueError(
+            f"{name!r} has no {summary}: it is missing, or its class unavailable, in all the rows"
+        )
     if summary == "mean":
         return float(total / weight)
     # Quantiles take weights as counts, so small ones are brought up to a mean of 1.
@@ -128,7 +130,7 @@ def middle(design: Design, sample: Sample, name: Any, summary: str) -> float:
 
 
 def _weighted_numbers(design: Design, name: Any, points: Points) -> tuple[Array, Array]:
-    if not design.switches or not len(points):
+    if not (design.switches or name in design.filled) or not len(points):
         return points.numbers(name), points.weights
     kept = design.has_value(points.evaluated.frame, name)
     return points.numbers(name)[kept], points.weights[kept]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,7 +17,13 @@ from polymnlogit.design.collector import collector_paused
 from polymnlogit.design.widening import widened
 from polymnlogit.execution.rows import Rows
 from polymnlogit.execution.threads import threads
-from polymnlogit.formula.evaluation import Scope, column_code, columns_in, filled_columns
+from polymnlogit.formula.evaluation import (
+    Scope,
+    column_code,
+    columns_in,
+    filled_columns,
+    fills_a_column,
+)
 from polymnlogit.formula.factor_values import FactorValues, ValueKey
 from polymnlogit.formula.factors import Expression, Factor, Plain, read_expression, read_factor
 from polymnlogit.formula.terms import Term
@@ -120,8 +126,9 @@ def _read(inputs: ModelInputs) -> _Reading:
 
     # A column that occurs only inside a transform is read as it is too, for its range and mean.
     untransformed = {expression.column for expression in expressions}
+    as_levels = _read_as_levels(expressions)
     raw_columns = [
-        Expression(str(name), column_code(name), "either", name)
+        Expression(str(name), column_code(name), "labels" if name in as_levels else "either", name)
         for name in predictors
         if name not in untransformed
     ]
@@ -138,6 +145,16 @@ def _read(inputs: ModelInputs) -> _Reading:
         scan = choices.pooled_scan(scan, copies)
     keys = {each: ValueKey(each.code, scan.has_labels(each)) for each in expressions}
     return _Reading(predictors, given, factors, keys, reader, values, scan)
+
+
+def _read_as_levels(expressions: Sequence[Expression]) -> set[Any]:
+    """The columns that enter only as `category(column)`, and so are factors even if numbers."""
+    levels: set[Any] = set()
+    others: set[Any] = set()
+    for code in (expression.code for expression in expressions):
+        is_factor = code.startswith("_category(") and fills_a_column(code)
+        (levels if is_factor else others).update(columns_in(code))
+    return levels - others
 
 
 def _read_factors(inputs: ModelInputs, learner: Learner) -> dict[str, Factor]:

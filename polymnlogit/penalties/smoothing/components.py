@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations, permutations, product
+from itertools import combinations, product
 from operator import itemgetter
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -49,17 +49,21 @@ class TermPart:
 
     @cached_property
     def _roughness(self) -> Array:
-        """The mean of Σ (∂²q/∂xₐ∂x_b)² over the range, as a quadratic form in the coordinates."""
-        orders = {at: [c.get(at, 0) for c in self.coordinates] for at in self.bases}
-        derivatives = [{a: 2} for a in self.curved_in]
-        derivatives += [{a: 1, b: 1} for a, b in permutations(self.curved_in, 2)]
-        total = np.zeros((len(self.coordinates),) * 2)
-        for taken in derivatives:
-            total += math.prod(
-                basis.grams[taken.get(at, 0)][np.ix_(orders[at], orders[at])]
-                for at, basis in self.bases.items()
-            )
-        return total
+        """The mean of Σ (∂²q/∂xₐ∂x_b)² over the range, as a quadratic form in the coordinates.
+
+        It is built a basis at a time, by the product rule, beside the forms of q² and Σ (∂q/∂xₐ)².
+        """
+        values = np.ones((len(self.coordinates),) * 2)
+        slopes = bends = np.zeros_like(values)
+        for at, basis in self.bases.items():
+            orders = [coordinate.get(at, 0) for coordinate in self.coordinates]
+            value, slope, bend = (gram[orders][:, orders] for gram in basis.grams)
+            bends, slopes_before, slopes = bends * value, slopes, slopes * value
+            if at in self.curved_in:
+                bends += 2 * slopes_before * slope + values * bend
+                slopes += values * slope
+            values *= value
+        return bends
 
     @cached_property
     def curved(self) -> Array:

@@ -44,10 +44,13 @@ class EffectPlan:
     def labels(self) -> list[str]:
         return [label for term in self.terms for label in term.labels]
 
-    @property
-    def _columns(self) -> list[Any]:
-        """For each label, a column of the data that it moves: a class's own, if it has any."""
-        return [term.column for term in self.terms for _ in term.labels]
+    def _columns(self, design: Design) -> list[Any]:
+        """For each label, the column that must have a value: a class's own, or a slope's."""
+        return [
+            None if term.column in design.filled and term.kind != "slope" else term.column
+            for term in self.terms
+            for _ in term.labels
+        ]
 
     @property
     def _sloped(self) -> list[Any]:
@@ -97,8 +100,9 @@ class EffectPlan:
                 levels = at_levels[term.name](points)
                 parts[term.name] = (levels[:, term.others] - levels[:, [term.base]]) / term.unit
             found = np.concatenate([parts[term.name] for term in self.terms], axis=1)
-            if averaging.design.switches:
-                found[~_is_defined(averaging.design, self._columns, points)] = np.nan
+            if averaging.design.switches or averaging.design.filled:
+                is_defined = _is_defined(averaging.design, self._columns(averaging.design), points)
+                found = np.where(is_defined, found, np.nan)
             return found
 
         return effects
@@ -129,18 +133,17 @@ class EffectPlan:
             places[term.name] = list(range(start, start + count))
         joined = Averages.join(parts).take([at for term in self.terms for at in places[term.name]])
         return (
-            _where_defined(averaging, self._columns, joined)
-            if averaging.design.switches
+            _where_defined(averaging, self._columns(averaging.design), joined)
+            if averaging.design.switches or averaging.design.filled
             else joined
         )
 
 
 def _is_defined(design: Design, columns: list[Any], points: Points) -> Array:
-    """(rows, effects, classes): whether the class is available, and that of the variable too."""
+    """(rows, effects, classes or 1): whether the variable has a value, and the class can occur."""
     frame, available = points.evaluated.frame, design.available(points.evaluated)
-    assert available is not None
-    has_value = np.array([design.has_value(frame, column) for column in columns])
-    return has_value.T[:, :, None] & available.T[:, None]
+    has_value = np.array([design.has_value(frame, column) for column in columns]).T[:, :, None]
+    return has_value if available is None else has_value & available.T[:, None]
 
 
 def _defined_weight(design: Design, columns: list[Any], points: Points) -> tuple[float, Array]:
@@ -153,6 +156,7 @@ def _where_defined(averaging: Averaging, columns: list[Any], over_all: Averages)
     size = rows_at_once(averaging.design, over_all.values[0].size)
     sums = averaging.sample.sums(partial(_defined_weight, averaging.design, columns), size)
     shares = np.array([defined / total for total, defined in sums])
+    shares = np.broadcast_to(shares, over_all.values.shape)
     factors = 1 / np.where(shares > 0, shares, 1)
     gradients = sparse.csr_array(sparse.diags_array(factors.ravel()) @ over_all.gradients)
     reasons = over_all.reasons | np.where(shares > 0, 0, Reason.UNAVAILABLE)

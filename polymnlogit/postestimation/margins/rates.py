@@ -96,6 +96,10 @@ class FeatureRates:
                 x = points.numbers(name)
                 for some in rows.values():
                     rates[some] *= x
+            if name in self.design.filled:  # a missing value has no slope, and adds 0 to a sum
+                is_missing = np.isnan(points.numbers(name))
+                for some in rows.values():
+                    rates[some, is_missing] = 0
         return rates, rough
 
     def to_exponents(self, coefficients: Array) -> sparse.csr_array:

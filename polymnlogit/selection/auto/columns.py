@@ -48,7 +48,7 @@ class Candidate:
 
 def examine(name: Any, column: pd.Series, counts: Array) -> Candidate:
     """`counts` (rows, classes) are the individuals in each row."""
-    is_present, sizes = missing(column) == 0, counts.sum(axis=1)
+    is_present, sizes = ~missing(column), counts.sum(axis=1)
     present, has_missing = plain(column[is_present]), not is_present.all()
     is_number = not is_labels(present) or present.dtype == bool
     if is_number:
@@ -73,7 +73,8 @@ def examine(name: Any, column: pd.Series, counts: Array) -> Candidate:
     bins = np.append((ranks * _BINS).astype(int), _BINS)[: len(table)]
     return Candidate(
         name,
-        "number" if is_number else "labels",
+        # Two values are levels. As a standardised number, a rare one would hardly be shrunk.
+        "number" if is_number and (len(values) > 2 or present.dtype.kind in "Mm") else "labels",
         len(values),
         has_missing,
         has_long_tail=is_number and _has_long_tail(values, individuals),

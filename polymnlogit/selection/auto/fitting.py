@@ -23,7 +23,7 @@ from polymnlogit.training import inputs
 from polymnlogit.training.preparation import prepare
 from polymnlogit.training.survey import read_survey
 
-# The products must lower the leave-one-out loss by this share, to be worth their place.
+# Products must use a degree of freedom, and lower the leave-one-out loss by this share.
 _WORTH_THEIR_PLACE = 0.002
 _OURS = (*FILLING, "poly")
 _WEIGHTS = ("weights", "freq_weights", "var_weights")
@@ -89,7 +89,9 @@ def fit_auto(
     has_products = False
     if paired:
         rival = fit(terms.right_side(paired))
-        if has_products := rival.loss < (1 - _WORTH_THEIR_PLACE) * best.loss:
+        edf = rival.results.edf
+        added = edf[~edf.index.isin(best.results.edf.index)].sum()
+        if has_products := added > 1 and rival.loss < (1 - _WORTH_THEIR_PLACE) * best.loss:
             best = rival
         which = "leading " if len(paired) < len(terms.pairable) else ""
         notes.append(
