@@ -119,9 +119,7 @@ def middle(design: Design, sample: Sample, name: Any, summary: str) -> float:
     rows = sample.rows.map(partial(_weighted_numbers, design, name)).cache()
     total, weight, count = rows.map_reduce(lambda b: (b[0] @ b[1], b[1].sum(), len(b[0])))
     if not weight:
-        raise ValueError(
-            f"{name!r} has no {summary}: it is missing, or its class unavailable, in all the rows"
-        )
+        raise ValueError(f"{name!r} has no {summary}: it is missing or unavailable in every row")
     if summary == "mean":
         return float(total / weight)
     # Quantiles take weights as counts, so small ones are brought up to a mean of 1.

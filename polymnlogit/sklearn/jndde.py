@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from polymnlogit.common.messages import warn
-from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.formula.parsing import in_formula
+from polymnlogit.models.jndde.model import JNDDE
 from polymnlogit.sklearn.base import Classifier, seed_of, warn_of_shares
 
 

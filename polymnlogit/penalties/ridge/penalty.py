@@ -26,6 +26,7 @@ from polymnlogit.parameters.specification import Structure
 from polymnlogit.penalties.base import AT_LOWER_BOUND, Penalty, Problem, Solved
 from polymnlogit.penalties.exempt import Exempt, shrink_notes, storable
 from polymnlogit.penalties.ridge.not_convex import FIRST_STRENGTH, follow_minimum, posterior_at
+from polymnlogit.penalties.ridge.separable import weaker_strength
 from polymnlogit.penalties.ridge.wide import solve_wide
 from polymnlogit.penalties.smoothing.components import term_columns
 from polymnlogit.penalties.smoothing.laplace import Prior
@@ -42,7 +43,11 @@ _FOLDS = 5
 _FOLD_TOLERANCE = 1e-10
 # Keeps I − A invertible where only the penalty identifies a coefficient.
 _NEARLY_ONE = 1 + 1e-6
-_CHOSEN_BY = {"auto": "the marginal likelihood", "cv": f"{_FOLDS}-fold cross-validation"}
+_CHOSEN_BY = {
+    "auto": "the marginal likelihood",
+    "cv": f"{_FOLDS}-fold cross-validation",
+    "leave-one-out": "the leave-one-out loss, as the classes can nearly be separated",
+}
 
 
 @stored_as("Ridge")
@@ -52,7 +57,7 @@ class Ridge(Penalty):
 
     alpha: Any = 1.0
     standardize: bool = True
-    chosen_by: str | None = None  # "auto" or "cv", once `alpha` is the number that it gave
+    chosen_by: str | None = None  # a key of `_CHOSEN_BY`, once `alpha` is the number it gave
     edf: dict[str, float] | None = None  # by term. A family that is not convex has none.
     largest_bias: float = 0.0  # measured only where `alpha` was chosen
     shrink: Any = None  # the terms that have the penalty, if not all
@@ -63,7 +68,7 @@ class Ridge(Penalty):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "shrink", storable(self.shrink))
-        if not (isinstance(self.alpha, str) and self.alpha in _CHOSEN_BY):
+        if not (isinstance(self.alpha, str) and self.alpha in ("auto", "cv")):
             positive_number(self.alpha, "alpha", otherwise=", 'auto' or 'cv', or no penalty")
         if isinstance(self.standardize, str):
             raise ValueError(f"standardize is {self.standardize!r}; give True or False")
@@ -78,7 +83,7 @@ class Ridge(Penalty):
 
     @property
     def bayesian(self) -> bool:
-        return self.chosen_by == "auto" and self.counts_df
+        return self.chosen_by in ("auto", "leave-one-out") and self.counts_df
 
     @property
     def counts_df(self) -> bool:
@@ -143,7 +148,7 @@ class Ridge(Penalty):
         tuner = Tuner(problem.loss, Prior(term, np.zeros(len(term.shift), int)), problem.controls)
         # The features are of order one, so this strength starts every one of them on the weak side.
         weak = np.array([1.0 if self.standardize else 1 / (np.square(term.matrix).sum() or 1)])
-        tuned = tuner.fit(weak, problem.start)
+        tuned, chosen_by = tuner.fit(weak, problem.start), self.alpha
         if self.alpha == "cv":
             # The marginal likelihood may choose no penalty, or nothing but; neither is a guide.
             centre = tuned.strengths[0]
@@ -152,10 +157,16 @@ class Ridge(Penalty):
             tuned = replace(tuner, fixed=True).fit(best, problem.start)
         elif tuned.at_weakest[0]:
             problem.cautions.warn(f"alpha {AT_LOWER_BOUND}")
+        elif self.standardize:
+            slopes = _standardised_slopes(problem.data, self.exempt(problem.data.info.design))
+            weaker = weaker_strength(problem, slopes, tuned.strengths[0], tuned.result.point)
+            if weaker < tuned.strengths[0]:
+                tuned = replace(tuner, fixed=True).fit(np.array([weaker]), tuned.result.point)
+                chosen_by = "leave-one-out"
         alpha = float(tuned.strengths[0])
         edf = _edf(problem, term.times(alpha), tuned.result.cov_root, self)
         bias = _largest_bias(term.times(alpha), tuned.result.point, tuned.result.cov_root.dense())
-        settled = replace(self, alpha=alpha, chosen_by=self.alpha, edf=edf, largest_bias=bias)
+        settled = replace(self, alpha=alpha, chosen_by=chosen_by, edf=edf, largest_bias=bias)
         # As after any ridge fit, `separation` is about the model without the penalty.
         result = replace(tuned.result, existence=None)
         return Solved(result, settled, bias_root=tuned.bias_root if settled.bayesian else None)
@@ -266,11 +277,16 @@ def ridge_term(
         is_slope = [not exempt.columns[slot.column] for slot in parameters.slots]
         slopes, shift = np.flatnonzero(is_slope), parameters.reported(np.zeros(parameters.size))
         return QuadraticTerm(parameters.jacobian[slopes].toarray(), shift[slopes])
-    products, matrix = standardised_coefficients(data)
-    slopes = matrix[np.flatnonzero(exempt.penalised(products))]
+    slopes = _standardised_slopes(data, exempt)
     term = on_contrasts(family.penalty_contrasts, slopes, parameters.working)
     if not len(family.intercept_contrasts):
         return term
     mean_features = loss.totals.target_moments.sum(axis=0, keepdims=True) / loss.mass
     means = on_contrasts(family.intercept_contrasts, mean_features, loss.coefficient_map)
     return QuadraticTerm(np.vstack([term.matrix, means.matrix]), np.r_[term.shift, means.shift])
+
+
+def _standardised_slopes(data: TrainingData, exempt: Exempt) -> Any:
+    """Give the penalised coefficients of standardised variables, as rows by the features."""
+    products, matrix = standardised_coefficients(data)
+    return matrix[np.flatnonzero(exempt.penalised(products))]

@@ -168,4 +168,7 @@ def _tried(
 
 
 def _by_importance(terms: Terms, additive: Any) -> list[Candidate]:
-    return sorted(terms.pairable, key=lambda each: -each.association)
+    if len(terms.paired(terms.pairable)) == len(terms.pairable):
+        return terms.pairable  # all have room
+    importance = additive.importance()["importance"]
+    return sorted(terms.pairable, key=lambda each: -importance.get(str(each.name), 0))
