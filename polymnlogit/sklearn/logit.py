@@ -39,7 +39,8 @@ _TAKEN_BY = {
 class PolyMNLogitClassifier(Classifier):
     """Multinomial logit on all monomials of the columns up to a total degree, or on a formula.
 
-    The columns need no scaling.
+    The columns need no scaling. To predict as well as possible with nothing to tune, use
+    `AutoClassifier`.
 
     Parameters
     ----------
@@ -118,9 +119,13 @@ class PolyMNLogitClassifier(Classifier):
         try:
             X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=reset)
         except ValueError as error:
+            if reset and "contains NaN" in str(error):
+                raise ValueError(
+                    "X contains NaN; drop or impute those rows first, or use AutoClassifier"
+                ) from None
             if "convert string" not in str(error):
                 raise
-            remedy = "For text, pass a DataFrame and a formula, such as formula='x + C(g)'"
+            remedy = "For text, pass a DataFrame and formula='x + C(g)', or use AutoClassifier"
             raise ValueError(f"X must hold numbers: {error}. {remedy}") from None
         if reset:
             # Powers, formulas, smooths and training ranges all need the columns as variables.
@@ -152,7 +157,7 @@ class PolyMNLogitClassifier(Classifier):
         if count := np.all(kinds, axis=0).sum() - len(np.asarray(model.endog)):
             raise ValueError(
                 f"X is missing, or a term of the formula is undefined, in {rows_phrase(count)}; "
-                "drop or impute them first"
+                "drop or impute them first, or use AutoClassifier"
             )
         results = model.fit(disp=False, penalty=self.penalty, on_separation="ignore", **options)
         if self.penalty in (None, "smooth"):
@@ -206,7 +211,7 @@ class PolyMNLogitClassifier(Classifier):
     def _announce(self, kind: str | None) -> None:
         if kind in (None, "none") or self.on_separation == "ignore":
             return
-        remedy = "penalty='ridge' with alpha='auto', or penalty='smooth' with shrink=True"
+        remedy = "penalty='ridge' with alpha='auto', or for the best predictions use AutoClassifier"
         message = (
             f"{'possible' if kind == 'undetermined' else kind} separation: the classes can be told "
             "apart exactly in some rows, so the coefficients grow without bound and the "

@@ -61,6 +61,7 @@ def test_the_left_out_loss_is_near_that_of_refitting_without_each_row(n_classes)
     assert abs(fitted.record.penalty.left_out_loss - np.mean(losses)) < 0.15 * optimism
 
 
+@pytest.mark.filterwarnings("ignore:some rows lie beyond")
 def test_counts_and_dask_give_the_fit_of_the_rows():
     rows = table(3).assign(n=np.arange(150) % 3)
     repeated = rows.loc[rows.index.repeat(rows.n)].reset_index(drop=True)

@@ -52,9 +52,10 @@ class Vicinity:
     def distances(self, frame: pd.DataFrame) -> Array:
         squares = np.zeros(len(frame))
         for name, (value, spread) in self.numbers.items():
-            squares += ((numbers_of(frame, name) - value) / spread) ** 2
+            steps = (numbers_of(frame, name) - value) / spread
+            squares += np.where(np.isnan(steps), _OTHER_LEVEL, steps) ** 2
         for name, level in self.levels.items():
-            squares += np.where((frame[name] == level).to_numpy(dtype=bool), 0, _OTHER_LEVEL**2)
+            squares += np.where(_is_at(frame[name], level), 0, _OTHER_LEVEL**2)
         return np.sqrt(squares)
 
 
@@ -74,7 +75,7 @@ class RowFilter:
     def __call__(self, frame: pd.DataFrame) -> Array:
         kept = np.ones(len(frame), dtype=bool)
         for name, level in self.levels.items():
-            kept &= (frame[name] == level).to_numpy(dtype=bool)
+            kept &= _is_at(frame[name], level)
         for name, (low, high) in self.ranges.items():
             values = numbers_of(frame, name)
             kept &= (low <= values) & (values <= high)
@@ -84,6 +85,10 @@ class RowFilter:
 
 
 ALL_ROWS = RowFilter({}, {}, "")
+
+
+def _is_at(column: pd.Series, level: Any) -> Array:
+    return (column == level).to_numpy(dtype=bool, na_value=False)
 
 
 def rows_at(fitted: Fitted, at: Mapping[Any, Any], wording: PlotWording = AS_NAMED) -> RowFilter:
@@ -110,7 +115,7 @@ def rows_near(fitted: Fitted, chosen: RowFilter, held: Mapping[Any, Any]) -> Row
     if not held or count <= _FEWEST_NEAR:
         return chosen
     names = [name for name in held if predictors[name].levels is None]
-    spreads = some_rows(fitted, names)[0].std(axis=1) if names else []
+    spreads = _spreads(fitted, names)
     vicinity = Vicinity(
         {name: level for name, level in held.items() if name not in names},
         {name: (held[name], sd) for name, sd in zip(names, spreads, strict=True) if sd > 0},
@@ -123,6 +128,13 @@ def rows_near(fitted: Fitted, chosen: RowFilter, held: Mapping[Any, Any]) -> Row
     if radius == distances[-1]:
         return chosen
     return replace(chosen, vicinity=replace(vicinity, radius=radius))
+
+
+def _spreads(fitted: Fitted, names: Sequence[Any]) -> list[float]:
+    """Columns with missing values are taken one by one, as few rows may have them all."""
+    if names and fitted.info.design.filled.isdisjoint(names):
+        return some_rows(fitted, names)[0].std(axis=1).tolist()
+    return [float(some_rows(fitted, [name])[0].std()) for name in names]
 
 
 def _distances(
@@ -174,7 +186,9 @@ def _select(
     classes = targets.argmax(axis=0)
     draws = np.random.default_rng(frame.index[:1].tolist() + [len(frame)]).random(len(frame))
     kept = (draws < chances[classes]) & targets.any(axis=0) & chosen(frame)
-    return np.array([numbers_of(frame, name)[kept] for name in variables]), classes[kept]
+    values = np.array([numbers_of(frame, name)[kept] for name in variables])
+    has_place = ~np.isnan(values).any(axis=0)  # a formula may fill missing values
+    return values[:, has_place], classes[kept][has_place]
 
 
 def jittered(places: Array) -> Array | None:
