@@ -1,4 +1,4 @@
-"""CPU time and peak memory of `fit_auto` as rows and columns grow, and of a large smooth surface."""
+"""CPU time and peak memory of `fit_auto` as the table grows, and of a large smooth surface."""
 
 import time
 import tracemalloc

@@ -23,7 +23,7 @@ ORDER = [
     *("frames", "formula", "design", "training", "parameters", "penalties"),
     *("penalties.smoothing", "penalties.elastic_net", "penalties.ridge", "covariance"),
     *("inference", "prediction", "postestimation", "postestimation.*"),
-    *("models", "models.*", "selection", "selection.rules", "sklearn", ""),
+    *("models", "models.*", "selection", "selection.rules", "selection.auto", "sklearn", ""),
 ]
 # No family imports another, and no command does.
 SIDE_BY_SIDE = ("postestimation.*", "models.*")

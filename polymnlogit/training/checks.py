@@ -82,7 +82,8 @@ def _is_constant(seen: Numbers | None) -> bool:
 
 
 def check_factor(expression: Expression, stats: ColumnStats) -> None:
-    seen, explicit = stats.found[ValueKey(expression.code, True)], expression.kind == "labels"
+    seen = stats.found[ValueKey(expression.code, True)]
+    explicit = expression.kind == "labels" or expression.code.startswith("_category(")
     if expression.column is None and not explicit and any(isinstance(x, str) for x in seen.weights):
         # Arithmetic on numbers read as text gives more text, so the fault is in the column.
         for name in columns_in(expression.code):

@@ -107,6 +107,8 @@ def test_a_column_that_gives_the_outcome_away_is_named(rows, as_number):
 def test_numbers_and_dates_read_as_text_are_not_left_out_in_silence(rows):
     with pytest.warns(Warning, match="'a' is left out, as it holds text such as .* decimal=','"):
         fit_auto("y ~ a + town", rows.assign(a=rows.a.map("{:.5f}".format).str.replace(".", ",")))
+    with pytest.warns(Warning, match="'a' is fitted as categories, as it holds text such as '.'"):
+        fit_auto("y ~ a", rows.assign(a=rows.a.round(1).astype(str).mask(rows.member, "?")))
     with pytest.warns(Warning, match="dates as text"):
         fit_auto("y ~ a + joined", rows[:300].assign(joined=rows.joined.dt.strftime("%d/%m/%Y")))
 

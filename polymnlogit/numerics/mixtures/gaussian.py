@@ -179,7 +179,7 @@ def expectation_maximization(
     last = np.inf
     while True:
         loglike, sums, totals = rows.map_reduce(partial(_expectation, mixture, subclasses))
-        loglike -= float(labelling.by_design(subclasses, mixture.log_weights, totals))
+        loglike = loglike - float(labelling.by_design(subclasses, mixture.log_weights, totals))
         value = shape.penalty(mixture) - loglike / sums[:, 0, 0].sum()
         gain, last = last - value, value
         history.append((value, gain if history else np.nan, 1.0))

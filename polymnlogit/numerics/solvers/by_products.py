@@ -31,7 +31,7 @@ LinearMap = Callable[[Array], Array]  # from one array like B to another
 CurvedRows = Rows[tuple[Block, Array]]  # those that bear on the Hessian, with their probabilities
 
 
-class Columns(Protocol):
+class ColumnMap(Protocol):
     """The rows, and the linear map from B to the coefficients of their features."""
 
     @property
@@ -68,7 +68,7 @@ class Evaluated(NamedTuple):
 class NewtonByProducts:
     """Minimises the loss plus ½ Σ B ∘ `penalty`(B)."""
 
-    columns: Columns
+    columns: ColumnMap
     penalty: LinearMap
     preconditioner: Callable[[CurvedRows], LinearMap]  # gives about the Hessian's inverse
     mass: float

@@ -22,7 +22,7 @@ from polymnlogit.numerics.likelihood.likelihood import Likelihood
 from polymnlogit.numerics.optimize.controls import Log
 from polymnlogit.numerics.optimize.newton import Iteration
 from polymnlogit.numerics.solvers.by_products import (
-    Columns,
+    ColumnMap,
     CurvedRows,
     LinearMap,
     NewtonByProducts,
@@ -37,7 +37,7 @@ _FLAT = 1e-14
 _MOST_ROTATED = 2_000
 
 
-class RidgeColumns(Columns, Protocol):
+class RidgeColumns(ColumnMap, Protocol):
     """Standardised columns, or a rotation of them."""
 
     penalised: Array  # (columns,): False for the intercept

@@ -27,6 +27,8 @@ TAIL, _LONG = 0.03, 3.0
 # Among fewer individuals, values that are all different say nothing of what a column is.
 _FEWEST_FOR_IDENTIFIERS = 30
 _NAMED_AS_IDENTIFIER = re.compile(r"(?i:(^|[\W_])id($|[\W_])|^row_?names?$)|[a-z]I[Dd]$")
+# Text with more different numbers than this is hardly a set of codes.
+_MOST_CODES = 15
 _BINS = 8
 # A column gives the outcome away if it leaves less than this share of the doubt.
 _GIVEN_AWAY = 0.02
@@ -34,7 +36,7 @@ _FEWEST_DOUBTS = 10
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TableColumn:
     """A column that a formula might use."""
 
     name: Any
@@ -46,7 +48,7 @@ class Candidate:
     gives_outcome_away: bool = False
 
 
-def examine(name: Any, column: pd.Series, counts: Array) -> Candidate:
+def examine(name: Any, column: pd.Series, counts: Array) -> TableColumn:
     """`counts` (rows, classes) are the individuals in each row."""
     is_present, sizes = ~missing(column), counts.sum(axis=1)
     present, has_missing = plain(column[is_present]), not is_present.all()
@@ -60,18 +62,20 @@ def examine(name: Any, column: pd.Series, counts: Array) -> Candidate:
         labels = category(present).remove_unused_categories()
         values, codes = labels.categories.to_numpy(), labels.codes
     if len(values) + has_missing < 2:
-        return Candidate(name, "constant")
+        return TableColumn(name, "constant")
 
     individuals = np.bincount(codes, sizes[is_present])
     if _is_identifier(name, values, individuals, is_number and present.dtype.kind not in "Mm"):
-        _warn_if_misread(name, values, is_number)
-        return Candidate(name, "identifier")
+        _warn_if_misread(name, values, "is left out")
+        return TableColumn(name, "identifier")
+    if len(values) > _MOST_CODES and not isinstance(column.dtype, pd.CategoricalDtype):
+        _warn_if_misread(name, values, "is fitted as categories")
     of_row = np.full(len(column), len(values))  # missing values come last
     of_row[is_present] = codes
     table = _sums_by(of_row, counts)
     ranks = (individuals.cumsum() - individuals / 2) / individuals.sum()
     bins = np.append((ranks * _BINS).astype(int), _BINS)[: len(table)]
-    return Candidate(
+    return TableColumn(
         name,
         # Two values are levels. As a standardised number, a rare one would hardly be shrunk.
         "number" if is_number and (len(values) > 2 or present.dtype.kind in "Mm") else "labels",
@@ -101,15 +105,15 @@ def _is_identifier(name: Any, values: Array, individuals: Array, is_number: bool
     return alone == 1 and np.ptp(values) < 3 * len(values)
 
 
-def _warn_if_misread(name: Any, values: Array, is_number: bool) -> None:
-    """A measurement that was read as text looks like an identifier."""
-    if is_number or _NAMED_AS_IDENTIFIER.search(str(name)):
+def _warn_if_misread(name: Any, values: Array, fate: str) -> None:
+    """A measurement that was read as text looks like an identifier, or like many categories."""
+    if values.dtype != object or _NAMED_AS_IDENTIFIER.search(str(name)):
         return
     some = [str(value) for value in values[:: len(values) // 200 + 1]]
     if len(numbers_as_text(some)) > len(some) / 2:
-        warn(f"column {name!r} is left out, as it {text_remedy(values.tolist())}")
+        warn(f"column {name!r} {fate}, as it {text_remedy(values.tolist())}")
     elif all(re.match(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}", text) for text in some):
-        warn(f"column {name!r} is left out, as it holds dates as text; use pandas.to_datetime")
+        warn(f"column {name!r} {fate}, as it holds dates as text; use pandas.to_datetime")
 
 
 def _has_long_tail(values: Array, individuals: Array) -> bool:

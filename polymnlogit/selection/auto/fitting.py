@@ -15,10 +15,11 @@ from polymnlogit.formula.filling import FILLING
 from polymnlogit.frames.columns import column_of
 from polymnlogit.inference.record import Selection
 from polymnlogit.models.logit.model import PolyMNLogit
+from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.selection.auto.columns import Candidate, examine
-from polymnlogit.selection.auto.terms import Terms
+from polymnlogit.selection.auto.columns import TableColumn, examine
+from polymnlogit.selection.auto.terms import TermPlan
 from polymnlogit.training import inputs
 from polymnlogit.training.preparation import prepare
 from polymnlogit.training.survey import read_survey
@@ -33,7 +34,7 @@ _NOT_TAKEN = ("class_formulas", "tie", "constraints", "drop_cols", "varying", "a
 class _Tried(NamedTuple):
     """A fit, and the warnings that wait for it to be chosen."""
 
-    results: Any
+    results: PolyMNLogitResults
     caught: list[warnings.WarningMessage]
 
     @property
@@ -43,7 +44,7 @@ class _Tried(NamedTuple):
 
 def fit_auto(
     formula: str, data: Any, *, pairs: bool = True, disp: bool | None = None, **options: Any
-) -> Any:
+) -> PolyMNLogitResults:
     """Fit curves, shrunk factors and the products that help, to columns of any kind.
 
     The result is the fit of an ordinary formula, ``results.model.formula``, by
@@ -81,7 +82,7 @@ def fit_auto(
             "formula that fit_auto writes"
         )
     candidates, n_classes = _examined(formula, data, options)
-    terms = Terms.of(candidates, n_classes)
+    terms = TermPlan.of(candidates, n_classes)
     fit = partial(_tried, formula.partition("~")[0].strip(), data, options, disp)
     best, notes = fit(terms.right_side()), list(terms.notes)
 
@@ -116,7 +117,7 @@ def fit_auto(
     return type(best.results)(best.results.model, record)
 
 
-def _examined(formula: str, data: Any, options: Mapping[str, Any]) -> tuple[list[Candidate], int]:
+def _examined(formula: str, data: Any, options: Mapping[str, Any]) -> tuple[list[TableColumn], int]:
     """Look at each column in the rows that the model will use, and count the classes."""
     weights = {kind: options.get(kind) for kind in _WEIGHTS}
     sample = read_survey(options.get("survey"), data, weights)
@@ -167,7 +168,7 @@ def _tried(
         return _Tried(model.fit(disp=disp, **(how if right_side != "1" else {})), caught)
 
 
-def _by_importance(terms: Terms, additive: Any) -> list[Candidate]:
+def _by_importance(terms: TermPlan, additive: PolyMNLogitResults) -> list[TableColumn]:
     if len(terms.paired(terms.pairable)) == len(terms.pairable):
         return terms.pairable  # all have room
     importance = additive.importance()["importance"]
