@@ -22,6 +22,7 @@ from scipy import linalg
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.design.basis import Design
+from polymnlogit.numerics.levels import Feature
 from polymnlogit.penalties.smoothing.curves import Basis, bases_of
 from polymnlogit.training.data import TrainingData
 
@@ -106,9 +107,9 @@ class TermPart:
         to_working = {at: np.linalg.inv(basis.from_working) for at, basis in self.bases.items()}
         own_axes = {axis for basis in self.bases.values() for axis in basis.axes}
         sums = np.zeros((len(functions), len(design.features)))
-        for at, feature in enumerate(_products(design, self.bases)):
-            if not own_axes.issuperset(axis for axis, _ in design.features[at]):
-                continue
+        own = [at for at, f in enumerate(design.features) if own_axes.issuperset(dict(f))]
+        features = _products([design.features[at] for at in own], self.bases)
+        for at, feature in zip(own, features, strict=True):
             for nth, function in enumerate(functions):
                 if feature.keys() <= function.keys():
                     factors = (to_working[b][feature.get(b, 0), function[b]] for b in function)
@@ -166,7 +167,7 @@ def _split_by_term(
     over the subsets C of the feature's bases. The summands of all features for one C make the
     component C. It goes to the term that `_owners` chooses. `terms` holds each term's columns.
     """
-    features = _products(design, dict(enumerate(bases)))
+    features = _products(design.features, dict(enumerate(bases)))
     contributors: dict[Component, list[int]] = {}  # the features with a summand in each component
     for at, feature in enumerate(features):
         for component in _subsets(feature):
@@ -260,7 +261,7 @@ def _owners(
     return owners
 
 
-def _products(design: Design, bases: dict[int, Basis]) -> list[Product]:
+def _products(features: Sequence[Feature], bases: dict[int, Basis]) -> list[Product]:
     """Each feature as a product of the bases' working functions."""
     basis_of_axis, first_function = {}, {}  # a spline has an axis for each of its functions
     for at, basis in bases.items():
@@ -272,7 +273,7 @@ def _products(design: Design, bases: dict[int, Basis]) -> list[Product]:
             for axis, order in feature
             if axis in basis_of_axis
         }
-        for feature in design.features
+        for feature in features
     ]
 
 

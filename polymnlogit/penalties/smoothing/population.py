@@ -59,7 +59,9 @@ class RandomTerm(NamedTuple):
 
 def inherited(part: TermPart, terms: Sequence[RandomTerm]) -> Iterator[tuple[TermPart, Array]]:
     """The terms whose means over their levels fall to `part`, each with that covariance's root."""
-    if not (higher := [term for term in terms if term.part is not part]):
+    fewest = min(map(len, part.coordinates), default=math.inf)
+    higher = [t for t in terms if len(t.part.bases) > fewest and t.part is not part]
+    if not any(part.bases.keys() & term.part.bases.keys() for term in higher):
         return
     place = {frozenset(c.items()): at for at, c in enumerate(part.coordinates)}
     for term in higher:
@@ -106,9 +108,9 @@ def across_exponents(contrasts: Array, working: CoefficientMap, row: Array) -> A
 
     The effect is `row` times the features' coefficients. It may be tied, or missing from a class.
     """
-    n_exponents, width = working.shape
-    by_exponent = [row @ working.matrix[at * width : (at + 1) * width] for at in range(n_exponents)]
-    possible = linalg.orth(np.array(by_exponent), 1e-9)
+    n_exponents = working.shape[0]
+    in_each = np.eye(n_exponents)[:, None] * row[:, None]  # (exponents, features, exponents)
+    possible = linalg.orth(working.chain_rule(in_each).T, 1e-9)
     return possible @ np.linalg.pinv(contrasts @ possible)
 
 
