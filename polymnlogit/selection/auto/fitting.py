@@ -164,7 +164,7 @@ def _tried(
         model = PolyMNLogit.from_formula(
             f"{outcome} ~ {right_side}", data, **{**options, "eval_env": names}
         )
-        how = {"penalty": "smooth", "shrink": True, "tuning": "quick"}
+        how: dict[str, Any] = {"penalty": "smooth", "shrink": True, "tuning": "quick"}
         return _Tried(model.fit(disp=disp, **(how if right_side != "1" else {})), caught)
 
 
