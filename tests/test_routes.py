@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 from polymnlogit import PolyMNLogit
 from polymnlogit.design import layout
@@ -143,8 +144,12 @@ COMMANDS = {
     "margins": lambda results: results.margins(at={"x": [0, 1], "g": [0, 1, 4]}),
     "margins of others": lambda results: results.margins(at={"x": [0, 1]}),
     "odds_ratios": lambda results: results.odds_ratios("g"),
+    "their covariance": lambda results: results.odds_ratios("g").cov_params(),
+    "their test": lambda results: results.odds_ratios("g", pairs="all").wald_test().statistic,
+    "adjusted": lambda results: results.margins("g").contrast("g", adjust="holm"),
     "wald_test_terms": lambda results: results.wald_test_terms().table,
     "influence": lambda results: results.get_influence().cooks_distance,
+    "dfbetas": lambda results: results.get_influence().dfbetas,
     "pickle": lambda results: pickle.loads(pickle.dumps(results)),
 }
 
@@ -162,6 +167,27 @@ def test_commands_take_a_sparse_covariance_and_cone(both_fits, command):
         with route(name):
             found[name] = numbers(COMMANDS[command](results))
     assert_allclose(*found.values(), rtol=1e-7, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("model", "empty"),
+    [
+        *((model, "none") for model in ["slopes", "constraint", "tied slope", "nested"]),
+        ("plain", "both factors"),
+        ("frequencies", "first level"),
+        ("omitted level", "some"),
+    ],
+)
+def test_tests_of_terms_and_influence_by_level_are_the_dense_ones(model, empty):
+    (formula, options), frame, found = MODELS[model], table(empty=EMPTY[empty]), []
+    for name in ("by level", "dense"):
+        results = fitted(name, formula, frame, **options)
+        with route(name):
+            tests = [results.anova(), results.anova(test="wald"), results.test_combine()]
+            influence = results.get_influence()
+        found.append([*tests, influence.leverage, influence.cooks_distance])
+    for by_level, dense in zip(*found, strict=True):
+        assert_allclose(by_level, dense, rtol=1e-7, atol=1e-8)
 
 
 def test_dask_gives_the_same_by_level():
@@ -226,9 +252,16 @@ def test_a_factor_alone_has_the_closed_form_at_a_size_beyond_the_dense_limit():
     assert_allclose(results.separation.limits, log_odds.T.ravel(), atol=1e-8)
     errors = np.sqrt(np.where(np.isinf(variances), np.nan, variances))
     assert_allclose(results.bse, errors.T.ravel(), rtol=1e-8)
-    for command in (results.cov_params, results.wald_test_terms, results.anova):
-        with pytest.raises(ValueError, match="the limit is"):
-            command()
+    with pytest.raises(ValueError, match="the limit is"):
+        results.cov_params()
+
+    ratios = results.odds_ratios("g").summary_frame()
+    assert_allclose(ratios["std_err"] / ratios["rrr"], errors[1:].T.ravel(), rtol=1e-8)
+    independence = stats.chi2_contingency(counts, lambda_="log-likelihood")
+    assert_allclose(results.anova().iloc[0, :2], [independence.statistic, independence.dof])
+    # Each of a level's two rows has half of its free parameters.
+    free = (counts > 0).sum(axis=1) - 1
+    assert_allclose(results.get_influence().leverage, np.tile(free / 2, 2), atol=1e-8)
 
 
 @pytest.mark.parametrize(

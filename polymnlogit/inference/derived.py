@@ -20,6 +20,13 @@ from polymnlogit.inference.estimate import row_lengths
 from polymnlogit.inference.pooling import barnard_rubin_df, between_root, d1_df, within_root
 from polymnlogit.inference.validity import Validity
 from polymnlogit.inference.wald import JointTest, Wald
+from polymnlogit.numerics.linear import as_dense
+from polymnlogit.numerics.sparse_roots import (
+    covariance_of,
+    inverse_forms,
+    side_by_side,
+    with_unknown,
+)
 from polymnlogit.storage.schema import stored_as
 
 
@@ -61,7 +68,7 @@ class Derived:
     """
 
     estimates: Array  # (members, count)
-    roots: tuple[Array, ...]  # for each member (count, any): its covariance is root rootᵀ
+    roots: tuple[Any, ...]  # of each member's covariance, (count, any); sparse if the fit's is
     open: Array  # (count,): separation leaves these without an estimate, and they are NaN
     validity: Validity
     support: Support | None = None  # how many clusters, PSUs or rows inform them, if few may
@@ -71,20 +78,24 @@ class Derived:
         return self.estimates.mean(axis=0)
 
     @cached_property
-    def root(self) -> Array:
-        """A matrix R such that the covariance is R Rᵀ."""
+    def _root(self) -> Any:
         if len(self.roots) == 1:
             return self.roots[0]
-        return np.hstack([within_root(self.roots), between_root(self.estimates)])
+        return side_by_side([within_root(self.roots), between_root(self.estimates)])
+
+    @property
+    def root(self) -> Array:
+        """An array R such that the covariance is R Rᵀ."""
+        return _as_array(self._root)
 
     @property
     def covariance(self) -> Array:
-        return self.root @ self.root.T
+        return covariance_of(self._root)
 
     @property
     def errors(self) -> Array:
         unknown = np.isnan(self.values) | (self.hidden > NEARLY_ALL)
-        return np.where(unknown, np.nan, row_lengths(self.root))
+        return np.where(unknown, np.nan, row_lengths(self._root))
 
     @cached_property
     def hidden(self) -> Array:
@@ -162,8 +173,14 @@ class Derived:
 
         # In units of their errors, so that the rank does not depend on the estimates' own units.
         units = np.where(errors > 0, errors, 1)
-        standardised = departures / units
-        axes, singular, _ = np.linalg.svd(within / units[:, None], full_matrices=False)
+        standardised, between = departures / units, between_root(self.estimates) / units[:, None]
+        both = np.column_stack([standardised, between])
+        if sparse.issparse(within) and self.support is None:
+            forms = inverse_forms(sparse.diags_array(1 / units) @ within, both)
+            if forms is not None:
+                return self._judged(forms, len(departures), None)
+
+        axes, singular, _ = np.linalg.svd(_as_array(within) / units[:, None], full_matrices=False)
         kept = singular > (_SINGULAR if independent else _REDUNDANT)
         axes, singular, rank = axes[:, kept], singular[kept], int(kept.sum())
         if rank == 0 or (independent and rank < len(departures)):
@@ -173,13 +190,22 @@ class Derived:
         if np.linalg.norm(outside) > _OUTSIDE * (1 + np.linalg.norm(standardised)):
             return no_test
 
-        whitening = axes.T / singular[:, None] / units  # V⁻ = whiteningᵀ whitening
-        statistic = float(np.sum((whitening @ departures) ** 2))
+        whitening = axes.T / singular[:, None]
+        support = None if self.support is None else self.support.of(whitening / units)
+        return self._judged(((whitening @ both) ** 2).sum(axis=0), rank, support)
+
+    def _judged(self, forms: Array, rank: int, support: Support | None) -> JointTest:
+        """From dᵀ V⁻ d, followed by the same for each column of the root between imputations."""
+        statistic, df = float(forms[0]), self.validity.reference_df
         if (imputations := len(self.estimates)) > 1:
-            increase = float(np.sum((whitening @ between_root(self.estimates)) ** 2)) / rank
+            increase = float(forms[1:].sum()) / rank
             statistic, df = statistic / (1 + increase), d1_df(increase, rank, imputations, df)
-        support = None if self.support is None else self.support.of(whitening)
         return self.validity.joint_test(statistic, rank, df, support)
+
+
+def _as_array(root: Any) -> Array:
+    """A sparse root loses its columns of zeros, which are most if the estimates are few."""
+    return as_dense(root[:, np.union1d(root.indices, [0])]) if sparse.issparse(root) else root
 
 
 def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Derived:
@@ -197,8 +223,7 @@ def delta_method(fitted: Pooling, linearise: Callable[[Any], Linearised]) -> Der
         estimates.append(values)
         roots.append(estimate.known_root(gradients) if root is None else root)
         supports.append(estimate.support_of(gradients))
-    for root in roots:
-        root[is_open] = np.nan
+    roots = [with_unknown(root, is_open) for root in roots]
     values = np.where(is_open, np.nan, estimates)
     return Derived(values, tuple(roots), is_open, fitted.validity, pooled_support(supports))
 

@@ -13,6 +13,7 @@ from polymnlogit.covariance.support import Support
 from polymnlogit.numerics.covariance_root import CovarianceRoot
 from polymnlogit.numerics.linear import as_dense, unit_rows
 from polymnlogit.numerics.separation.constraints import cancelled_product
+from polymnlogit.numerics.sparse_roots import covariance_of
 from polymnlogit.storage.schema import stored_as
 
 # A derivative along the cone this small, beside the whole gradient, comes only from the dead
@@ -36,16 +37,15 @@ class Estimate:
         """The root of the covariance of functions with these gradients (count, parameters)."""
         return as_dense(self.cov_root.of(gradients))
 
-    def known_root(self, gradients: Any) -> Array:
-        """`delta_root`, with NaN for a function whose robust error is mere rounding."""
-        root = self.delta_root(gradients)
+    def known_root(self, gradients: Any) -> Any:
+        """The root, which may be sparse, with NaN for a robust error that is mere rounding."""
+        root = self.cov_root.of(gradients)
         if self.floor is not None:
             root[row_lengths(root) < row_lengths(gradients @ self.floor)] = np.nan
         return root
 
     def _errors(self, gradients: Any) -> Array:
-        root = self.cov_root.of if self.floor is None else self.known_root
-        errors = row_lengths(root(gradients))
+        errors = row_lengths(self.known_root(gradients))
         if self.support is not None:
             errors[self.support.blind_among(gradients)] = np.nan
         return errors
@@ -74,8 +74,8 @@ class Estimate:
         return np.where(self.unsettled(gradients), np.nan, self._errors(gradients))
 
     def covariance(self, functionals: Any) -> Array:
-        root = self.delta_root(functionals)
-        covariance, unknown = root @ root.T, np.isnan(self.linear_errors(functionals))
+        covariance = covariance_of(self.cov_root.of(functionals))
+        unknown = np.isnan(self.linear_errors(functionals))
         covariance[unknown] = covariance[:, unknown] = np.nan
         return covariance
 

@@ -104,8 +104,9 @@ class EstimateTable(metaclass=ABCMeta):
         if self._scale is Scale.LOG:
             with np.errstate(over="ignore", invalid="ignore"):
                 ratios = np.exp(self._estimates.values)
-                covariance = covariance * ratios * ratios[:, None]
-        return pd.DataFrame(covariance, self._index, self._index)
+                covariance *= ratios
+                covariance *= ratios[:, None]
+        return pd.DataFrame(covariance, self._index, self._index, copy=False)
 
     def wald_test(self) -> ContrastResults:
         """Test that all the estimates are 0, or that all the ratios are 1.

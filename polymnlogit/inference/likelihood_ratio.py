@@ -23,6 +23,7 @@ from polymnlogit.inference.nesting import (
 from polymnlogit.inference.rao_scott import design_pvalue
 from polymnlogit.numerics.likelihood.firth import ExactFirthLoss, FirthLoss
 from polymnlogit.numerics.likelihood.likelihood import Likelihood
+from polymnlogit.numerics.linear import as_dense
 from polymnlogit.numerics.optimize.newton import minimize
 from polymnlogit.numerics.optimize.profile import Restricted
 from polymnlogit.numerics.solvers.maximize import maximize
@@ -139,7 +140,7 @@ def refitted_ratio(
     """
     loss = fitted.loss()
     point: Array | None = fitted.estimate.point
-    if given is not None and len(given.matrix):
+    if given is not None and given.size:
         subspace = given.subspace()
         loss, tested, point = _on(subspace, loss), tested.on(subspace), None
     with threads(), np.errstate(all="ignore"):
@@ -162,7 +163,7 @@ def _infimum(loss: Likelihood) -> float:
 
 def _penalised_gain(loss: Likelihood, subspace: Subspace, estimate: Array | None) -> float:
     """Firth's loss need not be convex, so the restricted fit starts from two places."""
-    zero = np.zeros(loss.size)
+    zero, subspace = np.zeros(loss.size), subspace._replace(basis=as_dense(subspace.basis))
     whole = Subspace(zero, np.eye(loss.size))
     least, estimate = _firth_minimum(loss, whole, zero if estimate is None else estimate)
     (near, near_point), (far, far_point) = (

@@ -5,14 +5,17 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.covariance_root import CovarianceRoot
+from polymnlogit.numerics.equations import solutions
 from polymnlogit.numerics.families.cells import anchors, excluded_cells
 from polymnlogit.numerics.linear import (
     CoefficientMap,
+    as_dense,
     require_dense,
     slices,
     stack_roots,
@@ -23,42 +26,52 @@ from polymnlogit.training.data import ModelState, TrainingData
 # An exponent is in the larger model's span if least squares leaves less than this share of it.
 _IN_SPAN = 1e-8
 _ENOUGH_ROWS = 50_000  # to tell whether columns add up to a constant
-# Beside entries of order 1 this is rounding. Exact zeros tell what separation leaves finite.
-_ROUNDING = 1e-10
 
 
 class Subspace(NamedTuple):
     """A smaller model, as the points θ = origin + basis @ u of a larger one."""
 
     origin: Array
-    basis: Array
+    basis: Any  # an array, or sparse
 
-    def restrictions(self, rank: int | None = None) -> Restrictions:
-        """`rank` is that of the basis, if its columns depend on each other."""
-        matrix = _null_space(unit_rows(self.basis.T), rank)[0].T
+    def restrictions(self, *, independent: bool = True) -> Restrictions:
+        """Unless the basis is `independent`, its columns may depend on each other."""
+        columns = sparse.csr_array(self.basis.T)
+        if columns.nnz:
+            columns = sparse.diags_array(1 / abs(columns).max(axis=1).toarray().ravel()) @ columns
+        found = solutions(columns, columns.shape[0] if independent else None)
+        matrix = sparse.csr_array(found.basis.T)
         return Restrictions(matrix, matrix @ self.origin)
 
 
 class Restrictions(NamedTuple):
     """A smaller model, as the independent equations `matrix @ θ = values`."""
 
-    matrix: Array
+    matrix: sparse.csr_array
     values: Array
 
+    @property
+    def size(self) -> int:
+        return len(self.values)
+
     def subspace(self) -> Subspace:
-        require_dense(self.matrix.shape[1], "a likelihood-ratio test", "Use test='wald'")
-        basis, solved = _null_space(self.matrix)
-        origin = np.zeros(len(basis))
-        origin[solved] = np.linalg.solve(self.matrix[:, solved], self.values)
+        basis, solved, _ = solutions(self.matrix, self.size)
+        origin = np.zeros(basis.shape[0])
+        if self.values.any():
+            origin[solved] = spsolve(self.matrix[:, solved].tocsc(), self.values)
         return Subspace(origin, basis)
 
     def beyond(self, others: Restrictions) -> Restrictions:
         """Those that add to `others`, which these imply."""
-        if not len(others.matrix):
+        if not others.size:
             return self
-        order = linalg.qr((self.matrix @ others.subspace().basis).T, mode="r", pivoting=True)[1]
-        added = np.sort(order[: len(self.matrix) - len(others.matrix)])
+        added = solutions(self.on(others.subspace()).matrix, self.size - others.size).independent
         return Restrictions(self.matrix[added], self.values[added])
+
+    def joined(self, others: Restrictions) -> Restrictions:
+        """These and some that are independent of them."""
+        matrix = sparse.vstack([self.matrix, others.matrix], format="csr")
+        return Restrictions(matrix, np.append(self.values, others.values))
 
     def on(self, subspace: Subspace) -> Restrictions:
         """The same equations for the subspace's own parameters."""
@@ -68,29 +81,13 @@ class Restrictions(NamedTuple):
 
     def given(self, others: Restrictions, cov_root: CovarianceRoot) -> Restrictions:
         """Less their regression on `others`: what is left to test once those are known to hold."""
-        if not len(others.matrix):
+        if not others.size:
             return self
-        known = cov_root.of(others.matrix)
+        known, own = (as_dense(cov_root.of(each.matrix)) for each in (others, self))
         scales = np.linalg.norm(known, axis=1, keepdims=True)
-        slopes = np.linalg.lstsq((known / scales).T, cov_root.of(self.matrix).T, rcond=None)[0]
-        slopes = (slopes / scales).T
-        return Restrictions(
-            self.matrix - slopes @ others.matrix, self.values - slopes @ others.values
-        )
-
-
-def _null_space(matrix: Array, rank: int | None = None) -> tuple[Array, Array]:
-    """A sparse basis, and the places that it solves for. In the others it is the identity."""
-    rank, size = len(matrix) if rank is None else rank, matrix.shape[1]
-    if not rank:
-        return np.eye(size), np.arange(0)
-    triangle, order = linalg.qr(matrix, mode="r", pivoting=True)
-    basis = np.zeros((size, size - rank))
-    basis[order[rank:]] = np.eye(size - rank)
-    if rank < size:
-        solved = -linalg.solve_triangular(triangle[:rank, :rank], triangle[:rank, rank:])
-        basis[order[:rank]] = np.where(np.abs(solved) > _ROUNDING, solved, 0)
-    return basis[:, np.argsort(order[rank:])], order[:rank]
+        slopes = (np.linalg.lstsq((known / scales).T, own.T, rcond=None)[0] / scales).T
+        matrix = sparse.csr_array(self.matrix - slopes @ others.matrix)
+        return Restrictions(matrix, self.values - slopes @ others.values)
 
 
 def _in_index_order(data: TrainingData, like: TrainingData) -> Block | None:

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.numerics.sparse_roots import side_by_side
 
 
-def within_root(roots: Sequence[Array]) -> Array:
+def within_root(roots: Sequence[Any]) -> Any:
     """The root of W, the mean of the m covariances."""
-    return np.hstack(roots) / math.sqrt(len(roots))
+    return side_by_side(roots) / math.sqrt(len(roots))
 
 
 def between_root(estimates: Array) -> Array:

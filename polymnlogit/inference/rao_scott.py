@@ -7,6 +7,7 @@ of (R H⁻¹ Rᵀ)⁻¹ R V Rᵀ, for the information H and the design's covaria
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy import optimize, stats
@@ -16,7 +17,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
 from polymnlogit.inference.few_pieces import USUAL_LEVEL
 from polymnlogit.inference.fitted import Fitted
-from polymnlogit.numerics.linear import solve_root, triangular_root
+from polymnlogit.numerics.linear import as_dense, solve_root, triangular_root
 
 # This near the mean, in standard deviations, the saddlepoint formula is 0 / 0; its limit serves.
 _AT_THE_MEAN = 1e-4
@@ -25,7 +26,7 @@ _MANY_RESTRICTIONS = 0.1
 
 
 def design_pvalue(
-    fitted: Fitted, statistic: float, matrix: Array, term: str | None = None
+    fitted: Fitted, statistic: float, matrix: Any, term: str | None = None
 ) -> tuple[float, float]:
     """The p value of a likelihood ratio of the restrictions `matrix`, and their mean λ.
 
@@ -54,12 +55,12 @@ def design_pvalue(
     return pvalue, effects.mean()
 
 
-def design_effects(fitted: Fitted, matrix: Array) -> Array:
+def design_effects(fitted: Fitted, matrix: Any) -> Array:
     """The λ. They are NaN if the hypothesis involves a quantity that has no standard error."""
     estimate = fitted.estimate
     if np.isnan(estimate.linear_errors(matrix)).any():
-        return np.full(len(matrix), np.nan)
-    by_model = triangular_root(fitted.record.result.cov_root.of(matrix).T)
+        return np.full(matrix.shape[0], np.nan)
+    by_model = triangular_root(as_dense(fitted.record.result.cov_root.of(matrix)).T)
     whitened = solve_root(by_model, estimate.delta_root(matrix), transposed=True)
     return np.maximum(np.linalg.eigvalsh(whitened @ whitened.T), 0)
 

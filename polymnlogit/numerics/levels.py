@@ -64,6 +64,12 @@ class Levels:
             levels[crossing.features] = crossing.levels[crossing.axes.index(largest)]
         return Partition.of(levels, self.counts[largest])
 
+    def of_directions(self, changes: sparse.csr_array) -> Partition:
+        """Which columns of (flattened coefficients, directions) move just one of those levels."""
+        features = self.by_largest_factor
+        assert features is not None
+        return features.repeated(changes.shape[0] // features.size).of_columns(changes)
+
     @cached_property
     def indicators(self) -> sparse.csr_array:
         """(cells, features): a row for each level or cell whose indicator the features span."""

@@ -29,7 +29,7 @@ from polymnlogit.design.rational import (
     shift_places,
     sparse_parts,
 )
-from polymnlogit.numerics.linear import CoefficientMap, as_dense
+from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.elimination import (
     DependenceTest,
     GroupBasis,
@@ -143,8 +143,8 @@ class ParameterMap:
         """The θ that comes nearest to these coefficients (classes, features)."""
         return (coefficients.ravel() - self.working.shift)[self._pivot_array]
 
-    def restrictions(self, equalities: Sequence[tuple[Vector, Fraction]]) -> tuple[Array, Array]:
-        """Independent, well-conditioned (R, q) for which R θ = q says what the equalities do."""
+    def restrictions(self, equalities: Sequence[tuple[Vector, Fraction]]) -> tuple[Any, Array]:
+        """A sparse, well-conditioned R of full rank, and q: R θ = q says what the equalities do."""
         reduced = Echelon()
         for vector, value in equalities:
             value -= sum(factor * self.fixed.get(at, 0) for at, factor in vector.items())
@@ -154,7 +154,7 @@ class ParameterMap:
                     "the hypothesis contradicts itself, or a coefficient that the model fixes"
                 )
         rows = list(reduced.rows.values())
-        matrix = as_dense(as_sparse([vector for vector, _ in rows], self.size))
+        matrix = as_sparse([vector for vector, _ in rows], self.size)
         return matrix, np.array([float(value.get(0, 0)) for _, value in rows])
 
 

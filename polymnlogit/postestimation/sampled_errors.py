@@ -79,7 +79,7 @@ def sampled_root(
         own[row_lengths(own) < row_lengths(averages.gradients @ fitted.estimate.floor)] = np.nan
     if chosen.all():
         return own
-    others = fitted.estimate.known_root(linear.gradients)
+    others = as_dense(fitted.estimate.known_root(linear.gradients))
     root = np.hstack([np.zeros((len(chosen), own.shape[1])), others])
     root[chosen] = np.hstack([own, np.zeros_like(others[chosen])])
     return root

@@ -40,8 +40,10 @@ def by_level(loss: Likelihood, method: str) -> LikelihoodByLevel | None:
     if features is None or method != "newton":
         return None
     objective = LikelihoodByLevel.of(loss, features)
-    # Constraints among the levels make their parameters shared.
-    return objective if 2 * len(objective.partition.shared) < loss.size else None
+    # Constraints among the levels make their parameters shared. If they leave few, as when a test
+    # drops the factor, this route still spares the dense one's matrix of all the features.
+    pays = 2 * len(objective.partition.shared) < max(loss.size, features.size)
+    return objective if pays else None
 
 
 def by_products(loss: Likelihood, method: str) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.arrays import Array
@@ -20,7 +21,7 @@ from polymnlogit.common.messages import listing, rows_phrase, warn
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.families.softmax import fit_block
-from polymnlogit.numerics.linear import slices
+from polymnlogit.numerics.linear import as_dense, check_dense, slices
 from polymnlogit.reports.diagnostic_plots import draw_influence
 from polymnlogit.reports.summary import Summary
 from polymnlogit.storage.schema import stored_as
@@ -57,9 +58,12 @@ class Influence:
     @property
     def dfbeta(self) -> pd.DataFrame:
         fitted = self.fitted
-        root = fitted.parameters.jacobian @ fitted.record.result.cov_root.dense()
+        cov_root = fitted.record.result.cov_root
+        if cov_root.is_sparse:
+            check_dense(len(self.leverage), fitted.n_parameters)
+        root = fitted.parameters.jacobian @ cov_root.dense()
         root[fitted.estimate.diverges(fitted.parameters.jacobian)] = np.nan
-        changes = _by_row(fitted, root)[:, 2:]
+        changes = _by_row(fitted, fitted.parameters.working.change(cov_root.dense()), root)[:, 2:]
         return pd.DataFrame(changes, self.leverage.index, fitted.index, copy=False)
 
     @property
@@ -97,9 +101,8 @@ def influence_of(fitted: Fitted) -> Influence:
     fitted.data.require_memory("get_influence")
     if not fitted.record.result.cov_root.is_finite:
         raise ValueError("the fit's information is singular; lower the degree, or use fewer terms")
-    leverage, cooks = _by_row(
-        fitted, np.empty((0, fitted.record.result.cov_root.matrix.shape[1]))
-    ).T
+    whitening = _narrow_whitening(fitted)
+    leverage, cooks = _by_row(fitted, whitening, np.empty((0, whitening.shape[2]))).T
     index = fitted.data.index
     if len(alone := index[np.isnan(cooks)]):
         warn(
@@ -114,9 +117,22 @@ def influence_of(fitted: Fitted) -> Influence:
     )
 
 
-def _by_row(fitted: Fitted, root: Array) -> Array:
+def _narrow_whitening(fitted: Fitted) -> Array:
+    """The root of H⁻¹ by the coefficients, (classes, features, directions), for single rows.
+
+    A row meets one level of a large factor, so the levels' directions can lie on top of each other.
+    """
+    working, root = fitted.parameters.working, fitted.record.result.cov_root
+    if not root.is_sparse:
+        return working.change(root.dense())
+    changes = working.matrix @ root.matrix
+    folded = fitted.info.design.levels.of_directions(changes).columns
+    folding = sparse.csr_array((np.ones(len(folded)), (np.arange(len(folded)), folded)))
+    return as_dense(changes @ folding).reshape(*working.shape, -1)
+
+
+def _by_row(fitted: Fitted, whitening: Array, root: Array) -> Array:
     """The leverage, Cook's distance, and the change in quantities with this root, by row."""
-    whitening = fitted.parameters.working.change(fitted.record.result.cov_root.dense())
     count = max(fitted.effective_df, 1)
     return fitted.data.by_row(partial(_of_block, fitted.coefficients, whitening, root, count))
 

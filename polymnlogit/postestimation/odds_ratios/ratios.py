@@ -25,6 +25,7 @@ from polymnlogit.inference.derived import Derived, linear_functions
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.outputs import beyond_the_span
 from polymnlogit.numerics.blocks import Block
+from polymnlogit.numerics.features import SparseFeatures
 from polymnlogit.storage.schema import stored_as
 
 # Features that stray from a straight line by less than this share of their change are one:
@@ -59,7 +60,7 @@ def is_straight(design: Design, name: Any, settings: Sequence[Setting]) -> bool:
     shares = (np.array(values) - low) / (values[-1] - low)
     for setting in settings:
         try:
-            _, changes = _changes(design, Comparison(name, tuple(values), low), setting)
+            changes = _changes(design, Comparison(name, tuple(values), low), setting)[1].toarray()
         except ValueError:  # undefined somewhere between the rows, which a line never is
             return False
         bends = np.abs(changes - shares[:, None] * changes[-1])
@@ -88,23 +89,26 @@ def log_ratios(
     return derived, unidentified.ravel()
 
 
-def _changes(design: Design, comparison: Comparison, setting: Setting) -> tuple[Array, Array]:
+def _changes(design: Design, comparison: Comparison, setting: Setting) -> tuple[Array, Any]:
     """The positions of the features that the variable moves, and f(x) − f(x₀) (values, those)."""
     name, values = comparison.variable, [comparison.versus, *comparison.values]
     moving, part = part_using(design, axes_of(design, name))
-    features = part.features_of(design.frame_at({**setting, name: values})).T
-    if undefined := [v for v, row in zip(values, features, strict=True) if np.isnan(row).any()]:
+    evaluated = part.evaluate(design.frame_at({**setting, name: values}))
+    rows = Block(part.encode(evaluated, bounded=True), np.full(len(evaluated), -1))
+    features = sparse.csr_array(rows.features.tocsr().T)
+    defined = set(evaluated.frame.index[~np.isnan(features.sum(axis=1))])
+    if undefined := [value for at, value in enumerate(values) if at not in defined]:
         raise ValueError(
             f"the formula is undefined where {name!r} is {listing(undefined)}; choose other "
             "values, or hold the other variables elsewhere with at="
         )
-    changes = features[1:] - features[0]
+    changes = features[1:] - features[np.zeros(len(values) - 1, dtype=int)]
     return moving, changes / (values[1] - values[0]) if comparison.per_unit else changes
 
 
 def _among_all_features(design: Design, comparison: Comparison, setting: Setting) -> Any:
     moving, changes = _changes(design, comparison, setting)
-    return sparse.csr_array(changes) @ sparse.eye_array(len(design.features), format="csr")[moving]
+    return changes @ sparse.eye_array(len(design.features), format="csr")[moving]
 
 
 def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any) -> Array:
@@ -112,7 +116,9 @@ def _unidentified(fitted: Fitted, pairs: Sequence[tuple[int, int]], changes: Any
     unseen, parameters = fitted.record.unseen, fitted.parameters
     if unseen is None or not len(unseen):
         return np.zeros((len(pairs), changes.shape[0]), dtype=bool)
-    block = Block(changes.T.toarray(), np.full(changes.shape[0], -1))
+    count = changes.shape[0]
+    features = SparseFeatures(np.empty((0, count)), np.arange(0), changes)
+    block = Block(features, np.full(count, -1))
     if fitted.info.design.alternatives is not None:
         return np.vstack([beyond_the_span(unseen[:, list(pair)], block) for pair in pairs])
     # Classes may have terms of their own, but a constraint can carry an omission to any class.

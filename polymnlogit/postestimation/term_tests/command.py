@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy import sparse, stats
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, InvalidTestWarning
 
 from polymnlogit.common.arguments import one_of
@@ -29,15 +29,13 @@ from polymnlogit.inference.hypotheses import (
 from polymnlogit.inference.likelihood_ratio import NO_DESIGN_EFFECT, refitted_ratio
 from polymnlogit.inference.nesting import Restrictions, Subspace
 from polymnlogit.inference.rao_scott import design_pvalue
+from polymnlogit.inference.short_levels import many_levels_doubt
 from polymnlogit.inference.wald import JointTest
+from polymnlogit.numerics.equations import DEPENDENT, ROUNDING
 from polymnlogit.numerics.linear import CoefficientMap
 from polymnlogit.parameters.constraints import Equality
 from polymnlogit.parameters.map import ContradictionError
 from polymnlogit.postestimation.term_tests.penalised import penalised_tests
-
-# A smaller model's columns that are dependent to within this share count once. It is above the
-# rounding with which the fit itself omits a column.
-_DEPENDENT = 1e-6
 
 
 class Hypothesis(NamedTuple):
@@ -96,7 +94,7 @@ def chosen_test(fitted: Fitted, test: str | None) -> str:
 
 def hypothesis_table(fitted: Fitted, hypotheses: dict[str, Hypothesis], test: str) -> pd.DataFrame:
     """The table of `anova` for any hypotheses, by their names."""
-    if empty := [term for term, (tested, _) in hypotheses.items() if not len(tested.matrix)]:
+    if empty := [term for term, (tested, _) in hypotheses.items() if not tested.size]:
         warn(
             f"there is nothing to test in {listing(empty)}: other terms give the same fit, or the "
             "constraints do not let it vanish",
@@ -136,8 +134,8 @@ def hypothesis_of(
     higher = {at for term in terms for at in _higher_slots(fitted, term, interactions)}
     given = _without(fitted, higher - own - {at for vector, _ in further for at in vector})
     both = _without(fitted, higher | own, further)
-    if given is None or both is None or len(both.matrix) <= len(given.matrix):
-        nothing = Restrictions(np.empty((0, fitted.n_parameters)), np.empty(0))
+    if given is None or both is None or both.size <= given.size:
+        nothing = Restrictions(sparse.csr_array((0, fitted.n_parameters)), np.empty(0))
         return Hypothesis(nothing, nothing)
     return Hypothesis(both.beyond(given), given)
 
@@ -167,19 +165,37 @@ def _higher_slots(fitted: Fitted, term: str, interactions: dict[str, list[str]])
 
 def _wald_table(fitted: Fitted, tests: list[JointTest], index: pd.Index) -> pd.DataFrame:
     table, validity = wald_table(fitted, tests, index), fitted.validity
+    _warn_of_many_levels(fitted, table)
     if validity.covariance.from_design:
         table["adjusted_pvalue"] = [test.adjusted_pvalue(validity.denominator_df) for test in tests]
     return table.rename_axis(columns="Wald F" if "df_denom" in table else "Wald chi2")
 
 
+def _warn_of_many_levels(fitted: Fitted, table: pd.DataFrame) -> None:
+    counts = table["df"][table["statistic"].notna()]
+    if fitted.record.result.cov_root.is_sparse and len(counts):
+        doubt = many_levels_doubt(int(counts.max()), fitted.sample_size, fitted.class_shares)
+        if doubt:
+            warn(doubt, InvalidTestWarning)
+
+
 def _wald(fitted: Fitted, tested: Restrictions, given: Restrictions) -> JointTest:
     """The statistic of both hypotheses together, less that of `given`."""
-    if len(given.matrix):
-        together = linear_functions(fitted, np.vstack([tested.matrix, given.matrix]))
-        if np.isnan(together.joint_test(independent=True).statistic):
-            return JointTest(np.nan, len(tested.matrix), fitted.validity.reference_df)
-        tested = tested.given(given, fitted.estimate.cov_root)
-    return linear_functions(fitted, tested.matrix).joint_test(tested.values, independent=True)
+
+    def test(restrictions: Restrictions) -> JointTest:
+        matrix, values = restrictions
+        return linear_functions(fitted, matrix).joint_test(values, independent=True)
+
+    if not given.size:
+        return test(tested)
+    together, validity = test(tested.joined(given)), fitted.validity
+    if np.isnan(together.statistic):
+        return JointTest(np.nan, tested.size, validity.reference_df)
+    if fitted.estimate.cov_root.is_sparse and validity.covariance.trusts_the_model:
+        # The regression is needed only to pool a test or to judge it, and would be dense.
+        gain = max(together.chi2 - test(given).chi2, 0)
+        return validity.joint_test(gain, tested.size, validity.reference_df, None)
+    return test(tested.given(given, fitted.estimate.cov_root))
 
 
 def _likelihood_ratios(
@@ -188,16 +204,15 @@ def _likelihood_ratios(
     validity, statistics = fitted.validity, []
     with progress("Terms", None, total=len(hypotheses), unit="term") as advance:
         for tested, given in hypotheses:
-            statistics.append(
-                refitted_ratio(fitted, tested, given) if len(tested.matrix) else np.nan
-            )
+            statistics.append(refitted_ratio(fitted, tested, given) if tested.size else np.nan)
             advance("")
-    counts = np.array([len(tested.matrix) for tested, _ in hypotheses], dtype=int)
+    counts = np.array([tested.size for tested, _ in hypotheses], dtype=int)
     table = pd.DataFrame({"statistic": np.array(statistics), "df": counts}, index)
     if len(failed := index[table["statistic"].isna() & (counts > 0)]):
         warn(
             f"a fit without {listing(failed)} did not converge; it has no test", ConvergenceWarning
         )
+    _warn_of_many_levels(fitted, table)
     if validity.needs_rao_scott:
         return _with_rao_scott(fitted, hypotheses, table).rename_axis(columns="Rao-Scott LR")
     if doubt := validity.likelihood_ratio_doubt:
@@ -215,7 +230,7 @@ def _with_rao_scott(
         hypotheses, table["statistic"].items(), strict=True
     ):
         pvalue = mean = np.nan
-        if len(tested.matrix) and not fitted.estimate.diverges(given.matrix).any():
+        if tested.size and not fitted.estimate.diverges(given.matrix).any():
             # Under the hypothesis the design effects are the same at the whole model's estimate.
             matrix = tested.given(given, fitted.record.result.cov_root).matrix
             pvalue, mean = design_pvalue(fitted, statistic, matrix, str(term))
@@ -299,13 +314,22 @@ def _without(
 
 
 def _on_the_rows(fitted: Fitted, smaller: CoefficientMap) -> Restrictions:
-    """What keeps the fit's exponents, on its rows, among those of a smaller model."""
+    """What keeps the fit's exponents, on its rows, among those of a smaller model.
+
+    Each direction of that model is D θ + U a, where D is the fit's map and U holds the combinations
+    of features that no row shows. D is the identity at its pivots, so the other places tell a.
+    """
     larger, unseen = fitted.parameters.working, fitted.record.unseen
     assert unseen is not None
-    both = [larger.matrix.toarray(), smaller.matrix.toarray(), smaller.shift - larger.shift]
-    by_class = np.column_stack(both).reshape(*larger.shape, -1)
-    seen = (by_class - unseen.T @ (unseen @ by_class)).reshape(len(larger.shift), -1)
-    points = np.linalg.lstsq(seen[:, : larger.size], seen[:, larger.size :], rcond=None)[0]
-    basis = points[:, :-1][:, np.linalg.norm(points[:, :-1], axis=0) > _DEPENDENT]
-    rank = int(np.linalg.matrix_rank(basis, _DEPENDENT)) if basis.size else 0
-    return Subspace(points[:, -1], basis).restrictions(rank)
+    pivots = np.array(fitted.parameters.pivots, dtype=int)
+    shift = sparse.csr_array((smaller.shift - larger.shift)[:, None])
+    wanted = sparse.hstack([smaller.matrix, shift], format="csr")
+    hidden = np.kron(np.eye(larger.shape[0]), unseen.T)
+    beyond, hidden_beyond = (each - larger.matrix @ each[pivots] for each in (wanted, hidden))
+    parts = np.linalg.pinv(hidden_beyond) @ beyond
+    through_hidden = sparse.csr_array(hidden[pivots]) @ sparse.csr_array(parts)
+    points = wanted[pivots] - through_hidden
+    points = sparse.csr_array(points * (abs(points) > ROUNDING))
+    moving = np.flatnonzero((points**2).sum(axis=0)[:-1] > DEPENDENT**2)
+    origin = points[:, [-1]].toarray().ravel()
+    return Subspace(origin, points[:, moving]).restrictions(independent=False)
