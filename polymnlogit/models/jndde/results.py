@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.arrays import Array
-from polymnlogit.common.messages import sentences
+from polymnlogit.common.messages import sentences, warn
 from polymnlogit.covariance.scores import Scores
 from polymnlogit.inference.wald import critical_value
 from polymnlogit.models.jndde.fitting import ScaledRows
-from polymnlogit.models.jndde.shares import share_table
+from polymnlogit.models.jndde.shares import interval_doubts, share_table
 from polymnlogit.models.saving import saved_as
 from polymnlogit.models.subclasses import FittedSubclasses, SubclassResults
 from polymnlogit.models.summary import Fact, summarize
@@ -137,10 +137,19 @@ class JNDDEResults(SubclassResults):
         The errors follow `cov_type`, and include those of the densities. With
         ``labelled="by_class"`` the population is that of the unlabelled rows.
         """
+        table, doubts = self._shares(alpha)
+        for doubt in doubts:
+            warn(doubt)
+        return table
+
+    def _shares(self, alpha: float) -> tuple[pd.DataFrame, list[str]]:
+        """The table of `class_shares`, and the doubts about its intervals."""
         fitted, fit = self._fitted, self._fit.details
-        n_rows = fit.unlabelled if fit.labelled == "by_class" else fitted.sample_size
+        by_class = fit.labelled == "by_class"
+        n_rows = fit.unlabelled if by_class else fitted.sample_size
         critical = critical_value(alpha, fitted.validity.reference_df)
-        return share_table(self.get_density().priors, fit.share_errors, n_rows, critical)
+        table = share_table(self.get_density().priors, fit.share_errors, n_rows, critical)
+        return table, interval_doubts(table, n_rows) if by_class else []
 
     def summary(
         self,
@@ -160,8 +169,9 @@ class JNDDEResults(SubclassResults):
         if by_class:
             about_rows.append(("Labelled", "by class"))
             headings = ["share", "std err", f"[{alpha / 2:g}", f"{1 - alpha / 2:g}]"]
-            tables.insert(0, ("Class", self.class_shares(alpha).set_axis(headings, axis=1)))
-            notes.append(_BY_CLASS)
+            shares, doubts = self._shares(alpha)
+            tables.insert(0, ("Class", shares.set_axis(headings, axis=1)))
+            notes += [_BY_CLASS, *sentences(doubts)]
         return summarize(
             self._fitted,
             title or "Joint Network and Data Density Estimation Results",

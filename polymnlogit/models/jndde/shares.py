@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.common.messages import listing
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.mixtures.joint import with_unlabelled_shares
 from polymnlogit.numerics.mixtures.joint_family import Network
@@ -22,6 +23,8 @@ from polymnlogit.training.data import TrainingData
 _LEVEL, _LEVEL_IF_EQUAL = 0.001, 0.05
 # A class that is expected in fewer unlabelled rows than this has a share of zero.
 _ABSENT = 0.01
+# A share's variance is at most this many times the binomial one where its interval holds.
+_MOST_INFLATION = 5.0
 
 
 def share_table(
@@ -43,6 +46,21 @@ def share_table(
     lower, upper = np.clip([centre - margin, centre + margin] / (1 + stretch), 0, 1)
     columns = {"std_err": error, "ci_lower": lower.min(axis=0), "ci_upper": upper.max(axis=0)}
     return pd.DataFrame({"share": share, **columns}, shares.index)
+
+
+def interval_doubts(table: pd.DataFrame, n_rows: float) -> list[str]:
+    """Why the intervals of a `share_table` from labels by class may be too short.
+
+    A sample that overstates how far apart the classes are also understates the shares' errors.
+    """
+    binomial = table["share"] * (1 - table["share"]) / n_rows
+    if not (vague := table.index[table["std_err"] ** 2 > _MOST_INFLATION * binomial].tolist()):
+        return []
+    return [
+        f"the error in the share of {listing(vague)} comes mostly from the fitted densities, as "
+        "the classes overlap much or have few labels. Intervals are then a little too short; more "
+        "labels, or variables that tell the classes apart, would help"
+    ]
 
 
 def absent_classes(data: TrainingData, block: Block, network: Network) -> list[Any]:

@@ -141,3 +141,13 @@ def test_shares_need_unlabelled_rows_and_a_known_design():
         model(sample().dropna()).fit(**BY_CLASS)
     with pytest.raises(ValueError, match="labelled is 'class'"):
         model(sample()).fit(labelled="class")
+
+
+def test_classes_that_overlap_much_get_a_warning_with_their_intervals():
+    results = model(sample((0.7, 0.3), apart=0.5)).fit(**BY_CLASS)
+    with pytest.warns(ValueWarning, match="a little too short"):
+        results.class_shares()
+    assert "a little too short" in " ".join(str(results.summary()).split())
+    assert (
+        model(sample((0.7, 0.3), apart=1.2)).fit(**BY_CLASS).class_shares().notna().all(axis=None)
+    )
