@@ -71,6 +71,8 @@ def _completed(working: Array, root: Array, jacobian: Any, unknown: Array) -> Ar
 
 
 def _checked(matrix: Any, index: pd.Index, unknown: Array) -> Array:
+    if isinstance(matrix, str):
+        raise TypeError(f"V is {matrix!r}; give a matrix, or fit again with cov_type={matrix!r}")
     if isinstance(matrix, pd.DataFrame) and isinstance(matrix.index, pd.MultiIndex):
         if not set(index) == set(matrix.index) == set(matrix.columns):
             raise ValueError("V has other labels than params; give it theirs, or pass V.to_numpy()")

@@ -99,7 +99,13 @@ def column_name(node: Any) -> Any:
     if called(node) != "Q":
         return None
     (name,) = node.args
-    return name.value if isinstance(name, ast.Constant) else ast.literal_eval(name)
+    try:
+        return name.value if isinstance(name, ast.Constant) else ast.literal_eval(name)
+    except ValueError:
+        raise ValueError(
+            f"a formula cannot name the column {ast.unparse(name)}; make the names text, with "
+            "data.rename(columns=str)"
+        ) from None
 
 
 def bare_column(code: str) -> Any:

@@ -58,7 +58,7 @@ def parse(formula: Any, engine: str, columns: Sequence[Any]) -> Formula:
     outcome = _outcome(left, formula, factors)
     if not right.strip():
         raise ValueError(f"formula {formula!r} must read like 'y ~ x + z' or 'a + b + c ~ x'")
-    others = [_unquoted(f"`{name}`") for name in columns]
+    others = [in_formula(n) if "`" in n else _unquoted(f"`{n}`") for n in map(str, columns)]
     if any(map(_DOT_IN_POLY.match, factors)):
         check_columns(len(others), "poly of all the columns", MAX_WIDE_COLUMNS)
         listed = f"poly({', '.join(others)}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -146,7 +147,7 @@ def missing_rows(column: Any) -> Array | None:
 
 
 def plain(column: pd.Series) -> pd.Series:
-    """A complete column as float64, float32, int64, bool, dates, Categorical or text."""
+    """A column as float64, float32, dates, Categorical or text; if complete, int64 or bool too."""
     dtype = column.dtype
     if isinstance(dtype, pd.CategoricalDtype) or dtype in (np.float64, np.int64, np.bool_):
         return column
@@ -158,15 +159,21 @@ def plain(column: pd.Series) -> pd.Series:
     if kind in ("f", "floating", "mixed-integer-float", "decimal"):
         width = np.dtype(f"f{_float_bytes(dtype)}")
         return pd.Series(column.to_numpy(dtype=width, na_value=np.nan), index=column.index)
+    if kind in ("date", "datetime"):
+        return _as_dates(column)
+    if kind == "timedelta":
+        return pd.to_timedelta(column)
     if column.hasnans:
         return column
     if kind in ("i", "u", "integer"):
         return column.astype(np.int64) if not len(column) or column.max() < 2**63 else column
-    if kind in ("b", "boolean"):
-        return column.astype(bool)
-    if kind in ("date", "datetime"):
-        return pd.to_datetime(column)
-    return pd.to_timedelta(column) if kind == "timedelta" else column
+    return column.astype(bool) if kind in ("b", "boolean") else column
+
+
+def _as_dates(objects: pd.Series) -> pd.Series:
+    """Times in several zones, such as summer's and winter's offsets, are put in UTC."""
+    zones = {str(getattr(value, "tzinfo", None)) for value in objects.dropna()}
+    return pd.to_datetime(objects, utc=len(zones) > 1 and "None" not in zones)
 
 
 def is_labels(values: Any) -> bool:
@@ -279,7 +286,7 @@ def is_dates(column: Any) -> bool:
 
 def same_but_for_rounding(one: float, other: float, rounding: float = ROUNDING) -> bool:
     """Whether two numbers differ as little as 0.3 and 0.1 + 0.2 do."""
-    return abs(one - other) <= rounding * max(abs(one), abs(other))
+    return math.isclose(one, other, rel_tol=rounding)
 
 
 def is_float32(dtype: Any) -> bool:

@@ -154,9 +154,10 @@ def is_new(axis: Categorical, values: pd.Categorical) -> Array:
 
 
 def _spelling(label: Any) -> float | str:
-    """What 7 and "007" have in common, or a date and its text, or a fraction and its float32."""
+    """What a number, a boolean or a date shares with its text, or a fraction with its float32."""
     try:
         number = float(label)
     except (TypeError, ValueError):
-        return str(label).removesuffix(" 00:00:00")
+        text = str(label).removesuffix(" 00:00:00")
+        return {"false": 0.0, "true": 1.0}.get(text.lower(), text)
     return float(np.float32(number)) if number % 1 else number

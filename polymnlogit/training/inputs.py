@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -132,6 +132,7 @@ def from_formula(
     right_sides = _right_sides(formula, other_right_sides, engine, dot_columns)
     factors = dict.fromkeys(name for side in right_sides for term in side for name in term)
     codes = {name: resolver.canonical(name) for name in factors}
+    _check_told_apart(columns, codes.values())
     if resolver.arrays:  # the caller's own variables, with a value for each row
         source.add_columns(resolver.arrays)
 
@@ -150,6 +151,13 @@ def from_formula(
         formula=formula,
         drop_cols=() if drop_cols is None else tuple(drop_cols),
     )
+
+
+def _check_told_apart(columns: Sequence[Any], codes: Iterable[str]) -> None:
+    """A formula spells the names 0 and "0" alike, and would silently use only one."""
+    alike = {str(name) for name in columns if not isinstance(name, str)}.intersection(columns)
+    if alike and (used := alike & {str(name) for code in codes for name in columns_in(code)}):
+        raise ValueError(f"the data has several columns named {min(used)}; rename all but one")
 
 
 def _outcome_codes(formula: str, resolver: Resolver) -> dict[str, str]:

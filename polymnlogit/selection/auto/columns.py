@@ -12,8 +12,9 @@ from scipy import sparse
 
 from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import warn
-from polymnlogit.formula.filling import category, missing
+from polymnlogit.formula.filling import missing
 from polymnlogit.frames.columns import (
+    as_labels,
     as_numbers,
     is_labels,
     numbers_as_text,
@@ -59,8 +60,8 @@ def examine(name: Any, column: pd.Series, counts: Array) -> TableColumn:
         if len(values) and same_but_for_rounding(values[0], values[-1]):
             values, codes = values[:1], codes * 0
     else:
-        labels = category(present).remove_unused_categories()
-        values, codes = labels.categories.to_numpy(), labels.codes
+        labels = as_labels(present, f"column {name!r}").remove_unused_categories()
+        values, codes = labels.categories.to_numpy(dtype=object), labels.codes
     if len(values) + has_missing < 2:
         return TableColumn(name, "constant")
 
@@ -138,8 +139,9 @@ def _gives_outcome_away(table: Array, is_ordered: bool) -> bool:
     shares = table / sizes[:, None]
     n_pairs = np.maximum(sizes - 1, 0).sum()
     n_differing = (sizes * (1 - np.square(shares).sum(axis=1))).sum()
-    if is_ordered:  # each class must begin somewhere
-        n_pairs += len(table) - 1
-        n_differing += (1 - (shares[1:] * shares[:-1]).sum(axis=1)).sum() - (table.shape[1] - 1)
+    if is_ordered:
+        n_forced = table.shape[1] - 1  # each further class must begin somewhere
+        n_pairs += len(table) - 1 - n_forced
+        n_differing += (1 - (shares[1:] * shares[:-1]).sum(axis=1)).sum() - n_forced
     by_chance = n_pairs * (1 - np.square(table.sum(axis=0) / sizes.sum()).sum())
     return bool(by_chance >= _FEWEST_DOUBTS and n_differing < _GIVEN_AWAY * by_chance)

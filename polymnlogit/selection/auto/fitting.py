@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -76,11 +77,7 @@ def fit_auto(
     """
     if pairs not in (True, False):
         raise ValueError(f"pairs is {pairs!r}; give True or False")
-    if refused := [name for name in _NOT_TAKEN if options.get(name) is not None]:
-        raise ValueError(
-            f"fit_auto does not take {refused[0]}; pass it to PolyMNLogit.from_formula, with the "
-            "formula that fit_auto writes"
-        )
+    _check_options(options)
     candidates, n_classes = _examined(formula, data, options)
     terms = TermPlan.of(candidates, n_classes)
     fit = partial(_tried, formula.partition("~")[0].strip(), data, options, disp)
@@ -115,6 +112,20 @@ def fit_auto(
         fitted_of(best.results).record, selection=Selection(tuple(notes), has_products)
     )
     return type(best.results)(best.results.model, record)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    if refused := [name for name in _NOT_TAKEN if options.get(name) is not None]:
+        raise ValueError(
+            f"fit_auto does not take {refused[0]}; pass it to PolyMNLogit.from_formula, with the "
+            "formula that fit_auto writes"
+        )
+    taken = inspect.signature(PolyMNLogit.from_formula).parameters
+    if unknown := [name for name in options if name not in taken]:
+        raise TypeError(
+            f"fit_auto does not take {listing(unknown)}. Its other keywords are those of "
+            "PolyMNLogit.from_formula. For those of fit, refit the formula that it writes"
+        )
 
 
 def _examined(formula: str, data: Any, options: Mapping[str, Any]) -> tuple[list[TableColumn], int]:
