@@ -433,12 +433,18 @@ class Fitted:
             approximate_tests=penalty.bayesian,
             largest_bias=penalty.largest_bias,
             n_pieces=math.inf if support is None else support.n_pieces,
+            every_term_shrunk=penalty.shrinks_every_term,
             terms_chosen=bool(self.record.selection and self.record.selection.spoils_tests),
         )
 
 
 def _deferred_root(family: Family, model: ModelState[Any], fit: Fit, cache: Cache) -> Array:
     def compute() -> Array:
+        if model.rows is None:
+            raise ValueError(
+                "this fit's standard errors are computed from the training rows, which were "
+                "removed. Ask for them, as by results.bse, before remove_data or save"
+            )
         return fit.penalty.deferred_root(_problem(family, model, fit), fit.estimate.point)
 
     return cache.remember(DEFERRED_ROOT, compute)

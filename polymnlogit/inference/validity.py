@@ -31,6 +31,11 @@ _FAR_TOO_OFTEN = 1 / 3
 _MOSTLY_HIDDEN = 1 / 3
 # With a bias of this many standard errors, a 95% interval covers 92%.
 _NOTICEABLE_BIAS = 0.5
+# A term's few effects say little of their standard deviation, which then often comes out near 0.
+SHRUNK_WITH_THEIR_ERRORS = (
+    "every term is shrunk, for prediction, and a weak effect's error shrinks with it, so its "
+    "interval can be far too narrow. For intervals, fit the formula without shrink=True"
+)
 
 
 @stored_as("Validity")
@@ -51,6 +56,7 @@ class Validity:
     largest_bias: float = 0.0  # of a shrunk coefficient, in standard errors
     n_pieces: float = math.inf  # the effective number of clusters, PSUs or rows
     terms_chosen: bool = False  # by a search that looked at the outcome
+    every_term_shrunk: bool = False  # each by a standard deviation that was learned for it
 
     @property
     def denominator_df(self) -> float:
@@ -98,7 +104,9 @@ class Validity:
 
     @property
     def bias_doubts(self) -> list[str]:
-        """Why the intervals of large effects, and of whatever depends on them, may not hold."""
+        """Why the intervals of effects, and of whatever depends on them, may not hold."""
+        if self.every_term_shrunk:
+            return [SHRUNK_WITH_THEIR_ERRORS]
         if self.largest_bias <= _NOTICEABLE_BIAS:
             return []
         return [

@@ -88,6 +88,8 @@ class Penalty:
     needs_softmax: ClassVar[bool] = False
     # How many standard errors it has moved a coefficient, at most, if it measures that.
     largest_bias: float = 0.0
+    # Whether it learns a standard deviation for every term, even one with a single effect.
+    shrinks_every_term: bool = False
 
     @property
     def label(self) -> str:

@@ -107,7 +107,8 @@ def row_sampling(fitted: Fitted, sample: Sample, quantities: Quantities, rows: A
     shrunk = _shrunk_factors(fitted)
     many = [factor for factor in shrunk if len(factor.levels) >= _FEWEST_LEVELS]
     notes = []
-    if few := [factor.name for factor in shrunk if factor not in many]:
+    few = [factor.name for factor in shrunk if factor not in many]
+    if few and not fitted.validity.every_term_shrunk:  # or nobody meant them as random effects
         notes.append(f"{listing(few)} has too few levels to stand for a population of them.")
     if rows is None and fitted.info.survey is None and not many:
         return RowSampling(nothing, (_FIXED, *notes))

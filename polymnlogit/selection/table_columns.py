@@ -7,7 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -84,13 +84,18 @@ def _of_coefficients(
     frame = frame.rename(columns={words.column if eform else "coef": "estimate"})
     penalties = _penalties(fitted)
     spreads = dict(_spreads(fitted, vocabulary))
-    smooth = [t for t, kinds in penalties.items() if "smooth" in kinds and t not in spreads]
-    whole_terms = (dict(_curves(fitted, vocabulary, smooth)) if by_variable else {}) | spreads
+    others = {term: kinds for term, kinds in penalties.items() if term not in spreads}
+    curves = _terms_of_curves(vocabulary, others) if by_variable else []
+    whole_terms = {*spreads, *chain(*curves)}
     entries = [
         (row, numbers._replace(p_value=math.nan) if row.term in penalties else numbers)
         for row, numbers in _coefficients(fitted, frame, vocabulary, whole_terms)
     ]
-    entries = [*_with_bases(entries, vocabulary), *whole_terms.values()]
+    entries = [
+        *_with_bases(entries, vocabulary),
+        *_curves(fitted, vocabulary, curves),
+        *spreads.values(),
+    ]
     measure = Measure("log odds" if fitted.family.has_log_odds else "coefficients", "Coefficient")
     if eform:
         measure = Measure(words.in_full, words.heading, is_ratio=True)
@@ -98,7 +103,7 @@ def _of_coefficients(
     return column._replace(
         entries=_in_formula_order(column.entries, vocabulary) if by_variable else column.entries,
         results=results,
-        lacks_tests=column.lacks_tests or bool(penalties.keys() - whole_terms.keys()),
+        lacks_tests=column.lacks_tests or bool(penalties.keys() - whole_terms),
     )
 
 
@@ -140,18 +145,35 @@ def _spreads(fitted: Fitted, vocabulary: Vocabulary) -> Iterator[tuple[str, Entr
         yield term, (row, Figures(factor.std, note=SPREAD))
 
 
-def _curves(
-    fitted: Fitted, vocabulary: Vocabulary, terms: Sequence[str]
-) -> Iterator[tuple[str, Entry]]:
-    """The effective degrees of freedom and the test of each of these terms."""
-    if not terms or (tests := penalised_tests(fitted)) is None:
-        return
+def _terms_of_curves(vocabulary: Vocabulary, penalties: dict[str, str]) -> list[list[str]]:
+    """Each smooth term, and then the shrunk terms of the same variables.
+
+    Those overlap with it, as a line does with a curve, and so mean nothing by themselves.
+    """
     variables = whole_words(vocabulary.variables)
-    for term in terms:
+    reads = {term: set(variables.findall(term)) for term in penalties}
+    shrunk = [term for term, kinds in penalties.items() if "smooth" not in kinds]
+    return [
+        [term, *(other for other in shrunk if reads[other] == reads[term])]
+        for term, kinds in penalties.items()
+        if "smooth" in kinds
+    ]
+
+
+def _curves(fitted: Fitted, vocabulary: Vocabulary, curves: list[list[str]]) -> Iterator[Entry]:
+    """The effective degrees of freedom of each curve's terms, and their test if there is one."""
+    if not curves or (table := fitted.record.penalty.term_table) is None:
+        return
+    variables, alone = whole_words(vocabulary.variables), penalised_tests(fitted)
+    for terms in curves:
+        term, p_value = terms[0], math.nan
+        if alone is not None and len(terms) == 1:
+            p_value = alone.table["pvalue"][term]
+        elif together := penalised_tests(fitted, terms):
+            p_value = together.table["pvalue"].item()
         pieces = tuple(map(NamePiece, dict.fromkeys(variables.findall(term)))) or (NamePiece(term),)
-        edf, p_value = tests.table.loc[term, ["edf", "pvalue"]]
         row = Row(_CURVES, term, pieces, belongs=Belongs.FIT, term=term)
-        yield term, (row, Figures(edf, p_value=p_value, note=CURVE))
+        yield row, Figures(table["edf"][terms].sum(), p_value=p_value, note=CURVE)
 
 
 def _in_formula_order(entries: list[Entry], vocabulary: Vocabulary) -> list[Entry]:

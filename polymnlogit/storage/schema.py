@@ -90,7 +90,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "ElasticNet": _fields("alpha l1_ratio grouped standardize cross_validated df_by_column shrink"),
     "SmoothTerm": _fields("name edf penalty std axis hypothesis spreads"),
     "LevelSpread": _fields("axis across along"),
-    "Smooth": _fields("shrink strengths terms tuning left_out_loss"),
+    "Smooth": _fields("shrink strengths terms tuning left_out_loss shrinks_every_term"),
     "TermHypothesis": _fields("matrix shift own_prior"),
     "LevelsHypothesis": _fields("squares weights_sum weights_squares"),
     # Logical models
@@ -125,7 +125,8 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PredictionResults": _fields(logits="_logits", errors="_errors", df="_df"),
     "Validity": _fields(
         "covariance residual_df sampling_weights fractional_targets penalised shrunk_by "
-        "at_supremum separated pooled approximate_tests largest_bias n_pieces terms_chosen"
+        "at_supremum separated pooled approximate_tests largest_bias n_pieces terms_chosen "
+        "every_term_shrunk"
     ),
     "OddsComparison": _fields("variable values versus per_unit"),
     "OddsRatios": _fields("fitted pairs comparisons at values_given"),

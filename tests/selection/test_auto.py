@@ -72,10 +72,75 @@ def test_its_formula_refits_to_the_same_and_a_file_predicts_the_same(rows, res):
 def test_chosen_products_withhold_the_tests_also_after_saving(rows, res):
     loaded = pickle.loads(pickle.dumps(res))
     assert loaded.pvalues.isna().all()
-    assert loaded.get_margeff(variables=["a"]).tidy().p_value.isna().all()
+    with pytest.warns(Warning, match="far too narrow"):
+        assert loaded.get_margeff(variables=["a"]).tidy().p_value.isna().all()
+        assert "evened" not in str(polymnlogit.table([loaded], style="journal"))
     with pytest.raises(ValueError, match="pairs=False"):
         loaded.anova()
     assert fit_auto("y ~ a + town", rows, pairs=False).anova().pvalue.notna().all()
+
+
+def test_intervals_come_with_a_warning_and_a_curve_is_tested_with_its_line(rows):
+    res = fit_auto("y ~ a + spend + member", rows[:300], pairs=False)
+    with pytest.warns(Warning, match="far too narrow"):
+        res.odds_ratios("member").tidy()
+    with pytest.warns(Warning, match="far too narrow"):
+        text = str(polymnlogit.table([res], style="journal"))
+    (line,) = (line for line in text.splitlines() if line.split()[:1] == ["spend"])
+    assert line.split()[-1] == f"{res.test_terms('spend').pvalue.item():.3f}"
+    assert "bounded" not in text
+    assert any("Shrinkage" in text.get_text() for text in res.plot_terms().texts)
+
+
+def test_errors_that_were_not_asked_for_in_time_say_so(rows):
+    res = fit_auto("y ~ a", rows[:200])
+    res.remove_data()
+    with pytest.raises(ValueError, match="before remove_data"):
+        res.get_prediction(rows[:2])
+
+
+@pytest.mark.parametrize(
+    "retyped",
+    [
+        lambda dates: dates.dt.date,
+        lambda dates: dates.astype("timestamp[us][pyarrow]").astype("date32[pyarrow]"),
+        lambda dates: [
+            date.tz_localize("UTC").tz_convert(["UTC", "Etc/GMT-2"][at % 2])
+            for at, date in enumerate(dates)
+        ],
+    ],
+)
+def test_dates_with_gaps_mean_the_same_in_any_type(rows, retyped):
+    usual = rows[:200]
+    other = usual.assign(joined=retyped(usual.joined))
+    expected = fit_auto("y ~ joined", usual).predict(usual)
+    assert_allclose(fit_auto("y ~ joined", other).predict(other), expected)
+
+
+def test_booleans_that_come_as_text_are_not_taken_for_new_levels(rows, res):
+    with pytest.raises(ValueError, match="'False' where the fit had False"):
+        res.predict(rows.assign(member=rows.member.astype(str)))
+
+
+@pytest.mark.parametrize(
+    ("columns", "words"),
+    [
+        ({"v": [-np.inf, 1, 2, 3]}, "'v' is infinite"),
+        ({"v": [[1]] * 4}, "'v' holds values that cannot be labels"),
+        ({0: [1, 2, 3, 4], "0": [2, 1, 4, 3]}, "several columns named 0"),
+        ({pd.Timestamp("2020"): [1, 2, 3, 4]}, "make the names text"),
+    ],
+)
+def test_a_column_that_cannot_be_used_is_named(columns, words):
+    with pytest.raises(ValueError, match=words):
+        fit_auto("y ~ .", pd.DataFrame({"y": list("abab"), **columns}))
+
+
+def test_a_name_may_hold_a_backtick_and_an_unknown_keyword_is_named(rows):
+    data = rows[["y", "a"]][:100].rename(columns={"a": "don`t"})
+    assert fit_auto("y ~ .", data).importance().index.tolist() == ["don`t"]
+    with pytest.raises(TypeError, match="fit_auto does not take 'cov_type'"):
+        fit_auto("y ~ .", data, cov_type="HC0")
 
 
 def test_products_that_do_not_help_are_left_out():
@@ -104,6 +169,7 @@ def test_a_column_that_gives_the_outcome_away_is_named(rows, as_number):
         fit_auto("y ~ a + refund", rows.assign(refund=leak))
 
 
+@pytest.mark.filterwarnings("ignore:.*has the label")
 def test_numbers_and_dates_read_as_text_are_not_left_out_in_silence(rows):
     with pytest.warns(Warning, match="'a' is left out, as it holds text such as .* decimal=','"):
         fit_auto("y ~ a + town", rows.assign(a=rows.a.map("{:.5f}".format).str.replace(".", ",")))

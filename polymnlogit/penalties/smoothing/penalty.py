@@ -72,6 +72,7 @@ class Smooth(Penalty):
     terms: tuple[SmoothTerm, ...] = ()
     tuning: str | None = None  # "exact" or "quick", once it is settled
     left_out_loss: float | None = None  # per individual, as quick tuning approximates it
+    shrinks_every_term: bool = False  # outlasts shrink=True, which a fit turns into the terms
 
     name = "smooth"
     shrinks = True
@@ -79,6 +80,8 @@ class Smooth(Penalty):
 
     def __post_init__(self) -> None:
         one_of(self.tuning, "tuning", [None, "exact", "quick"])
+        if self.shrink is True or self.shrink is np.True_:
+            object.__setattr__(self, "shrinks_every_term", True)
 
     @property
     def label(self) -> str:

@@ -18,6 +18,7 @@ from polymnlogit.design.basis import Predictor
 from polymnlogit.inference.cache import DEFERRED_ROOT
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.validity import SHRUNK_WITH_THEIR_ERRORS
 from polymnlogit.postestimation.terms.decomposition import Decomposition, Effect
 from polymnlogit.postestimation.variables import as_given, in_words, numbers_of, without_outliers
 from polymnlogit.reports.estimate_plots import Estimates
@@ -190,7 +191,11 @@ class Panels:
         working = fitted.parameters.working
         by_feature = sparse.kron(contrast, sparse.csr_array(effect.gradients(block).T), "csr")
         derived = linear_functions(fitted, by_feature @ working.matrix, by_feature @ working.shift)
-        self.doubts += derived.doubts
+        for doubt in derived.doubts:
+            if doubt == SHRUNK_WITH_THEIR_ERRORS:  # the usual case here, so it is no warning
+                self._remark("Shrinkage makes the intervals of weak terms too narrow.")
+            else:
+                self.doubts.append(doubt)
         return np.column_stack([values, *derived.wald.bounds(self._alpha)])
 
     def _commonest(self, columns: pd.DataFrame, name: Any, most: int) -> pd.DataFrame:
