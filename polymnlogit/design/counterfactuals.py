@@ -26,6 +26,16 @@ def _columns(code: str) -> tuple[Any, ...]:
     return tuple(columns_in(code))
 
 
+def variables_by_term(design: Design) -> dict[str, set[Any]]:
+    """The columns of the data that each term reads."""
+    found: dict[str, set[Any]] = {}
+    for term, columns in (pair for side in design.right_sides for pair in side.items()):
+        features = {at for column in columns for at in design.columns[column].expansion}
+        axes = {axis for at in features for axis, _ in design.features[at]}
+        found[term] = {name for axis in axes for name in sources(design.axes[axis])}
+    return found
+
+
 def sources(axis: Axis) -> tuple[Any, ...]:
     """The columns of the data that an axis is computed from."""
     column = axis.expression.column

@@ -7,7 +7,7 @@ from collections import defaultdict
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
-from polymnlogit.design.counterfactuals import sources
+from polymnlogit.design.counterfactuals import variables_by_term
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.record import Selection
 from polymnlogit.models.summary import Table
@@ -18,9 +18,7 @@ def selected_terms(fitted: Fitted) -> list[Table]:
     design, edf = fitted.info.design, defaultdict[str, float](float)
     by_term = fitted.record.penalty.df_by_term(fitted.structure, fitted.parameters)
     terms = defaultdict[str, list[str]](list)
-    for term, columns in design.right_sides[0].items():
-        features = (design.features[at] for at in design.columns[columns[-1]].expansion)
-        names = {name for f in features for axis, _ in f for name in sources(design.axes[axis])}
+    for term, names in variables_by_term(design).items():
         if names:
             row = str(names.pop()) if len(names) == 1 else "(products)"
             edf[row] += by_term[term]

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit.common.messages import sentences
+from polymnlogit.design.counterfactuals import variables_by_term
 from polymnlogit.design.wording import NamePiece, Vocabulary, short_name, whole_words
 from polymnlogit.inference.fitted import Fitted
 from polymnlogit.inference.shrunk_factors import shrunk_factors
@@ -85,7 +86,7 @@ def _of_coefficients(
     penalties = _penalties(fitted)
     spreads = dict(_spreads(fitted, vocabulary))
     others = {term: kinds for term, kinds in penalties.items() if term not in spreads}
-    curves = _terms_of_curves(vocabulary, others) if by_variable else []
+    curves = _terms_of_curves(fitted, others) if by_variable else []
     whole_terms = {*spreads, *chain(*curves)}
     entries = [
         (row, numbers._replace(p_value=math.nan) if row.term in penalties else numbers)
@@ -145,13 +146,12 @@ def _spreads(fitted: Fitted, vocabulary: Vocabulary) -> Iterator[tuple[str, Entr
         yield term, (row, Figures(factor.std, note=SPREAD))
 
 
-def _terms_of_curves(vocabulary: Vocabulary, penalties: dict[str, str]) -> list[list[str]]:
+def _terms_of_curves(fitted: Fitted, penalties: dict[str, str]) -> list[list[str]]:
     """Each smooth term, and then the shrunk terms of the same variables.
 
     Those overlap with it, as a line does with a curve, and so mean nothing by themselves.
     """
-    variables = whole_words(vocabulary.variables)
-    reads = {term: set(variables.findall(term)) for term in penalties}
+    reads = variables_by_term(fitted.info.design)
     shrunk = [term for term, kinds in penalties.items() if "smooth" not in kinds]
     return [
         [term, *(other for other in shrunk if reads[other] == reads[term])]

@@ -73,6 +73,7 @@ def test_counts_and_dask_give_the_fit_of_the_rows():
 
 
 @pytest.mark.filterwarnings("ignore:few ")
+@pytest.mark.filterwarnings("ignore:every term is shrunk")
 def test_errors_come_later_and_survive_saving():
     model = PolyMNLogit.from_formula("y ~ poly(a, 4) + b", table(3))
     res = model.fit(**QUICK)

@@ -347,6 +347,7 @@ def test_the_test_of_random_intercepts_keeps_its_weights():
     assert_is_satterthwaites(row, wald, weights)
 
 
+@pytest.mark.filterwarnings("ignore:every term is shrunk")
 def test_a_saved_fit_keeps_its_summary_and_predictions(tmp_path):
     results = smooth("y ~ poly(x, 5) + g", shrink=True)
     text, expected = str(results.summary()), results.predict(DATA)

@@ -195,6 +195,7 @@ def test_a_random_slope_says_what_its_rows_mean():
     assert "those of its base level" in " ".join(tables[0].notes)
 
 
+@pytest.mark.filterwarnings("ignore:every term is shrunk")
 def test_effects_and_ratios_list_a_shrunk_factor_only_if_it_is_named():
     assert RANDOM.get_margeff().variables == ["selfLR", "age"]
     assert set(RANDOM.odds_ratios().tidy().variable) == {"selfLR", "age"}

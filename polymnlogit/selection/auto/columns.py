@@ -37,7 +37,7 @@ _FEWEST_DOUBTS = 10
 
 
 @dataclass(frozen=True)
-class TableColumn:
+class ExaminedColumn:
     """A column that a formula might use."""
 
     name: Any
@@ -49,7 +49,7 @@ class TableColumn:
     gives_outcome_away: bool = False
 
 
-def examine(name: Any, column: pd.Series, counts: Array) -> TableColumn:
+def examine(name: Any, column: pd.Series, counts: Array) -> ExaminedColumn:
     """`counts` (rows, classes) are the individuals in each row."""
     is_present, sizes = ~missing(column), counts.sum(axis=1)
     present, has_missing = plain(column[is_present]), not is_present.all()
@@ -63,12 +63,12 @@ def examine(name: Any, column: pd.Series, counts: Array) -> TableColumn:
         labels = as_labels(present, f"column {name!r}").remove_unused_categories()
         values, codes = labels.categories.to_numpy(dtype=object), labels.codes
     if len(values) + has_missing < 2:
-        return TableColumn(name, "constant")
+        return ExaminedColumn(name, "constant")
 
     individuals = np.bincount(codes, sizes[is_present])
     if _is_identifier(name, values, individuals, is_number and present.dtype.kind not in "Mm"):
         _warn_if_misread(name, values, "is left out")
-        return TableColumn(name, "identifier")
+        return ExaminedColumn(name, "identifier")
     if len(values) > _MOST_CODES and not isinstance(column.dtype, pd.CategoricalDtype):
         _warn_if_misread(name, values, "is fitted as categories")
     of_row = np.full(len(column), len(values))  # missing values come last
@@ -76,7 +76,7 @@ def examine(name: Any, column: pd.Series, counts: Array) -> TableColumn:
     table = _sums_by(of_row, counts)
     ranks = (individuals.cumsum() - individuals / 2) / individuals.sum()
     bins = np.append((ranks * _BINS).astype(int), _BINS)[: len(table)]
-    return TableColumn(
+    return ExaminedColumn(
         name,
         # Two values are levels. As a standardised number, a rare one would hardly be shrunk.
         "number" if is_number and (len(values) > 2 or present.dtype.kind in "Mm") else "labels",

@@ -19,7 +19,7 @@ from polymnlogit.models.logit.model import PolyMNLogit
 from polymnlogit.models.logit.results import PolyMNLogitResults
 from polymnlogit.models.results import fitted_of
 from polymnlogit.numerics.blocks import Block
-from polymnlogit.selection.auto.columns import TableColumn, examine
+from polymnlogit.selection.auto.columns import ExaminedColumn, examine
 from polymnlogit.selection.auto.terms import TermPlan
 from polymnlogit.training import inputs
 from polymnlogit.training.preparation import prepare
@@ -128,7 +128,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
         )
 
 
-def _examined(formula: str, data: Any, options: Mapping[str, Any]) -> tuple[list[TableColumn], int]:
+def _examined(
+    formula: str, data: Any, options: Mapping[str, Any]
+) -> tuple[list[ExaminedColumn], int]:
     """Look at each column in the rows that the model will use, and count the classes."""
     weights = {kind: options.get(kind) for kind in _WEIGHTS}
     sample = read_survey(options.get("survey"), data, weights)
@@ -179,7 +181,7 @@ def _tried(
         return _Tried(model.fit(disp=disp, **(how if right_side != "1" else {})), caught)
 
 
-def _by_importance(terms: TermPlan, additive: PolyMNLogitResults) -> list[TableColumn]:
+def _by_importance(terms: TermPlan, additive: PolyMNLogitResults) -> list[ExaminedColumn]:
     if len(terms.paired(terms.pairable)) == len(terms.pairable):
         return terms.pairable  # all have room
     importance = additive.importance()["importance"]

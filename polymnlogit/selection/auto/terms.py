@@ -10,7 +10,7 @@ from typing import Any
 from polymnlogit.common.messages import listing
 from polymnlogit.formula.parsing import in_formula
 from polymnlogit.penalties.smoothing.quick_route import MOST_IN_BLOCKS
-from polymnlogit.selection.auto.columns import TAIL, TableColumn
+from polymnlogit.selection.auto.columns import TAIL, ExaminedColumn
 
 _DEGREE = 6
 # Limits on the design: all its columns, its curves, a factor's levels, and its products' columns.
@@ -22,13 +22,13 @@ _MOST_LEVELS_IN_PRODUCTS = 16
 class TermPlan:
     """The columns of the table that the formula uses, in their order, and those with a curve."""
 
-    used: tuple[TableColumn, ...]
+    used: tuple[ExaminedColumn, ...]
     curved: frozenset[Any]
     room: int  # for the columns of products
     notes: tuple[str, ...]
 
     @staticmethod
-    def of(candidates: Sequence[TableColumn], n_classes: int) -> TermPlan:
+    def of(candidates: Sequence[ExaminedColumn], n_classes: int) -> TermPlan:
         """Where a limit binds, the columns most related to the outcome come first."""
         usable = [each for each in candidates if each.kind in ("number", "labels")]
         ranked = sorted(usable, key=lambda each: -each.association)
@@ -67,11 +67,11 @@ class TermPlan:
         return TermPlan(used, frozenset(curved), min(limit - width, _MOST_PRODUCTS), tuple(notes))
 
     @property
-    def pairable(self) -> list[TableColumn]:
+    def pairable(self) -> list[ExaminedColumn]:
         """The columns that can enter products: numbers, and factors with few levels."""
         return [each for each in self.used if 0 < _main_width(each) < _MOST_LEVELS_IN_PRODUCTS]
 
-    def paired(self, ranked: Sequence[TableColumn]) -> list[TableColumn]:
+    def paired(self, ranked: Sequence[ExaminedColumn]) -> list[ExaminedColumn]:
         """Take from these, in order, each whose products with the earlier ones have room."""
         chosen, width, room = [], 0, self.room
         for each in ranked:
@@ -80,7 +80,7 @@ class TermPlan:
                 width, room = width + _main_width(each), room - needed
         return [each for each in self.used if each in chosen] if len(chosen) > 1 else []
 
-    def right_side(self, paired: Sequence[TableColumn] = ()) -> str:
+    def right_side(self, paired: Sequence[ExaminedColumn] = ()) -> str:
         terms = []
         for each in self.used:
             name = in_formula(str(each.name))
@@ -95,7 +95,7 @@ class TermPlan:
         return " + ".join(terms) or "1"
 
 
-def _main_term(column: TableColumn) -> str:
+def _main_term(column: ExaminedColumn) -> str:
     """Write a number's straight line, or a factor."""
     name = in_formula(str(column.name))
     if column.kind == "number":
@@ -103,21 +103,21 @@ def _main_term(column: TableColumn) -> str:
     return f"category({name}{f', {_MOST_LEVELS}' if _has_too_many_levels(column) else ''})"
 
 
-def _has_too_many_levels(column: TableColumn) -> bool:
+def _has_too_many_levels(column: ExaminedColumn) -> bool:
     return column.kind == "labels" and column.n_values > _MOST_LEVELS + 1
 
 
-def _main_width(column: TableColumn) -> int:
+def _main_width(column: ExaminedColumn) -> int:
     if column.kind == "number":
         return int(column.n_values > 1)
     return min(column.n_values, _MOST_LEVELS + 1) + column.has_missing - 1
 
 
-def _width(column: TableColumn) -> int:
+def _width(column: ExaminedColumn) -> int:
     return _main_width(column) + (column.kind == "number" and column.has_missing)
 
 
-def _degree(column: TableColumn) -> int:
+def _degree(column: ExaminedColumn) -> int:
     """Give the degree of its curve, or 0 if it can have none."""
     can_curve = column.kind == "number" and column.n_values > 2
     return min(_DEGREE, column.n_values - 1) if can_curve else 0

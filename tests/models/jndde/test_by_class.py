@@ -148,6 +148,5 @@ def test_classes_that_overlap_much_get_a_warning_with_their_intervals():
     with pytest.warns(ValueWarning, match="a little too short"):
         results.class_shares()
     assert "a little too short" in " ".join(str(results.summary()).split())
-    assert (
-        model(sample((0.7, 0.3), apart=1.2)).fit(**BY_CLASS).class_shares().notna().all(axis=None)
-    )
+    distinct = model(sample((0.7, 0.3), apart=1.2)).fit(**BY_CLASS)
+    assert "too short" not in " ".join(str(distinct.summary()).split())
