@@ -243,7 +243,7 @@ def test_a_formula_cannot_reach_the_outcome():
 
 
 def test_text_without_a_formula_is_told_the_remedy():
-    with pytest.raises(ValueError, match="pass a DataFrame and a formula"):
+    with pytest.raises(ValueError, match="pass a DataFrame and formula=.*AutoClassifier"):
         PolyMNLogitClassifier().fit(X.assign(g="a"), Y)
 
 

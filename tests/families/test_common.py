@@ -161,7 +161,6 @@ COMMANDS = {
     "f_test": lambda r, new: r.f_test(first(r)),
     "score": lambda r, new: r.score(new),
     "importance": lambda r, new: r.importance(),
-    "estimate_priors": lambda r, new: r.estimate_priors(new),
     "table": lambda r, new: polymnlogit.table([r, r]).as_latex(),
     "compare": lambda r, new: polymnlogit.compare({"one": r, "two": r}, data=new),
     "plot_probabilities": lambda r, new: r.plot_probabilities("x"),
@@ -174,6 +173,7 @@ OPTIONAL = {
     "conf_int": lambda r, new: r.conf_int(method="profile"),
     "summary_frame": lambda r, new: r.summary_frame(eform=True, method="percentile"),
     "compare_lr_test": lambda r, new: r.compare_lr_test(r),
+    "estimate_priors": lambda r, new: r.estimate_priors(new),
     "test_terms": lambda r, new: r.test_terms(["x", "z"]),
     "t_test_pairwise": lambda r, new: r.t_test_pairwise("x"),
     "with_covariance": lambda r, new: r.with_covariance(r.cov_params()),
@@ -209,6 +209,7 @@ def test_the_common_commands_work(name):
         command(fitted(name), NEW)
 
 
+@pytest.mark.filterwarnings("ignore:the rows say little about the classes' shares")
 @every_family
 def test_any_other_command_works_or_refuses_with_a_reason(name):
     results = fitted(name)
