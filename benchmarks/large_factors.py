@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from polymnlogit import PolyMNLogit
+from polymnlogit.common.limits import MAX_PARAMETERS
 
 ROWS_IN_A_LEVEL = 30
 FORMULA = "y ~ x + C(g)"
@@ -30,21 +31,25 @@ def table(levels):
 
 
 def commands(data):
-    def fit(**options):
-        return PolyMNLogit.from_formula(FORMULA, data).fit(**options)
+    def fit(weights=None, **options):
+        return PolyMNLogit.from_formula(FORMULA, data, weights=weights).fit(**options)
 
     results = fit()
     grid = {"x": np.linspace(-2, 2, 8_000)}
-    margins = PolyMNLogit.from_formula("y ~ x", data.head(500).assign(y=data.y.tail(500).array))
-    return {
+    small = PolyMNLogit.from_formula("y ~ x", data.tail(500)).fit()
+    found = {
         "fit": fit,
         "anova()": results.anova,
         'anova(test="wald")': lambda: results.anova(test="wald"),
         "test_combine()": results.test_combine,
         "get_influence()": results.get_influence,
         'odds_ratios("g")': lambda: results.odds_ratios("g"),
-        "cov_params() of 8,000 margins": margins.fit().margins(at=grid).cov_params,
+        "cov_params() of 8,000 margins": small.margins(at=grid).cov_params,
     }
+    if len(results.params) > MAX_PARAMETERS:  # below it, the whole sandwich takes cubic time
+        found["fit with clusters"] = lambda: fit(cov_type="cluster", cov_kwds={"groups": "g"})
+        found["fit with weights"] = lambda: fit(weights=1 + np.arange(len(data)) % 7)
+    return found
 
 
 def seconds(command):

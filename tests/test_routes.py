@@ -223,7 +223,8 @@ def low_dense_limit(monkeypatch):
     [
         ("y ~ x * C(g)", {}, "nearly singular.*Drop interactions"),
         ("y ~ x + C(g)", {"penalty": "firth"}, "the limit is 20.*without a penalty"),
-        ("y ~ x + C(g)", {"cov_type": "HC0"}, "the limit is 20.*nonrobust"),
+        ("y ~ x + C(g)", {"cov_type": "jackknife"}, "the limit is 20.*'cluster'"),
+        ("y ~ x + C(g)", {"penalty": "smooth", "shrink": True, "cov_type": "HC0"}, "nonrobust"),
         ("y ~ x + C(g)", {"method": "bfgs"}, "the limit is 20.*Newton"),
         ("y ~ x * C(g)", {"penalty": "smooth", "shrink": True}, "in no interaction"),
     ],

@@ -123,6 +123,10 @@ class Covariance(ABC):
         """Each row's cluster, if `groups` declares any, for cross-validation to keep whole."""
         return None
 
+    def needs_refits(self, data: TrainingData) -> bool:
+        """Whether it fits the model again, where a sandwich needs only the scores."""
+        return False
+
     @abstractmethod
     def compute(self, equations: EstimatingEquations) -> CovarianceResult: ...
 

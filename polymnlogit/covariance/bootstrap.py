@@ -53,6 +53,9 @@ class Bootstrap(Covariance):
     def __post_init__(self) -> None:
         whole_number(self.n, "n in cov_kwds", least=2)
 
+    def needs_refits(self, data: TrainingData) -> bool:
+        return True
+
     def settled(self, data: TrainingData) -> Covariance:
         return replace(self, groups=data.settled_groups(self.groups), rng=self._seeds())
 

@@ -36,6 +36,9 @@ class Jackknife(Covariance):
 
     kind = "jackknife"
 
+    def needs_refits(self, data: TrainingData) -> bool:
+        return True
+
     def settled(self, data: TrainingData) -> Covariance:
         return replace(self, groups=data.settled_groups(self.groups))
 

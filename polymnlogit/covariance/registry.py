@@ -101,6 +101,9 @@ class Requested(Covariance):
     def info(self) -> CovarianceInfo:
         return replace(self.chosen.info, use_t=bool(self.use_t))
 
+    def needs_refits(self, data: TrainingData) -> bool:
+        return self.chosen.needs_refits(data)
+
     def pieces(self, data: TrainingData) -> list[Rows[Block]]:
         return self.chosen.pieces(data)
 

@@ -47,7 +47,8 @@ class WhitenedScores:
 
     def parts(self, block: Block) -> Iterator[tuple[Block, Array]]:
         """Stretches of the block, with their scores as (rows, size)."""
-        for part in map(block.take, slices(len(block), len(self.bread))):
+        width = self.size if block.is_sparse else len(self.bread)
+        for part in map(block.take, slices(len(block), width)):
             scores = self.scores(part).T @ self.bread
             yield part, scores if self.scales is None else scores * self.scales[part.groups, None]
 

@@ -24,7 +24,9 @@ import pandas as pd
 from scipy import sparse
 
 from polymnlogit.common.arrays import Array
+from polymnlogit.covariance.eliminated import Eliminated
 from polymnlogit.execution.rows import LocalRows, Rows
+from polymnlogit.numerics.arrowhead import Arrowhead
 from polymnlogit.numerics.blocks import Block
 from polymnlogit.numerics.likelihood.likelihood import Likelihood, expansion
 from polymnlogit.numerics.linear import as_dense, unit_rows
@@ -94,12 +96,19 @@ def pooled_support(supports: Sequence[Support | None]) -> Support | None:
 
 
 def measure_support(
-    loss: Likelihood, point: Array, bread: Array, ways: Sequence[Rows[Block]], *, sampled: bool
+    loss: Likelihood,
+    point: Array,
+    bread: Array,
+    ways: Sequence[Rows[Block]],
+    *,
+    sampled: bool,
+    eliminated: Eliminated | None = None,
 ) -> Support | None:
     """The support of the parameters, or None if no estimate can rest on few pieces.
 
     Each of the `ways` has the rows with their pieces as `groups`, or with none if each row is a
-    piece. `bread` is the root of the inverse Hessian. `sampled` tells sampling weights.
+    piece. `bread` is the root of the inverse Hessian, or its shared part if a factor is
+    `eliminated`. `sampled` tells sampling weights.
     """
     if not bread.size or not np.isfinite(bread).all():
         return None
@@ -110,20 +119,35 @@ def measure_support(
     if sampled:
         collected = [[_with_squared_weights(block) for block in blocks] for blocks in collected]
     if sampled or not loss.family.is_likelihood:  # then M is not the Hessian
-        values, vectors = np.linalg.eigh(bread.T @ (information.total(collected[0]) @ bread))
+        if eliminated is None:
+            whitened = bread.T @ (information.total(collected[0]) @ bread)
+        else:
+            by_level = information.along(eliminated.root).total(collected[0])
+            arrowhead = Arrowhead.of(eliminated.columns, sparse.csr_array(by_level))
+            whitened, correction = arrowhead.corner, arrowhead.rank_factors().inverse_root()
+            eliminated = replace(eliminated, root=eliminated.root @ correction)
+        values, vectors = np.linalg.eigh(whitened)
         kept = values > _NO_INFORMATION * values.max()
         axes, spreads = bread @ vectors[:, kept], np.sqrt(values[kept])
         loadings, inverse_root = axes * spreads, axes / spreads
 
-    hidden, counts = np.zeros((loss.size,) * 2), []
+    # Beside an eliminated factor the sums are made in the whitened directions, which are few.
+    summed = information if eliminated is None else information.along(inverse_root)
+    hidden, counts = np.zeros((summed.loss.size,) * 2), []
     for blocks in collected:
         sizes, by_class = _effective_counts(blocks, loss.family.n_classes)
         counts.append(sizes)
-        hidden += _hidden_by_leverage(information, blocks, inverse_root)
-        hidden += _hidden_by_rare_classes(information, blocks, 1 / by_class - 1 / sizes)
+        if eliminated is None:
+            hidden += _hidden_by_leverage(information, blocks, inverse_root)
+        else:
+            hidden += _hidden_by_shared(information, blocks, inverse_root, eliminated.shared)
+            hidden += _hidden_by_levels(summed, information.along(eliminated.local), blocks)
+        hidden += _hidden_by_rare_classes(summed, blocks, 1 / by_class - 1 / sizes)
     if not hidden.any():
         return None
-    shares, axes = np.linalg.eigh(inverse_root.T @ hidden @ inverse_root)
+    if eliminated is None:
+        hidden = inverse_root.T @ hidden @ inverse_root
+    shares, axes = np.linalg.eigh(hidden)
     return Support(loadings @ axes, np.clip(shares, 0, 1), min(counts))
 
 
@@ -159,6 +183,10 @@ class _Information:
     loss: Likelihood
     coefficients: Array
 
+    def along(self, directions: Any) -> _Information:
+        """That about steps in these directions, (parameters, any)."""
+        return replace(self, loss=self.loss.with_map(self.loss.coefficient_map.within(directions)))
+
     def slopes(self, block: Block) -> Array:
         """√(m Pₖ) ∂ log Pₖ / ∂q, for each row's mass m, as (classes, exponents, rows)."""
         family = self.loss.family
@@ -178,7 +206,7 @@ class _Information:
         loss = self.loss
         if blocks[0].is_sparse or not loss.family.is_softmax:
             roots = (self.root(block, slopes) for block in blocks for slopes in self.slopes(block))
-            return sum(root.T @ root for root in roots)
+            return sum(map(_gram, roots))
         sums = expansion(loss.family, LocalRows(blocks), self.coefficients, loss.moments)[2]
         return loss.coefficient_map.chain_rule_twice(sums)
 
@@ -198,6 +226,12 @@ class _Information:
         form = (changes @ changes.swapaxes(1, 2)).sum(axis=0) / (2 * probes.shape[1])
         features = block.dense()
         return _masses(block) * np.einsum("fn,fn->n", form @ features, features)
+
+
+def _gram(root: Any) -> Any:
+    if sparse.issparse(root) and 2 * root.nnz > np.prod(root.shape):
+        root = _filled(root)
+    return root.T @ root
 
 
 def _masses(block: Block) -> Array:
@@ -256,7 +290,7 @@ def _hidden_by_rare_classes(
             slopes = information.slopes(block)
             for cls in rare:
                 root = information.root(block, slopes[cls])
-                hidden = excess[cls] * (root.T @ root) + hidden
+                hidden = excess[cls] * _gram(root) + hidden
     return as_dense(hidden) if sparse.issparse(hidden) else hidden
 
 
@@ -272,8 +306,7 @@ def _hidden_by_leverage(
     rows = Block.concatenate(
         [b.take(np.flatnonzero(m)) for b, m in zip(blocks, masks, strict=True)]
     )
-    if rows.groups is None:  # f copies of a row add f (Mⁱ / f)², which is (Mⁱ / √f)²
-        rows = replace(rows, weights=rows.weighted(_repeats(rows) ** -0.5))
+    rows = _as_pieces(rows)
 
     inverse = inverse_root @ inverse_root.T
     hidden = np.zeros_like(inverse)
@@ -291,6 +324,45 @@ def _hidden_by_leverage(
             by_piece = stacked.reshape(len(batch), batch.shape[1] * len(roots), len(met))
             hidden[np.ix_(met, met)] += _squares(by_piece, inverse[np.ix_(met, met)])
     return hidden
+
+
+def _as_pieces(rows: Block) -> Block:
+    """Outside clusters, f copies of a row add f (Mⁱ / f)², which is (Mⁱ / √f)²."""
+    if rows.groups is not None:
+        return rows
+    return replace(rows, weights=rows.weighted(_repeats(rows) ** -0.5))
+
+
+def _hidden_by_shared(
+    information: _Information, blocks: Sequence[Block], directions: Array, shared: Array
+) -> Array | float:
+    """Dᵀ (Σ Mᵍ S Sᵀ Mᵍ) D for the directions D, where M⁻¹ is L Lᵀ + S Sᵀ as in `Eliminated`."""
+    count, both = directions.shape[1], np.hstack([directions, shared])
+    only_shared = np.eye(both.shape[1])[:, count:]
+    hidden: Any = _hidden_by_leverage(information.along(both), blocks, only_shared)
+    return hidden[:count, :count] if np.ndim(hidden) else hidden
+
+
+def _hidden_by_levels(
+    directions: _Information, local: _Information, blocks: Sequence[Block]
+) -> Array:
+    """The rest, Σ (Lᵀ Mᵍ D)ᵀ (Lᵀ Mᵍ D). Only the levels that a piece meets have rows in Lᵀ Mᵍ D."""
+    pieces, rows = _piece_numbers(blocks), _as_pieces(Block.concatenate(blocks))
+    by_class = local.slopes(rows)
+    entries = sparse.hstack([sparse.csr_array(local.root(rows, s).T) for s in by_class]).tocoo()
+    pairs = pd.factorize(pieces[entries.col % len(rows)] * np.int64(local.loss.size) + entries.row)
+    summing = sparse.csc_array(
+        (entries.data, (pairs[0], entries.col)), (len(pairs[1]), entries.shape[1])
+    )
+    sums = sum(
+        summing[:, at * len(rows) : (at + 1) * len(rows)] @ _filled(directions.root(rows, slopes))
+        for at, slopes in enumerate(by_class)
+    )
+    return _gram(sums)
+
+
+def _filled(root: Any) -> Array:
+    return root.toarray() if sparse.issparse(root) else root
 
 
 def _heavy_pieces(

@@ -55,6 +55,9 @@ class Survey(Covariance):
             return _linearised(equations, structure)
         return _replicated(equations, structure)
 
+    def needs_refits(self, data: TrainingData) -> bool:
+        return isinstance(data.info.survey, ReplicateWeights)
+
     def pieces(self, data: TrainingData) -> list[Rows[Block]]:
         design = data.info.survey
         if isinstance(design, Linearisation):

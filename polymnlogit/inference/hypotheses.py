@@ -14,6 +14,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from statsmodels.tools.sm_exceptions import InvalidTestWarning
 
 from polymnlogit.common.messages import FINITE_PENALTIES, listing, warn
+from polymnlogit.covariance.eliminated import NO_ERRORS_OF_LEVELS
 from polymnlogit.design.rational import as_sparse, combine
 from polymnlogit.inference.derived import linear_functions
 from polymnlogit.inference.fitted import Fitted
@@ -48,6 +49,9 @@ def _warn_of_unsound_tests(fitted: Fitted, tests: Sequence[JointTest]) -> None:
     if fitted.why_no_errors:
         warn(fitted.why_no_errors, InvalidTestWarning)
     elif any(test.df and np.isnan(test.statistic) for test in tests):
+        if fitted.estimate.cov_root.is_partial:
+            warn(NO_ERRORS_OF_LEVELS, InvalidTestWarning)
+            return
         warn(singular if fitted.estimate.cone is None else _DIVERGING, InvalidTestWarning)
 
 

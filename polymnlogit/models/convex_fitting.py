@@ -17,6 +17,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import Cautions
 from polymnlogit.execution.progress import progress
 from polymnlogit.inference.record import Fit, likelihood_of
+from polymnlogit.inference.short_levels import short_levels_doubt
 from polymnlogit.models.fitting import needs_scores, recorded
 from polymnlogit.models.options import Request
 from polymnlogit.models.unshrunk import require_unshrunk_estimate
@@ -29,7 +30,7 @@ from polymnlogit.numerics.solvers.maximize import maximize
 from polymnlogit.parameters.identification import describe_omitted
 from polymnlogit.parameters.map import ParameterMap
 from polymnlogit.parameters.specification import Structure
-from polymnlogit.penalties.base import Problem
+from polymnlogit.penalties.base import Problem, Unpenalised
 from polymnlogit.penalties.firth import Firth
 from polymnlogit.postestimation.separation.warning import announce, remedies_for
 from polymnlogit.training.data import ModelState
@@ -52,10 +53,12 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
     if parameters.omitted:
         cautions.warn(describe_omitted(data.info.design, parameters), CollinearityWarning)
     # Ridge and the lasso go without errors beyond the limit, so they are not refused.
-    gives_errors = penalty.bayesian or not penalty.shrinks
-    if gives_errors and needs_scores(data, request):
-        remedy = "Use cov_type='nonrobust' without weights=; freq_weights and var_weights will do"
-        require_dense(parameters.size, "this covariance", remedy)
+    if penalty.bayesian and needs_scores(data, request):
+        remedy = "Use cov_type='nonrobust' without weights=, or fit without the penalty"
+        require_dense(parameters.size, "this covariance of a smooth fit", remedy)
+    if not penalty.shrinks and request.covariance.needs_refits(data):
+        remedy = "Use cov_type='cluster' or 'HC0', or a survey design without replicate weights"
+        require_dense(parameters.size, "a covariance from refits", remedy)
 
     loss, options = likelihood_of(family, data, parameters), request.options
     start = None if request.start is None else parameters.point_of(request.start)
@@ -77,6 +80,9 @@ def fit_convex(family: Family, model: ModelState[Structure], request: Request) -
     _report(problem, solved.result, request)
 
     fit = recorded(problem, solved, request)
+    has_fixed_effects = isinstance(penalty, Unpenalised) and fit.result.cov_root.is_sparse
+    if has_fixed_effects and (doubt := short_levels_doubt(data, loss, fit)):
+        cautions.warn(doubt)
     if isinstance(penalty, Firth) and not fit.covariance.trusts_the_model:
         existence = maximize(loss).existence
         if existence is not None and existence.cone is not None:

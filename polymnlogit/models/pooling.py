@@ -16,7 +16,8 @@ from polymnlogit.inference.estimate import Estimate
 from polymnlogit.inference.pooling import between_root, within_root
 from polymnlogit.inference.record import Fit
 from polymnlogit.models.options import Request
-from polymnlogit.numerics.covariance_root import DenseRoot
+from polymnlogit.numerics.covariance_root import PartialRoot, root_from
+from polymnlogit.numerics.sparse_roots import side_by_side
 from polymnlogit.training.data import ModelState, TrainingData
 
 FitOne = Callable[[ModelState[Any], Request], Fit]
@@ -42,8 +43,10 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
     """The mean of the estimates, with the covariance W + (1 + 1/m) B of `inference/pooling.py`."""
     first, m, cautions = members[0], len(members), _compare_sizes(tables)
     points = np.array([member.estimate.point for member in members])
-    roots = [member.estimate.cov_root.dense() for member in members]
-    point, root = points.mean(axis=0), np.hstack([within_root(roots), between_root(points)])
+    roots = [member.estimate.cov_root for member in members]
+    by_level = all(root.is_sparse for root in roots)
+    within = within_root([root.matrix if by_level else root.dense() for root in roots])
+    point, root = points.mean(axis=0), side_by_side([within, between_root(points)])
     # There is no one likelihood, and so no likelihood ratio and no AIC.
     slowest = max((member.result for member in members), key=lambda result: len(result.history))
     result = replace(slowest, point=point, loss=np.nan, value=np.nan, at_supremum=False)
@@ -70,7 +73,7 @@ def _pooled(members: Sequence[Fit], tables: Sequence[TrainingData]) -> Fit:
         result=result,
         estimate=Estimate(
             point,
-            DenseRoot(root),
+            PartialRoot(root) if roots[0].is_partial else root_from(root),
             support=pooled_support([member.estimate.support for member in members]),
         ),
         penalty=first.penalty.pooled([member.penalty for member in members]),

@@ -25,6 +25,7 @@ class CovarianceRoot(ABC):
     is_sparse: ClassVar[bool] = False
     is_missing: ClassVar[bool] = False
     is_deferred: ClassVar[bool] = False
+    is_partial: ClassVar[bool] = False
 
     @property
     @abstractmethod
@@ -71,6 +72,20 @@ class SparseRoot(CovarianceRoot):
 
     def dense(self) -> Array:
         return as_dense(self.values)
+
+
+@stored_as("PartialRoot")
+@dataclass(frozen=True, eq=False)
+class PartialRoot(CovarianceRoot):
+    """The rows of a large factor's levels are NaN. A sparse gradient that skips them has errors."""
+
+    values: Array
+
+    is_sparse = is_partial = True
+
+    @property
+    def matrix(self) -> Array:
+        return self.values
 
 
 @stored_as("NoRoot")

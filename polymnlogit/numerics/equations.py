@@ -74,7 +74,7 @@ def _by_qr(matrix: Array, rank: int | None) -> tuple[Array, Array, sparse.coo_ar
         return np.arange(0), np.arange(matrix.shape[1]), sparse.coo_array((0, matrix.shape[1]))
     triangle, order = linalg.qr(matrix, mode="r", pivoting=True)
     if rank is None:
-        rank = np.count_nonzero(np.abs(triangle.diagonal()) > DEPENDENT)
+        rank = int((np.abs(triangle.diagonal()) > DEPENDENT).sum())
     chosen, slopes = np.arange(len(matrix)), triangle[:rank, rank:]
     if rank < len(matrix):
         chosen = linalg.qr(matrix.T, mode="r", pivoting=True)[1][:rank]

@@ -59,6 +59,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "DeferredRoot": _fields("compute"),
     "DenseRoot": _fields("values"),
     "NoRoot": _fields("n_parameters"),
+    "PartialRoot": _fields("values"),
     "SparseRoot": _fields("values"),
     "Estimate": _fields("point cone floor support", factor="cov_root"),
     "Support": _fields("loadings shares n_pieces"),

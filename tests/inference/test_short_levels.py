@@ -25,3 +25,28 @@ def test_anova_warns_of_a_test_of_short_levels():
     results = PolyMNLogit.from_formula("y ~ C(g)", frame).fit()
     with pytest.warns(InvalidTestWarning, match="too few rows for a test of 599"):
         results.anova()
+
+
+def panel(rows, slope):
+    rng, g = np.random.default_rng(0), np.arange(2000 * rows) % 2000
+    x = rng.normal(size=len(g))
+    y = slope * x + rng.normal(0, 0.5, 2000)[g] + rng.logistic(size=len(g)) > 0
+    return pd.DataFrame({"y": y, "x": x, "g": g})
+
+
+@pytest.mark.parametrize(("rows", "share"), [(2, 50), (10, 10)])
+def test_the_bias_that_a_fit_warns_of_is_the_true_one(rows, share):
+    model = PolyMNLogit.from_formula("y ~ x + C(g)", panel(rows, 1))
+    with pytest.warns(UserWarning, match=f"'x' are biased away from zero, by roughly {share}%"):
+        results = model.fit(on_separation="ignore")
+    slope, error = (each.filter(like="x").item() for each in (results.params, results.bse))
+    assert slope - 1 > 3 * error
+    assert slope == pytest.approx(1 / (1 - share / 100), abs=4 * error)
+
+
+def test_counts_are_not_taken_for_single_rows():
+    frame = panel(2, 1)
+    passed = np.random.default_rng(1).binomial(5000, special.expit(0.3 * frame.x))
+    frame = frame.assign(passed=passed, failed=5000 - passed)
+    results = PolyMNLogit.from_formula("failed + passed ~ x + C(g)", frame).fit()
+    assert results.params.filter(like="x").item() == pytest.approx(0.3, abs=0.002)

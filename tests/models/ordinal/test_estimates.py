@@ -202,6 +202,7 @@ def test_ridge_against_a_general_optimiser():
 
 @every_kind
 @pytest.mark.filterwarnings("ignore:the levels of .* have too few rows")
+@pytest.mark.filterwarnings("ignore:the largest factor has in effect only")
 def test_the_route_by_level_changes_nothing(kind, monkeypatch):
     data = simulated(900, levels=60)
     data.loc[data.g == 7, "y"] = 3
