@@ -105,17 +105,22 @@ def exponentials(derived: Derived) -> Derived:
     return derived.mapped(lambda logs: (np.exp(logs), sparse.diags_array(np.exp(logs))))
 
 
-def joint_test(derived: Derived, rarest: float) -> JointTest:
+def joint_test(derived: Derived, rarest: float, alike: Array | None = None) -> JointTest:
     """Test that all the estimates are zero. The `rarest` class has this many individuals.
 
     Differences at many values of a variable are all set by its few coefficients. Where those are
     zero their covariance is singular, but at the estimate curvature leaves it only nearly so, and
     the usual statistic then rejects a true hypothesis almost always. So the test is of the
     leading principal components.
+
+    Estimates with the same number in `alike` get one scale. Where classes share their slopes, a
+    middle class's difference can be all curvature, which its own small error would magnify.
     """
     errors = derived.errors
     if not np.isfinite(errors).all() or not errors.any():
         return derived.joint_test()
+    if alike is not None:
+        errors = np.sqrt(np.bincount(alike, errors**2) / np.bincount(alike))[alike]
     scales = np.where(errors > 0, errors, np.inf)
     axes, singular, _ = np.linalg.svd(derived.root / scales[:, None], full_matrices=False)
     kept = singular > singular[0] * np.clip(_BEYOND_CURVATURE / rarest, _LEAST_CUT, _GREATEST_CUT)

@@ -355,14 +355,19 @@ class Margins(EstimateTable):
                 "probabilities and their means cannot all be 0; to test that they are equal along "
                 "a variable, use contrast(name).wald_test()"
             )
-        derived = self._estimates if self._tested is None else self._tested
+        derived, labels = self._estimates if self._tested is None else self._tested, self._labels
         if classes is not None:
             chosen = classes if isinstance(classes, list) else [classes]
             if unknown := [label for label in chosen if label not in self.classes]:
                 raise ValueError(f"classes has {listing(unknown)}; choose among {self.classes}")
-            derived = derived.take(self._labels[self._class_level].isin(chosen).to_numpy())
+            is_chosen = labels[self._class_level].isin(chosen).to_numpy()
+            derived, labels = derived.take(is_chosen), labels[is_chosen]
+        alike = None
+        if self._fitted.structure.loadings is not None:
+            # Every class has the same estimates, in the same order.
+            alike = labels.groupby(self._class_level, observed=True).cumcount().to_numpy()
         rarest = float(self._fitted.totals.class_totals.min())
-        test = contrasts.joint_test(derived, rarest)
+        test = contrasts.joint_test(derived, rarest, alike)
         doubt = test.doubt or derived.validity.margins_doubt(test, rarest)
         return self._reported(test._replace(doubt=doubt))
 
