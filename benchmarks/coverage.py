@@ -25,7 +25,77 @@ from scipy.linalg import hadamard
 
 import polymnlogit
 
-CELLS = []
+# Every valid pair of a sample, a family, a penalty and a covariance is in some cell.
+CELLS = """
+domain/adjacent/ridge/jackknife
+domain/cumulative/shrunk/survey
+domain/logical/none/survey
+domain/logit/firth/survey
+domain/sequential/smooth/survey
+few/GSP/none/cluster
+few/JNDDE/none/cluster
+few/adjacent/smooth/survey
+few/cumulative/shrunk/default
+few/logical/ridge/cluster
+few/logit/firth/bootstrap
+few/logit/none/jackknife
+few/sequential/shrunk/jackknife
+imputed/adjacent/smooth/HC0
+imputed/cumulative/none/jackknife
+imputed/logical/none/default
+imputed/logit/firth/survey
+imputed/sequential/ridge/bootstrap
+independent/GSP/ridge/default
+independent/JNDDE/none/default
+independent/adjacent/smooth/default
+independent/cumulative/none/survey
+independent/logical/none/jackknife
+independent/logit/firth/default
+independent/logit/none/bootstrap
+independent/sequential/none/HC0
+ordinary/GSP/none/cluster
+ordinary/JNDDE/none/cluster
+ordinary/adjacent/ridge/jackknife
+ordinary/cumulative/shrunk/default
+ordinary/logical/none/bootstrap
+ordinary/logit/firth/cluster
+ordinary/logit/none/cluster
+ordinary/sequential/smooth/survey
+panel/GSP/none/cluster
+panel/JNDDE/none/cluster
+panel/adjacent/none/cluster
+panel/cumulative/smooth/cluster
+panel/logical/none/survey
+panel/logit/firth/survey
+panel/logit/ridge/jackknife
+panel/logit/shrunk/bootstrap
+panel/sequential/shrunk/default
+replicates/adjacent/shrunk/survey
+replicates/cumulative/ridge/survey
+replicates/logical/none/survey
+replicates/logit/firth/survey
+replicates/sequential/smooth/survey
+stratified/adjacent/shrunk/survey
+stratified/cumulative/smooth/survey
+stratified/logical/none/survey
+stratified/logit/firth/survey
+stratified/sequential/ridge/jackknife
+uneven/GSP/none/cluster
+uneven/JNDDE/none/cluster
+uneven/adjacent/shrunk/default
+uneven/cumulative/smooth/bootstrap
+uneven/logical/ridge/survey
+uneven/logit/firth/jackknife
+uneven/sequential/shrunk/cluster
+weighted/GSP/none/HC0
+weighted/JNDDE/none/HC0
+weighted/adjacent/none/bootstrap
+weighted/cumulative/ridge/HC0
+weighted/logical/none/HC0
+weighted/logit/firth/HC0
+weighted/logit/smooth/jackknife
+weighted/sequential/none/survey
+""".split()  # noqa: SIM905
 
 # The most that a 5% test may reject, and a 95% interval miss.
 LIMITS = {"test": 0.08, "interval": 0.09}

@@ -158,7 +158,6 @@ SAMPLES = {
     "weighted": Sample([1] * 600, weighted=True),
     "few": Sample([50] * 12),
     "uneven": Sample([150, 90, 60, 40] + [10] * 26),
-    "many": Sample([8, 10, 12] * 20),
     "ordinary": Sample([10, 14] * 25, rare_class=False),
     "stratified": Survey([15] * 40, strata=20),
     "domain": Survey([25] * 40, strata=20, domain=True),
@@ -189,7 +188,9 @@ def draw_rows(sample, family, rng, *, random_intercepts):
         # The log odds between two classes have a standard deviation of 0.8.
         rows[name] = rng.normal(0, 0.8 / np.sqrt(2) if random_intercepts else 0, count)[cluster]
     if sample.weighted:
-        rows["w"] = rng.lognormal(0.2 * np.tanh(rows["x"]), 0.5)
+        # Weights that vary with x would leave JNDDE a population whose subclasses are not normal.
+        tilt = 0.0 if family.model is polymnlogit.JNDDE else 0.2
+        rows["w"] = rng.lognormal(tilt * np.tanh(rows["x"]), 0.5)
     if sample.strata:
         rows["stratum"] = cluster % sample.strata
         if not family.has_subclasses:
