@@ -26,6 +26,8 @@ _NOTICEABLE_BIAS = 0.5
 _LARGE_SHARE = 0.15
 # A χ² statistic whose mean is too large by this many standard deviations rejects 8% of the time.
 _NOTICEABLE_EXCESS = 0.25
+# With four individuals to a shrunk level, its probabilities' 95% intervals cover 87%.
+_FEWEST_IN_A_SHRUNK_LEVEL = 8
 
 
 def short_levels_doubt(data: TrainingData, loss: Likelihood, fit: Fit) -> str | None:
@@ -72,6 +74,17 @@ def _weight_sums(live: Array, sampled: bool, block: Block) -> Array:
         counts = counts * block.outcome.sum(axis=0) if sampled else mass
     kept = (block.term_sizes(live[None])[0] > 0) & (counts > 0)
     return np.array([mass[kept].sum(), (mass[kept] ** 2 / counts[kept]).sum()])
+
+
+def shrunk_levels_doubt(n_levels: int, individuals: float) -> str | None:
+    """Why the intervals for one level of a shrunk factor do not hold."""
+    if individuals >= _FEWEST_IN_A_SHRUNK_LEVEL * n_levels:
+        return None
+    return (
+        f"a shrunk factor has only {individuals / n_levels:.0f} rows to a level, so its spread is "
+        "underestimated, and the intervals of a level's probabilities cover too seldom. For those "
+        "of the population, leave the factor out and cluster by it"
+    )
 
 
 def many_levels_doubt(restrictions: int, individuals: float, class_shares: Array) -> str | None:

@@ -17,6 +17,7 @@ from polymnlogit.common.messages import warn
 from polymnlogit.covariance.support import NEARLY_ALL
 from polymnlogit.inference.derived import Linearised, delta_method
 from polymnlogit.inference.fitted import Fitted
+from polymnlogit.inference.short_levels import shrunk_levels_doubt
 from polymnlogit.numerics.blocks import NEVER, Block
 from polymnlogit.numerics.families.softmax import log_softmax
 from polymnlogit.numerics.linear import CoefficientMap, slices
@@ -127,6 +128,9 @@ def _results(fitted: Fitted, found: Array, index: pd.Index) -> PredictionResults
     (logits, errors, df, hidden), classes = np.hsplit(found, 4), fitted.info.outcome.index
     for doubt in fitted.validity.estimates_doubts(hidden[hidden > 0]):
         warn(doubt)
+    shrunk = fitted.record.penalty.shrunk_factors(fitted.info.design).values()
+    if caution := shrunk_levels_doubt(max(map(len, shrunk), default=0), fitted.sample_size):
+        warn(caution)
     errors = np.where(hidden > NEARLY_ALL, np.nan, errors)
     return PredictionResults(
         pd.DataFrame(logits, index, classes), pd.DataFrame(errors, index, classes), df
