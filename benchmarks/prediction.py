@@ -3,7 +3,7 @@
 Every method gets the same stratified 70% of a table, and is scored on the rest. Times are CPU
 seconds on one thread, from the table to the predictions. mlbench's tables need R.
 
-CatBoost and EBM take an hour together, so their figures are read from prediction_peers.csv.
+CatBoost and EBM take hours together, so their figures are read from prediction_peers.csv.
 `--peer catboost` or `--peer ebm` prints that peer's rows anew; it needs catboost or interpret-core.
 """
 

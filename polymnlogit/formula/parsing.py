@@ -92,6 +92,12 @@ def _sides(formula: Any) -> tuple[str, str, list[str]]:
     return left, right, list(numbers)
 
 
+def left_side(formula: str) -> str:
+    """Give the text before the formula's own ~, which a quoted name or a call may also contain."""
+    left, _, factors = _sides(formula)
+    return re.sub(r" f(\d+) ", lambda found: factors[int(found[1])], left).strip()
+
+
 def _outcome(left: str, formula: str, factors: Sequence[str]) -> tuple[str, ...]:
     """The left-hand side: one factor, or a sum of different ones."""
     names = tuple(factors[int(at)] for at in re.findall(r"f(\d+)", left))

@@ -195,6 +195,8 @@ def test_other_keywords_go_to_the_model_and_the_data_stay_as_they_are(rows):
     assert res.reference == "yes"
     assert_allclose(res.predict(rows), fit_auto("y ~ a + town", repeated).predict(rows), atol=1e-6)
     pd.testing.assert_frame_equal(data, before)
+    negated = fit_auto("I(~member) + member ~ a", rows)
+    assert "member) + member ~ bounded(a)" in negated.model.formula
     assert fit_auto("y ~ same", rows).model.formula == "y ~ 1"
 
 

@@ -13,6 +13,7 @@ from polymnlogit.common.arrays import Array
 from polymnlogit.common.messages import listing, warn
 from polymnlogit.formula.evaluation import bare_column, caller_names
 from polymnlogit.formula.filling import FILLING
+from polymnlogit.formula.parsing import left_side
 from polymnlogit.frames.columns import column_of
 from polymnlogit.inference.record import Selection
 from polymnlogit.models.logit.model import PolyMNLogit
@@ -80,7 +81,7 @@ def fit_auto(
     _check_options(options)
     candidates, n_classes = _examined(formula, data, options)
     terms = TermPlan.of(candidates, n_classes)
-    fit = partial(_tried, formula.partition("~")[0].strip(), data, options, disp)
+    fit = partial(_tried, left_side(formula), data, options, disp)
     best, notes = fit(terms.right_side()), list(terms.notes)
 
     paired = terms.paired(_by_importance(terms, best.results)) if pairs else []
