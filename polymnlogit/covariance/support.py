@@ -42,6 +42,8 @@ _BATCH = 128
 _NO_INFORMATION = 1e-12
 # With more than this share hidden, an error says nothing of the estimate's variance.
 NEARLY_ALL = 0.9
+# A class in still fewer pieces than this casts no more doubt on the other classes' estimates.
+_FEWEST_FOR_A_CLASS = 13.0
 
 
 @stored_as("Support")
@@ -52,6 +54,12 @@ class Support:
     loadings: Array  # (estimates, components)
     shares: Array  # (components,)
     n_pieces: float  # Kish's effective number, by the pieces' sizes alone
+    n_in_rarest: float = np.inf  # the same, by their totals of the class that is in the fewest
+
+    @property
+    def n_informative(self) -> float:
+        """The pieces by which a sandwich is judged: a class's errors rest on those that have it."""
+        return min(self.n_pieces, max(self.n_in_rarest, _FEWEST_FOR_A_CLASS))
 
     def of(self, gradients: Any) -> Support:
         """That of functions of the estimates."""
@@ -92,6 +100,7 @@ def pooled_support(supports: Sequence[Support | None]) -> Support | None:
         np.hstack([support.loadings for support in known]),
         np.concatenate([support.shares for support in known]),
         min(support.n_pieces for support in known),
+        min(support.n_in_rarest for support in known),
     )
 
 
@@ -136,7 +145,7 @@ def measure_support(
     hidden, counts = np.zeros((summed.loss.size,) * 2), []
     for blocks in collected:
         sizes, by_class = _effective_counts(blocks, loss.family.n_classes)
-        counts.append(sizes)
+        counts.append((sizes, by_class.min()))
         if eliminated is None:
             hidden += _hidden_by_leverage(information, blocks, inverse_root)
         else:
@@ -148,7 +157,7 @@ def measure_support(
     if eliminated is None:
         hidden = inverse_root.T @ hidden @ inverse_root
     shares, axes = np.linalg.eigh(hidden)
-    return Support(loadings @ axes, np.clip(shares, 0, 1), min(counts))
+    return Support(loadings @ axes, np.clip(shares, 0, 1), *np.min(counts, axis=0).tolist())
 
 
 def support_of_shares(ways: Sequence[Rows[Block]], n_classes: int, *, sampled: bool) -> Support:

@@ -432,7 +432,7 @@ class Fitted:
             pooled=bool(self.record.members),
             approximate_tests=penalty.bayesian,
             largest_bias=penalty.largest_bias,
-            n_pieces=math.inf if support is None else support.n_pieces,
+            n_pieces=math.inf if support is None else support.n_informative,
             every_term_shrunk=penalty.shrinks_every_term,
             terms_chosen=bool(self.record.selection and self.record.selection.spoils_tests),
         )

@@ -86,7 +86,7 @@ def warn_of_weak_errors(
         columns = data.info.design.column_names
         names = np.array([columns[slot.column] for slot in parameters.slots], dtype=object)
         hidden = support.of(jacobian).hidden[~unknown]
-        if doubt := few_pieces_doubt(covariance, support.n_pieces, hidden, names[~unknown]):
+        if doubt := few_pieces_doubt(covariance, support.n_informative, hidden, names[~unknown]):
             cautions.warn(doubt)
 
 

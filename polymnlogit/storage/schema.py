@@ -62,7 +62,7 @@ SCHEMA: dict[str, dict[str, str]] = {
     "PartialRoot": _fields("values"),
     "SparseRoot": _fields("values"),
     "Estimate": _fields("point cone floor support", factor="cov_root"),
-    "Support": _fields("loadings shares n_pieces"),
+    "Support": _fields("loadings shares n_pieces n_in_rarest"),
     "Extent": _fields("n_rows pairs empty_levels"),
     "ParameterMap": _fields("slots working pivots rows fixed omitted loadings"),
     "Totals": _fields("n_rows target_moments class_totals largest saturated fractional"),
