@@ -64,11 +64,13 @@ def test_linearised_designs_match_svyglm(name):
 
 @ONE_STAGE
 @pytest.mark.parametrize("name", ["stratified", "fpc", "subpopulation", "missing"])
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_linearised_designs_work_on_dask(name):
     shuffled = dd.from_pandas(DATA.sample(frac=1, random_state=0, ignore_index=True), npartitions=3)
     assert_matches_svyglm(binary(name, shuffled), R[name])
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_three_classes_match_svyrecvar_and_aic_charges_the_trace():
     res, expected = fit("y ~ x + g", DATA, survey=SurveyDesign(**FULL)), R["multinomial"]
     order = in_r_order(np.arange(8))
@@ -102,6 +104,7 @@ def test_intervals_use_the_designs_degrees_of_freedom():
     assert_allclose(effects.conf_int()[:, 1], effects.margeff + reach * effects.margeff_se)
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_the_summary_shows_the_design():
     text = " ".join(str(binary("subpopulation").summary()).split())
     population = DATA.w[DATA.inside].sum()

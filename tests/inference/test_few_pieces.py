@@ -12,6 +12,7 @@ from scipy import stats
 
 import polymnlogit
 from polymnlogit import LogicalLogit, PolyMNLogit, SurveyDesign
+from polymnlogit.models.results import fitted_of
 
 model_of = PolyMNLogit.from_formula
 CLUSTERED = {"cov_type": "cluster", "cov_kwds": {"groups": "g"}}
@@ -292,3 +293,17 @@ def test_the_same_share_is_warned_of_only_where_the_whole_sample_has_few_cluster
     assert hidden(among_many).max() == pytest.approx(hidden(among_few)[0], rel=0.15)
     assert not silence and "few clusters inform 'Intercept'" in said
     assert not heard(model.fit, **JACKKNIFED)[1]
+
+
+def test_a_sandwich_is_judged_by_the_clusters_that_have_the_rarest_class():
+    rng = np.random.default_rng(0)
+    cluster = np.arange(1200) % 40
+    rows = pd.DataFrame({"x": rng.normal(size=1200), "cluster": cluster})
+    rows["y"] = np.where((cluster < 18) & (rng.random(1200) < 0.5), 2, rng.integers(0, 2, 1200))
+    counts = rows[rows.y == 2].groupby("cluster").size()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        model = PolyMNLogit.from_formula("y ~ x", rows)
+        res = model.fit(cov_type="cluster", cov_kwds={"groups": "cluster"})
+    kish = counts.sum() ** 2 / (counts**2).sum()
+    assert fitted_of(res).validity.n_pieces == pytest.approx(kish)

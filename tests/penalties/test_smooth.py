@@ -57,6 +57,7 @@ def fellner_schall(*model):
     return penalised_fit(*model, settled_strength(*model))[1:3]
 
 
+@pytest.mark.filterwarnings("ignore:every term is shrunk")
 def test_random_intercepts_of_three_classes_maximise_the_laplace_approximation():
     data = ANES.assign(party=ANES.PID // 3)
     results = smooth("party ~ C(educ)", data, True)

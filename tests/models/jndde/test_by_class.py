@@ -76,6 +76,7 @@ def test_classes_far_apart_have_the_binomial_error_and_wilsons_interval(options)
 
 
 @pytest.mark.parametrize("weight", [1, 0])
+@pytest.mark.filterwarnings("ignore:the error in the share of")
 def test_the_errors_are_the_spread_of_the_estimates(weight):
     fits = (model(sample((0.7, 0.3), 40, 300, seed)) for seed in range(40))
     options = {**BY_CLASS, "unlabelled_weight": weight}

@@ -41,6 +41,7 @@ def errors(margins):
     return np.sqrt(np.diag(margins.cov_params()))
 
 
+@pytest.mark.filterwarnings("ignore:few .* inform")
 def test_groups_of_a_domain_match_svyby():
     res = fit("b ~ x + g", SAMPLE, survey=STRATIFIED, subset=SAMPLE.inside)
     margins = res.margins(over="g")
